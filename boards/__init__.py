@@ -1,0 +1,1 @@
+"""Board files, start-up code and linker scripts."""

@@ -1,0 +1,1 @@
+"""The C99 kernels that generated code is assembled from."""

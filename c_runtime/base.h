@@ -1,0 +1,85 @@
+/* What every kernel relies on: inlining, arena access and saturation. */
+#ifndef OPQ_BASE_H
+#define OPQ_BASE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "The kernels need a little-endian core."
+#endif
+
+#ifdef __GNUC__
+/* Inlined even at -Os, so that constant parameters fold away. */
+#define OPQ_INLINE static inline __attribute__((always_inline, unused))
+#define OPQ_FUNCTION static __attribute__((noinline, unused))
+#define OPQ_ALIASING __attribute__((may_alias))
+#else
+#define OPQ_INLINE static inline
+#define OPQ_FUNCTION static
+#define OPQ_ALIASING
+#endif
+
+#if defined(__ARM_FEATURE_DSP) && defined(__ARM_FEATURE_SIMD32) && defined(__thumb2__) && defined(__GNUC__)
+#define OPQ_HAS_DSP 1
+#else
+#define OPQ_HAS_DSP 0
+#endif
+
+#if defined(__ARM_FEATURE_MVE) && defined(__GNUC__)
+#define OPQ_HAS_HELIUM 1
+#else
+#define OPQ_HAS_HELIUM 0
+#endif
+
+/* The arena's bytes change type from layer to layer, so it is accessed through these alone. */
+typedef int16_t OPQ_ALIASING opq_i16_t;
+typedef int32_t OPQ_ALIASING opq_i32_t;
+typedef uint32_t OPQ_ALIASING opq_u32_t;
+typedef float OPQ_ALIASING opq_f32_t;
+
+/* An input that is either in the arena or in flash. */
+typedef struct {
+    const void *constant;
+    uint32_t offset;
+} opq_operand_t;
+
+OPQ_INLINE void *opq_at(void *base, uint32_t offset) { return (uint8_t *)base + offset; }
+
+OPQ_INLINE const void *opq_operand(const opq_operand_t *operand, void *arena)
+{
+    return operand->constant ? operand->constant : opq_at(arena, operand->offset);
+}
+
+OPQ_INLINE int32_t opq_min(int32_t a, int32_t b) { return a < b ? a : b; }
+OPQ_INLINE int32_t opq_max(int32_t a, int32_t b) { return a > b ? a : b; }
+
+/* Clamps to the range of a signed integer of 1 or 2 bytes. */
+OPQ_INLINE int32_t opq_saturate(int32_t x, int bytes)
+{
+#if OPQ_HAS_DSP
+    if (bytes == 1)
+        __asm("ssat %0, #8, %1" : "=r"(x) : "r"(x));
+    else
+        __asm("ssat %0, #16, %1" : "=r"(x) : "r"(x));
+    return x;
+#else
+    const uint32_t half = bytes == 1 ? 0x80 : 0x8000;
+    return (uint32_t)x + half < 2 * half ? x : (x >> 31) ^ (int32_t)(half - 1);
+#endif
+}
+
+OPQ_INLINE int32_t opq_load(const void *values, uint32_t index, int bytes)
+{
+    return bytes == 1 ? ((const int8_t *)values)[index] : ((const opq_i16_t *)values)[index];
+}
+
+OPQ_INLINE void opq_store(void *values, uint32_t index, int32_t x, int bytes)
+{
+    if (bytes == 1)
+        ((int8_t *)values)[index] = (int8_t)x;
+    else
+        ((opq_i16_t *)values)[index] = (int16_t)x;
+}
+
+#endif

@@ -1,0 +1,1 @@
+"""Compile neural networks to small, fast, bit-exact C for microcontrollers."""

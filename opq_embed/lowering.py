@@ -1,0 +1,105 @@
+"""What an operator uses to turn its node into kernel calls."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from opq_embed.encoding import FLOAT, Encoding
+from opq_embed.graph import Graph, Limits, Node, Shape
+from opq_embed.plan import Plan
+from opq_embed.program import Call, Constant, Fields, Function, Place, Region
+
+
+@dataclass
+class Lowering:
+    graph: Graph
+    plan: Plan
+    kernels: str
+    room: dict[str, int]  # by node: the bytes that its own inputs, outputs and scratch should fit in
+    calls: list[Call] = field(default_factory=list)
+    sizes: dict[str, int] = field(default_factory=dict)  # of every buffer
+    places: dict[str, Place] = field(default_factory=dict)  # by tensor
+    clamped: set[str] = field(default_factory=set)
+
+    @property
+    def is_float(self) -> bool:
+        return self.plan.arithmetic == "float"
+
+    def shape(self, tensor: str) -> Shape:
+        return self.graph.tensors[tensor].shape
+
+    def encoding(self, tensor: str) -> Encoding:
+        if self.is_float:
+            return FLOAT
+        constant = self.graph.tensors[tensor].constant
+        if constant is None or tensor in self.plan.encodings:
+            return self.plan.encodings[tensor]
+        return Encoding.spanning(float(constant.min()), float(constant.max()), "int16")
+
+    def element_bytes(self, tensor: str) -> int:
+        return self.encoding(tensor).dtype.itemsize
+
+    def nbytes(self, tensor: str) -> int:
+        return self.graph.tensors[tensor].size * self.element_bytes(tensor)
+
+    def limits(self, tensor: str) -> Limits:
+        """The clamp of an output, for a kernel that applies it. Where none asks, a call is added for it."""
+        self.clamped.add(tensor)
+        return self.graph.tensors[tensor].limits
+
+    def place(self, tensor: str) -> Place:
+        """Where a tensor lives. Buffers are word-aligned, and padded to whole words."""
+        if tensor not in self.places:
+            self.places[tensor] = self._allocate("tensor", self.nbytes(tensor))
+        return self.places[tensor]
+
+    def operand(self, tensor: str) -> Fields:
+        """An `opq_operand_t`: a tensor in the arena, or a constant in flash."""
+        constant = self.graph.tensors[tensor].constant
+        if constant is None:
+            return {"constant": None, "offset": self.place(tensor)}
+        return {"constant": Constant("values", self.encoding(tensor).encode(constant).ravel()), "offset": 0}
+
+    def alias(self, tensor: str, source: str, offset: int = 0) -> None:
+        """Let `tensor` be the bytes of `source` from `offset`, a multiple of four, with no call."""
+        start = self.place(source)
+        self.places[tensor] = Place(start.buffer, start.offset + offset)
+
+    def scratch(self, size: int) -> Place:
+        """Working memory, live only during the calls that name it."""
+        return self._allocate("scratch", size)
+
+    def call(
+        self,
+        node: Node,
+        kernel: Function,
+        fields: Fields,
+        *,
+        leads: dict[str, int] | None = None,
+        finishes: bool = True,
+        macs: int = 0,
+    ) -> None:
+        """Add a call; `finishes` is false for all but the last of those that fill one output.
+
+        `leads` names inputs that the first output may overlap, each with the bytes by which the
+        output must start earlier. A kernel that reads element i before it writes element i has 0.
+        """
+        results = tuple(
+            Region(self.place(name), self.encoding(name).type, self.graph.tensors[name].size)
+            for name in (node.outputs if finishes else ())
+        )
+        needed: dict[str, int | None] = {}
+        for name in node.inputs:
+            if self.graph.tensors[name].constant is None:
+                # Two inputs may be views of one buffer, and then the stricter one decides.
+                place, lead = self.place(name), (leads or {}).get(name)
+                known = needed.get(place.buffer, 0)
+                needed[place.buffer] = None if None in (lead, known) else max(known or 0, lead or 0)
+        output = self.place(node.outputs[0]).buffer
+        overlaps = tuple((output, buffer, lead) for buffer, lead in needed.items() if lead is not None)
+        self.calls.append(Call(node.name, kernel, fields, results, overlaps, macs))
+
+    def _allocate(self, kind: str, size: int) -> Place:
+        name = f"{kind}{len(self.sizes)}"
+        self.sizes[name] = size
+        return Place(name)

@@ -1,0 +1,38 @@
+"""Depthwise convolution: one filter for each channel."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from opq_embed.graph import Shape, WeightedOp
+from opq_embed.quant.matrix import QuantizedMatrix
+from opq_embed.window import Window
+
+
+@dataclass(frozen=True, eq=False)
+class Depthwise(WeightedOp):
+    """[batch, height, width, channels] in and out. A depth multiplier repeats the channels first."""
+
+    weights: np.ndarray  # [channels, window height * window width]
+    bias: np.ndarray
+    window: Window
+    source_weights: QuantizedMatrix | None = None
+
+    def shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
+        ((batch, height, width, channels),) = inputs
+        return ((batch, *self.window.output(height, width), channels),)
+
+    def uses(self, *inputs: Shape) -> int:
+        return math.prod(self.shapes(*inputs)[0][:-1])
+
+    def patches(self, *inputs: np.ndarray) -> np.ndarray:
+        return np.moveaxis(self.window.slide(inputs[0]), -1, 0).reshape(len(self.weights), -1, self.window.taps)
+
+    def run(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
+        filters = np.ascontiguousarray(self.weights.T).reshape(*self.window.size, -1)
+        y = np.einsum("...ijc,ijc->...c", self.window.slide(inputs[0]), filters)
+        y += self.bias
+        return (y,)

@@ -1,0 +1,1 @@
+"""Weight quantization on plain arrays."""
