@@ -1,0 +1,25 @@
+"""The same values under another shape."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from opq_embed.graph import Op, Shape
+
+
+@dataclass(frozen=True)
+class Reshape(Op):
+    shape: Shape
+
+    @property
+    def moves_values(self) -> bool:
+        return True
+
+    def shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
+        return (self.shape,)
+
+    def run(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
+        (x,) = inputs
+        return (x.reshape(len(x), *self.shape),)
