@@ -14,10 +14,21 @@
 #define OPQ_INLINE static inline __attribute__((always_inline, unused))
 #define OPQ_FUNCTION static __attribute__((noinline, unused))
 #define OPQ_ALIASING __attribute__((may_alias))
+#define OPQ_ALIGNED __attribute__((aligned(4)))
 #else
 #define OPQ_INLINE static inline
 #define OPQ_FUNCTION static
 #define OPQ_ALIASING
+#define OPQ_ALIGNED
+#endif
+
+/* Stands before a loop of at most 16 rounds whose index must become a constant. */
+#if defined(__clang__)
+#define OPQ_UNROLL _Pragma("unroll")
+#elif defined(__GNUC__) && __GNUC__ >= 8
+#define OPQ_UNROLL _Pragma("GCC unroll 16")
+#else
+#define OPQ_UNROLL
 #endif
 
 #if defined(__ARM_FEATURE_DSP) && defined(__ARM_FEATURE_SIMD32) && defined(__thumb2__) && defined(__GNUC__)

@@ -8,6 +8,12 @@
 #error "-ffast-math changes float results: build this file without it."
 #endif
 
+#ifdef __GNUC__
+#define OPQ_INFINITY __builtin_inff()
+#else
+#define OPQ_INFINITY (1e30f * 1e30f)
+#endif
+
 /* A product that is rounded before anything is added to it: compilers fuse the two by default. */
 OPQ_INLINE float opq_product(float a, float b)
 {

@@ -43,7 +43,9 @@ class Encoding:
         if self.is_float:
             return np.asarray(real, np.float32)
         info = np.iinfo(self.type)
-        stored = np.rint(np.asarray(real, np.float64) / self.scale) + self.zero_point
+        with np.errstate(over="ignore"):
+            steps = np.asarray(real, np.float32) / np.float32(self.scale)  # in float32, as the C helper does
+        stored = np.rint(steps) + self.zero_point
         return np.asarray(np.clip(stored, info.min, info.max), self.type)
 
     def decode(self, stored: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from opq_embed.encoding import FLOAT, Encoding
 from opq_embed.graph import Graph, Limits, Node, Shape
 from opq_embed.plan import Plan
-from opq_embed.program import Call, Constant, Fields, Function, Place, Region
+from opq_embed.program import SAME_START, Call, Constant, Fields, Function, Place, Region
 
 
 @dataclass
@@ -15,7 +15,7 @@ class Lowering:
     graph: Graph
     plan: Plan
     kernels: str
-    room: dict[str, int]  # by node: the bytes that its own inputs, outputs and scratch should fit in
+    room: dict[str, int] | None = None  # by node: the bytes free for its scratch; None before planning
     calls: list[Call] = field(default_factory=list)
     sizes: dict[str, int] = field(default_factory=dict)  # of every buffer
     places: dict[str, Place] = field(default_factory=dict)  # by tensor
@@ -50,7 +50,7 @@ class Lowering:
     def place(self, tensor: str) -> Place:
         """Where a tensor lives. Buffers are word-aligned, and padded to whole words."""
         if tensor not in self.places:
-            self.places[tensor] = self._allocate("tensor", self.nbytes(tensor))
+            self.places[tensor] = self.allocate("tensor", self.nbytes(tensor))
         return self.places[tensor]
 
     def operand(self, tensor: str) -> Fields:
@@ -67,7 +67,7 @@ class Lowering:
 
     def scratch(self, size: int) -> Place:
         """Working memory, live only during the calls that name it."""
-        return self._allocate("scratch", size)
+        return self.allocate("scratch", size)
 
     def call(
         self,
@@ -93,13 +93,15 @@ class Lowering:
             if self.graph.tensors[name].constant is None:
                 # Two inputs may be views of one buffer, and then the stricter one decides.
                 place, lead = self.place(name), (leads or {}).get(name)
-                known = needed.get(place.buffer, 0)
-                needed[place.buffer] = None if None in (lead, known) else max(known or 0, lead or 0)
+                if lead == SAME_START and place.offset:
+                    lead = None
+                known = needed.get(place.buffer, lead)
+                needed[place.buffer] = None if lead is None or known is None else max(known, lead)
         output = self.place(node.outputs[0]).buffer
         overlaps = tuple((output, buffer, lead) for buffer, lead in needed.items() if lead is not None)
         self.calls.append(Call(node.name, kernel, fields, results, overlaps, macs))
 
-    def _allocate(self, kind: str, size: int) -> Place:
+    def allocate(self, kind: str, size: int) -> Place:
         name = f"{kind}{len(self.sizes)}"
         self.sizes[name] = size
         return Place(name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from opq_embed.encoding import Encoding
+
+SAME_START = -1
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ class Call:
     fields: Fields
     results: tuple[Region, ...] = ()
     # (output buffer, input buffer, lead): if nothing reads the input later, the two may overlap,
-    # provided that the output starts at least `lead` bytes before the input.
+    # provided that the output starts at least `lead` bytes before the input, or with SAME_START, where it does.
     overlaps: tuple[tuple[str, str, int], ...] = ()
     macs: int = 0
 
@@ -90,6 +93,10 @@ class Port:
     shape: tuple[int, ...]
     encoding: Encoding
     place: Place
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
 
 @dataclass(frozen=True, eq=False)

@@ -33,9 +33,7 @@ class Reference:
         for _ in self.trace(inputs):
             pass
         return [
-            self.memory.view(port.place, port.encoding.type, int(np.prod(port.shape)))
-            .reshape(-1, *port.shape)
-            .copy()
+            self.memory.view(port.place, port.encoding.type, port.size).reshape(-1, *port.shape).copy()
             for port in self.program.outputs
         ]
 

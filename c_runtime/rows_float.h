@@ -1,0 +1,50 @@
+/* Any matrix in float arithmetic, a row at a time. */
+#ifndef OPQ_ROWS_FLOAT_H
+#define OPQ_ROWS_FLOAT_H
+
+#include "codes.h"
+#include "floats.h"
+
+typedef struct {
+    const void *codes;     /* the float weights themselves, at 32 bits */
+    const int16_t *levels; /* NULL where a level is its code less half the number of codes */
+    const int16_t *zeros;  /* for each group, or NULL */
+    const float *scales;   /* for each group */
+    const float *biases;
+    uint32_t columns, group_size, groups;
+    uint8_t bits;
+} opq_float_rows_t;
+
+/* Returns the row's weights: in flash if they are unquantized, else decoded into `scratch`. */
+OPQ_FUNCTION const opq_f32_t *opq_decode_float_row(const opq_float_rows_t *rows, uint32_t row,
+                                                   opq_f32_t *scratch)
+{
+    const int16_t *const levels = rows->levels;
+    uint32_t group = row * rows->groups, left = rows->columns;
+    opq_f32_t *out = scratch;
+    opq_reader_t reader;
+    if (rows->bits == 32) return (const opq_f32_t *)rows->codes + row * rows->columns;
+    reader = opq_reader(rows->codes, row * rows->columns, rows->bits);
+    for (; left; group++) {
+        uint32_t count = left < rows->group_size ? left : rows->group_size;
+        const int32_t zero = (rows->zeros ? rows->zeros[group] : 0) + (levels ? 0 : 1 << (rows->bits - 1));
+        const float scale = rows->scales[group];
+        left -= count;
+        do {
+            const uint32_t code = opq_next_code(&reader);
+            *out++ = (float)((levels ? levels[code] : (int32_t)code) - zero) * scale;
+        } while (--count);
+    }
+    return scratch;
+}
+
+/* The row's bias, then each product added in order. */
+OPQ_FUNCTION float opq_dot_float_row(const opq_float_rows_t *rows, uint32_t row, const opq_f32_t *weights,
+                                     const opq_f32_t *values)
+{
+    float sum = rows->biases[row];
+    for (uint32_t left = rows->columns; left; left--) sum += opq_product(*weights++, *values++);
+    return sum;
+}
+
+#endif

@@ -1,0 +1,109 @@
+"""Place every buffer in one arena."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from opq_embed.program import SAME_START, Buffer, Call, Place
+
+OVERREAD_BYTES = 8  # kernels that load whole words may read, and ignore, this much past a tensor
+
+Buffers = dict[str, Buffer]
+
+
+def whole_words(size: int) -> int:
+    return -(-size // 4) * 4
+
+
+def lifetimes(
+    calls: Sequence[Call], sizes: dict[str, int], inputs: Iterable[str], outputs: Iterable[str]
+) -> Buffers:
+    """The buffers in use, not yet placed."""
+    uses: dict[str, list[int]] = {name: [-1] for name in inputs}
+    for index, call in enumerate(calls):
+        for place in call.find(Place):
+            uses.setdefault(place.buffer, []).append(index)
+    for name in outputs:
+        uses[name].append(len(calls))
+    buffers = {}
+    for name, size in sizes.items():
+        kind = name.rstrip("0123456789")
+        span = [-1, len(calls)] if kind == "state" else uses.get(name)
+        if span:
+            buffers[name] = Buffer(0, whole_words(size), span[0], span[-1], kind)
+    return buffers
+
+
+def height(buffers: Buffers) -> int:
+    return max((buffer.offset + buffer.size for buffer in buffers.values()), default=0)
+
+
+def live_at(buffers: Buffers, index: int) -> list[Buffer]:
+    return [buffer for buffer in buffers.values() if buffer.first <= index <= buffer.last]
+
+
+def widest_gap(buffers: Iterable[Buffer], top: int) -> int:
+    widest = reached = 0
+    for buffer in sorted(buffers, key=lambda buffer: buffer.offset):
+        widest, reached = max(widest, buffer.offset - reached), max(reached, buffer.offset + buffer.size)
+    return max(widest, top - reached)
+
+
+def place(buffers: Buffers, calls: Sequence[Call], settled: Buffers | None = None) -> Buffers:
+    """The lowest of a few greedy placements. Buffers in `settled` keep the offsets that they have there."""
+    leads = {
+        (output, source): lead
+        for index, call in enumerate(calls)
+        for output, source, lead in call.overlaps
+        if output != source and buffers[output].first == index == buffers[source].last
+    }
+    neighbours = _neighbours(buffers)
+    orders: list[Callable[[Buffer], tuple[int, ...]]] = [
+        lambda buffer: (buffer.kind == "scratch", -buffer.last, -buffer.first),
+        lambda buffer: (buffer.kind == "scratch", -buffer.size, -buffer.first),
+        lambda buffer: (buffer.kind == "scratch", buffer.first, -buffer.last),
+        lambda buffer: (buffer.kind == "scratch", buffer.size * (buffer.first - buffer.last - 1)),
+        lambda buffer: (-buffer.size, -buffer.first),
+    ]
+    attempts = []
+    for order in orders:
+        placed = dict(settled or {})
+        for name in sorted(buffers, key=lambda name: order(buffers[name])):
+            if name not in placed:
+                others = {other: placed[other] for other in neighbours[name] if other in placed}
+                offset = _lowest_offset(name, buffers[name].size, others, leads)
+                placed[name] = replace(buffers[name], offset=offset)
+        attempts.append({name: placed[name] for name in buffers})
+    return min(attempts, key=height)
+
+
+def _neighbours(buffers: Buffers) -> dict[str, list[str]]:
+    """For each buffer, those that are live at the same time."""
+    neighbours: dict[str, list[str]] = {name: [] for name in buffers}
+    live: list[str] = []
+    for name in sorted(buffers, key=lambda name: buffers[name].first):
+        live = [other for other in live if buffers[other].last >= buffers[name].first]
+        for other in live:
+            neighbours[name].append(other)
+            neighbours[other].append(name)
+        live.append(name)
+    return neighbours
+
+
+def _lowest_offset(name: str, size: int, others: Buffers, leads: dict[tuple[str, str], int]) -> int:
+    barred = []  # open intervals of offsets
+    for other_name, other in others.items():
+        low, high = other.offset - size, other.offset + other.size
+        as_output, as_input = leads.get((name, other_name)), leads.get((other_name, name))
+        if SAME_START in (as_output, as_input):
+            barred += [(low, other.offset), (other.offset, high)]
+        elif as_output is not None:
+            barred.append((max(low, other.offset - whole_words(as_output)), high))
+        elif as_input is not None:
+            barred.append((low, min(high, other.offset + whole_words(as_input))))
+        else:
+            barred.append((low, high))
+    offset = 0
+    for low, high in sorted(barred):
+        if low < offset < high:
+            offset = high
+    return offset

@@ -1,0 +1,1 @@
+"""C text from programs. Python decides; templates print."""

@@ -1,0 +1,134 @@
+"""A model's program as C."""
+
+import re
+import textwrap
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opq_embed.emit.c_text import (
+    LINE_WIDTH,
+    environment,
+    identifier,
+    literal,
+    runtime_header,
+    runtime_source,
+)
+from opq_embed.program import Call, Constant, Function, Place, Program
+
+_UNBROKEN_SPACE = "\0"
+
+
+@dataclass(frozen=True)
+class Instance:
+    """A runtime function as a model calls it: through a wrapper, if it is inlined or has a variant."""
+
+    function: Function
+    name: str
+    parameters: list[str]
+    arguments: list[str]
+
+    @property
+    def is_wrapped(self) -> bool:
+        return self.name != self.function.name
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    layer: str
+    type: str
+    initializer: str
+    function: str
+
+
+def instantiate(function: Function) -> Instance:
+    """Read the function's prototype, so that its parameters are written down once."""
+    pattern = rf"^(OPQ_INLINE|OPQ_FUNCTION) void\s+{function.name}\(([^)]*)\)"
+    prototype = re.search(pattern, runtime_header(function.header), re.MULTILINE)
+    if prototype is None:
+        raise LookupError(f"{function.header} does not define {function.name}")
+    declared = [" ".join(parameter.split()) for parameter in prototype[2].split(",")]
+    names = [re.findall(r"\w+", parameter)[-1] for parameter in declared]
+    free = len(declared) - len(function.variant)
+    fixed = [f"/* {name} */ {int(value)}" for name, value in zip(names[free:], function.variant, strict=True)]
+    suffix = "_".join(str(int(value)).replace("-", "m") for value in function.variant) or "shared"
+    name = f"{function.name}_{suffix}" if prototype[1] == "OPQ_INLINE" or fixed else function.name
+    return Instance(function, name, declared[:free], names[:free] + fixed)
+
+
+class _Printer:
+    """Names a program's constants and functions as it prints its steps."""
+
+    def __init__(self, program: Program, name: str) -> None:
+        self.program, self.name = program, name
+        self.constants: dict[tuple[str, bytes], tuple[str, np.ndarray]] = {}
+        self.instances: dict[Function, Instance] = {}
+        self.names: set[str] = set()
+
+    def step(self, call: Call, label: str) -> Step:
+        kernel = self.instance(call.kernel)
+        name = f"{self.name}_{label}_{identifier(call.layer)[-32:].strip('_').lower()}"
+        members = ", ".join(self.member(key, value, name) for key, value in call.fields.items())
+        lines = textwrap.fill(
+            members, LINE_WIDTH, initial_indent="    ", subsequent_indent="    ", break_long_words=False
+        )
+        struct = re.findall(r"\w+_t\b", kernel.parameters[0])[0]
+        return Step(name, call.layer, struct, lines.replace(_UNBROKEN_SPACE, " "), kernel.name)
+
+    def instance(self, function: Function) -> Instance:
+        if function not in self.instances:
+            self.instances[function] = instantiate(function)
+        return self.instances[function]
+
+    def member(self, key: str, value: Any, step: str) -> str:
+        return f".{key}{_UNBROKEN_SPACE}={_UNBROKEN_SPACE}{self.value(value, step)}"
+
+    def value(self, value: Any, step: str) -> str:
+        match value:
+            case None:
+                return "NULL"
+            case Place():
+                return str(self.program.address(value))
+            case Function():
+                return self.instance(value).name
+            case Constant():
+                return self.constant(value, step)
+            case dict():
+                return "{" + ", ".join(self.member(key, item, step) for key, item in value.items()) + "}"
+            case list() | tuple():
+                return "{" + ", ".join(self.value(item, step) for item in value) + "}"
+        return literal(value)
+
+    def constant(self, constant: Constant, step: str) -> str:
+        content = constant.values.dtype.name, constant.values.tobytes()
+        if content not in self.constants:
+            name = f"{step}_{constant.role}"
+            name += str(len(self.names)) if name in self.names else ""
+            self.names.add(name)
+            self.constants[content] = name, constant.values
+        return self.constants[content][0]
+
+
+def render_model(program: Program, name: str) -> dict[str, str]:
+    """The text of each file of the library, by file name."""
+    printer = _Printer(program, name)
+    steps = [printer.step(call, f"step{index}") for index, call in enumerate(program.calls)]
+    resets = [printer.step(call, f"reset{index}") for index, call in enumerate(program.reset_calls)]
+    context = {
+        "name": name,
+        "NAME": name.upper(),
+        "program": program,
+        "ports": [("input", index, port) for index, port in enumerate(program.inputs)]
+        + [("output", index, port) for index, port in enumerate(program.outputs)],
+        "steps": steps,
+        "resets": resets,
+        "constants": list(printer.constants.values()),
+        "wrappers": [instance for instance in printer.instances.values() if instance.is_wrapped],
+        "runtime": runtime_source(["base.h", *(function.header for function in printer.instances)]),
+    }
+    return {
+        f"{name}{ending}": environment().get_template(f"model/model{ending}.j2").render(context)
+        for ending in (".h", ".c", "_weights.h", "_kernels.h")
+    }

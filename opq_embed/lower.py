@@ -1,0 +1,127 @@
+"""From a graph and its plan to a program."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from opq_embed import arena
+from opq_embed.errors import CheckError
+from opq_embed.graph import UNLIMITED, Graph, Node
+from opq_embed.lowering import Lowering
+from opq_embed.ops.unary import Unary, clamp_in_place
+from opq_embed.ops.view import copy_tensor
+from opq_embed.plan import Plan
+from opq_embed.program import Call, Constant, Fields, Place, Port, Program, Region
+
+# Larger tiles are faster. They get the RAM that overlapping buffers saves, and this much more.
+SCRATCH_ALLOWANCE = 1536
+
+
+def lower(graph: Graph, plan: Plan, kernels: str = "dsp", ram: int | None = None) -> Program:
+    """The fastest program in about the RAM that separate buffers would need, and in no more than `ram`."""
+    modest = _program(Lowering(graph, plan, kernels))
+    budget = max(_separate_peak(modest) + SCRATCH_ALLOWANCE, modest.arena_bytes)
+    if ram is not None and modest.arena_bytes > ram:
+        modest = _program(Lowering(graph, plan, kernels, room={node.name: 0 for node in graph.nodes}))
+        if modest.arena_bytes > ram:
+            raise CheckError(
+                f"the model needs {modest.arena_bytes:,} bytes of RAM and {max(ram, 0):,} are free; "
+                f"{_peak(modest)} sets the peak. Use a smaller input there, or a board with more RAM"
+            )
+    top = min(budget, budget if ram is None else ram) - arena.OVERREAD_BYTES
+    tensors = {name: buffer for name, buffer in modest.buffers.items() if buffer.kind != "scratch"}
+    room: dict[str, int] = {}
+    for index, call in enumerate(modest.calls):
+        gap = arena.widest_gap(arena.live_at(tensors, index), top) // 4 * 4
+        room[call.layer] = min(gap, room.get(call.layer, gap))
+    roomy = _program(Lowering(graph, plan, kernels, room), tensors)
+    return roomy if ram is None or roomy.arena_bytes <= ram else modest
+
+
+def _program(lowering: Lowering, settled: arena.Buffers | None = None) -> Program:
+    graph = lowering.graph
+    inputs = [_port(lowering, name, lowering.place(name)) for name in graph.inputs]
+    resets = []
+    for state in graph.states:
+        lowering.places[state.read] = lowering.allocate("state", lowering.nbytes(state.read))
+        initial = np.broadcast_to(state.initial, lowering.shape(state.read))
+        values = Constant("initial", lowering.encoding(state.read).encode(initial).ravel())
+        source = {"constant": values, "offset": 0}
+        resets.append(_copy(lowering, state.read, source, state.read, lowering.place(state.read)))
+    for name in graph.inputs:
+        _enforce_limits(Node(name, Unary("identity"), (name,), (name,)), name, lowering, is_input=True)
+    for node in graph.nodes:
+        node.op.lower(node, lowering)
+        for name in node.outputs:
+            _enforce_limits(node, name, lowering)
+    outputs = [_port(lowering, name, _detached(lowering, name)) for name in graph.outputs]
+    updates = [(state, _detached(lowering, state.write)) for state in graph.states]
+    for state, place in updates:
+        source = {"constant": None, "offset": place}
+        lowering.calls.append(_copy(lowering, state.write, source, state.read, lowering.place(state.read)))
+
+    ports = ([port.place.buffer for port in side] for side in (inputs, outputs))
+    buffers = arena.place(arena.lifetimes(lowering.calls, lowering.sizes, *ports), lowering.calls, settled)
+    return Program(
+        lowering.plan.arithmetic,
+        lowering.kernels,
+        arena.height(buffers) + arena.OVERREAD_BYTES,
+        buffers,
+        tuple(inputs),
+        tuple(outputs),
+        tuple(lowering.calls),
+        tuple(resets),
+    )
+
+
+def _port(lowering: Lowering, tensor: str, place: Place) -> Port:
+    return Port(tensor, lowering.shape(tensor), lowering.encoding(tensor), place)
+
+
+def _copy(lowering: Lowering, tensor: str, source: Fields, like: str, target: Place) -> Call:
+    """Copy `tensor` from `source` to `target`, in the encoding of the tensor `like`."""
+    count, encoding = lowering.graph.tensors[tensor].size, lowering.encoding(like)
+    call = copy_tensor(tensor, source, lowering.encoding(tensor), target, encoding, count)
+    return replace(call, results=(Region(target, encoding.type, count),))
+
+
+def _detached(lowering: Lowering, tensor: str) -> Place:
+    """A place in the arena where the tensor outlasts the update of the state."""
+    source = lowering.operand(tensor)
+    if source["constant"] is None and not source["offset"].buffer.startswith("state"):
+        return source["offset"]
+    target = lowering.allocate("tensor", lowering.nbytes(tensor))
+    lowering.calls.append(_copy(lowering, tensor, source, tensor, target))
+    return target
+
+
+def _enforce_limits(node: Node, tensor: str, lowering: Lowering, is_input: bool = False) -> None:
+    """Add a clamp unless the kernel, saturation or the inputs' own limits already apply it."""
+    low, high = lowering.graph.tensors[tensor].limits
+    if tensor in lowering.clamped or (low, high) == UNLIMITED:
+        return
+    encoding = lowering.encoding(tensor)
+    least, most = encoding.limits
+    if node.op.moves_values and not is_input:
+        sources = [lowering.graph.tensors[name].limits for name in node.inputs]
+        least = max(least, min(limits[0] for limits in sources))
+        most = min(most, max(limits[1] for limits in sources))
+    slack = 0.0 if encoding.is_float else 0.501 * encoding.scale
+    if least < low - slack or most > high + slack:
+        clamp_in_place(node, tensor, lowering)
+
+
+def _separate_peak(program: Program) -> int:
+    """The most bytes of tensors live at once."""
+    tensors = {name: buffer for name, buffer in program.buffers.items() if buffer.kind != "scratch"}
+    moments = range(-1, len(program.calls))
+    return max(sum(buffer.size for buffer in arena.live_at(tensors, index)) for index in moments)
+
+
+def _peak(program: Program) -> str:
+    def load(index: int) -> int:
+        return sum(buffer.size for buffer in arena.live_at(program.buffers, index))
+
+    if not program.calls:
+        return "its input"
+    return f"layer {program.calls[max(range(len(program.calls)), key=load)].layer!r}"

@@ -1,0 +1,136 @@
+"""Any weight matrix, row by row: the lowering and twins of rows.h and rows_float.h."""
+
+import numpy as np
+
+from opq_embed.encoding import Encoding
+from opq_embed.graph import Node, WeightedOp
+from opq_embed.lowering import Lowering
+from opq_embed.packing import pack, unpack
+from opq_embed.plan import LayerWeights
+from opq_embed.program import Constant, Fields
+from opq_embed.quant.matrix import QuantizedMatrix
+
+INT32_MAX = 2**31 - 1
+
+
+def lower_rows(node: Node, lowering: Lowering, source: Encoding, target: Encoding) -> Fields:
+    """An `opq_rows_t` from values in `source` to values in `target`, or an `opq_float_rows_t`."""
+    op, layer = node.op, lowering.plan.weights.get(node.name)
+    assert isinstance(op, WeightedOp)
+    if layer is None:
+        columns = op.weights.shape[1]
+        return {
+            "codes": Constant("weights", np.asarray(op.weights, np.float32).ravel()),
+            "biases": Constant("biases", np.asarray(op.bias, np.float32)),
+            "columns": columns,
+            "bits": 32,
+        }
+    if lowering.is_float:
+        return _code_fields(layer.matrix) | {
+            "scales": Constant("scales", layer.matrix.scales.astype(np.float32).ravel()),
+            "biases": Constant("biases", np.asarray(layer.bias, np.float32)),
+        }
+    return _fixed_fields(layer, source, target)
+
+
+def packed_codes(codes: np.ndarray, bits: int) -> Constant:
+    """For `opq_reader_t`: one stream with no padding between rows, and a spare byte."""
+    return Constant("codes", np.append(pack(codes.ravel(), bits), np.uint8(0)))
+
+
+def _code_fields(matrix: QuantizedMatrix) -> Fields:
+    is_plain = np.array_equal(matrix.levels, np.arange(2**matrix.bits) - 2 ** (matrix.bits - 1))
+    return {
+        "codes": packed_codes(matrix.codes, matrix.bits),
+        "levels": None if is_plain else Constant("levels", matrix.levels.astype(np.int16)),
+        "zeros": None if matrix.zeros is None else Constant("zeros", matrix.zeros.astype(np.int16).ravel()),
+        "columns": matrix.codes.shape[1],
+        "group_size": matrix.group_size,
+        "groups": matrix.scales.shape[1],
+        "bits": matrix.bits,
+    }
+
+
+def _fixed_fields(layer: LayerWeights, source: Encoding, target: Encoding) -> Fields:
+    matrix = layer.matrix
+    fields = _code_fields(matrix) | {"factors": None, "factor_shift": 0}
+    scales = matrix.scales.astype(np.float64)
+    row_scales = scales[:, 0]
+    if scales.shape[1] > 1:
+        # Group scales fold into 14-bit weights as a row is decoded.
+        shift = int(np.abs(matrix.integers()).max()).bit_length() + 1
+        units = np.maximum(np.abs(scales).max(axis=1), 1e-45) / 32767
+        factors = np.rint(scales / units[:, None]).astype(np.int16)
+        fields |= {"factors": Constant("factors", factors.ravel()), "factor_shift": shift}
+        row_scales = units * 2**shift
+    weights = _integer_weights(fields, len(scales))
+
+    gains = row_scales * source.scale / target.scale
+    offsets = layer.bias.astype(np.float64) / target.scale + target.zero_point + 0.5
+    largest = np.abs(offsets - gains * source.zero_point * weights.sum(axis=1)).max()
+    headroom = min(29 - np.frexp(largest)[1], 15 - np.frexp(np.abs(gains).max())[1])
+    bias_shift = int(np.clip(headroom, 0, 8))
+    shifts = np.clip(15 - np.frexp(gains)[1] - bias_shift, 0, 62)
+    multipliers = np.clip(np.rint(np.ldexp(gains, shifts + bias_shift)), -32767, 32767)
+    offsets -= np.ldexp(multipliers, -shifts - bias_shift) * source.zero_point * weights.sum(axis=1)
+    biases = np.clip(np.rint(offsets * 2**bias_shift), -INT32_MAX, INT32_MAX)
+    largest_product = -np.iinfo(source.type).min * max(int(np.abs(weights).max()), 1)
+    return fields | {
+        "multipliers": Constant("multipliers", multipliers.astype(np.int16)),
+        "shifts": Constant("shifts", shifts.astype(np.uint8)),
+        "biases": Constant("biases", biases.astype(np.int32)),
+        "chunk": max(2, INT32_MAX // largest_product // 2 * 2),
+        "bias_shift": bias_shift,
+    }
+
+
+def _by_column(fields: Fields, name: str, rows: int) -> np.ndarray:
+    groups = fields[name].values.reshape(rows, -1)
+    return groups[:, np.arange(fields["columns"]) // fields["group_size"]]
+
+
+def _levels(fields: Fields, rows: int) -> np.ndarray:
+    bits, columns = fields["bits"], fields["columns"]
+    codes = unpack(fields["codes"].values, bits, rows * columns).reshape(rows, columns).astype(np.int64)
+    levels = codes - 2 ** (bits - 1) if fields["levels"] is None else fields["levels"].values[codes]
+    return levels.astype(np.int64) - (0 if fields["zeros"] is None else _by_column(fields, "zeros", rows))
+
+
+def _integer_weights(fields: Fields, rows: int) -> np.ndarray:
+    levels, shift = _levels(fields, rows), fields["factor_shift"]
+    if fields["factors"] is None:
+        return levels
+    return (levels * _by_column(fields, "factors", rows) + (1 << shift >> 1)) >> shift
+
+
+def decode_rows(fields: Fields) -> np.ndarray:
+    """[rows, columns], as `opq_decode_row` or `opq_decode_float_row` gives them."""
+    rows = len(fields["biases"].values)
+    if fields["bits"] == 32:
+        return fields["codes"].values.reshape(rows, -1)
+    if "scales" in fields:
+        return _levels(fields, rows).astype(np.float32) * _by_column(fields, "scales", rows)
+    return _integer_weights(fields, rows)
+
+
+def integer_product(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """values @ weights.T. Sums stay below 2^53, so float64 is exact, and far faster than integers."""
+    flat = values.reshape(-1, values.shape[-1]).astype(np.float64)
+    return (flat @ weights.T.astype(np.float64)).astype(np.int64).reshape(*values.shape[:-1], len(weights))
+
+
+def rescale_rows(fields: Fields, sums: np.ndarray) -> np.ndarray:
+    """The twin of `opq_rescale_row`, on [..., rows]."""
+    scaled = sums * fields["multipliers"].values >> fields["shifts"].values
+    return np.clip((scaled + fields["biases"].values) >> fields["bias_shift"], -(2**30), 2**30)
+
+
+def apply_rows(fields: Fields, values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """[..., columns] to [..., rows]: decode (unless given the weights), dot and rescale each row."""
+    weights = decode_rows(fields) if weights is None else weights
+    if weights.dtype != np.float32:
+        return rescale_rows(fields, integer_product(values, weights))
+    sums = np.broadcast_to(fields["biases"].values, (*values.shape[:-1], len(weights))).copy()
+    for column, column_weights in enumerate(np.ascontiguousarray(weights.T)):
+        sums += values[..., column, None] * column_weights
+    return sums
