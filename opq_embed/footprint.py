@@ -1,0 +1,69 @@
+"""The flash and RAM of generated C, from a real link."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from elftools.elf.constants import SH_FLAGS
+from elftools.elf.elffile import ELFFile
+
+from opq_embed.board import Board
+from opq_embed.harness import Library
+from opq_embed.program import Program
+from opq_embed.toolchain import build_image
+
+# An image that is only measured may be larger than any QEMU machine.
+_ANY_SIZE = {"boot": 0, "flash": (0, 1 << 30), "ram": (1 << 30, 1 << 30)}
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Bytes, with whatever the C needs from the compiler's libraries."""
+
+    code: int
+    constants: int
+    static_ram: int
+
+    @property
+    def flash(self) -> int:
+        return self.code + self.constants
+
+
+def link_alone(
+    library: Library, program: Program | None, board: Board, build: Path, flags: Sequence[str] = ()
+) -> Path:
+    """An ELF file of a model's entry points and all that they reach, or of the whole of a tensor library."""
+    name = library.name
+    if program is None:
+        linking = [f"-Wl,-e,{name}_matvec", "-Wl,--no-gc-sections"]
+    else:
+        roots = [f"input{index}" for index in range(len(program.inputs))]
+        roots += [f"output{index}" for index in range(len(program.outputs))]
+        roots += ["reset"] if program.reset_calls else []
+        linking = [f"-Wl,-e,{name}_run", *(word for root in roots for word in ("-u", f"{name}_{root}"))]
+    sources = [source for source in library.sources if source != library.self_test]
+    return build_image(board, sources, [library.path], build, flags, link_flags=linking, memory=_ANY_SIZE)
+
+
+def measure(library: Library, program: Program | None, board: Board, flags: Sequence[str] = ()) -> Footprint:
+    with tempfile.TemporaryDirectory(prefix="opq-embed-") as build:
+        return read_footprint(link_alone(library, program, board, Path(build), flags))
+
+
+def read_footprint(image: Path) -> Footprint:
+    code = constants = static_ram = 0
+    with image.open("rb") as file:
+        for section in ELFFile(file).iter_sections():
+            flags, size = section["sh_flags"], section["sh_size"]
+            if not flags & SH_FLAGS.SHF_ALLOC:
+                continue
+            if flags & SH_FLAGS.SHF_EXECINSTR:
+                code += size
+            elif section["sh_type"] != "SHT_NOBITS":
+                constants += size
+            if flags & SH_FLAGS.SHF_WRITE:
+                static_ram += size
+    return Footprint(code, constants, static_ram)

@@ -1,0 +1,140 @@
+"""Compare generated C with the numpy reference, call by call and bit by bit."""
+
+from __future__ import annotations
+
+import math
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from opq_embed.board import Board, find_board
+from opq_embed.errors import CheckError
+from opq_embed.harness import Library, hooked_sources, input_bytes, noise_inputs, rendered
+from opq_embed.program import Program
+from opq_embed.reference import Reference
+from opq_embed.target import ProgramFailedError, run_program
+
+SAMPLES = 3
+SANITIZERS = ("-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+_GUARD_BYTES = 256
+_OUTSIDE_ARENA, _SELF_TEST_FAILED = 71, 72  # exit statuses of trace.c
+
+
+@dataclass(frozen=True)
+class _Expected:
+    where: str
+    sample: int
+    values: np.ndarray
+
+
+def check_program(
+    program: Program,
+    board: Board | str | None = None,
+    inputs: Sequence[np.ndarray] | None = None,
+    flags: Sequence[str] = (),
+    compiler: str | None = None,
+) -> int:
+    """`check_library` on the program's freshly rendered C."""
+    with rendered(program) as library:
+        return check_library(library, program, board, inputs, flags, compiler)
+
+
+def check_library(
+    library: Library,
+    program: Program,
+    board: Board | str | None = None,
+    inputs: Sequence[np.ndarray] | None = None,
+    flags: Sequence[str] = (),
+    compiler: str | None = None,
+    self_test: bool = False,
+) -> int:
+    """Return how many values were compared, or raise CheckError at the first that differs.
+
+    The C runs in QEMU, or without a board on the host. `inputs` has stored values [samples, ...] for
+    each input; a model with state takes them as a stream. `flags` follow -O2.
+    """
+    inputs = noise_inputs(program, SAMPLES) if inputs is None else inputs
+    board = None if board is None else find_board(board)
+    place = "on the host" if board is None else f"on {board.name} in QEMU"
+    failure = None
+    try:
+        trace = _trace(library, program, board, inputs, flags, compiler, self_test)
+    except ProgramFailedError as error:
+        trace, failure = error.output, error
+
+    position = compared = 0
+    for expected in _expected_trace(program, inputs):
+        if position + expected.values.nbytes > len(trace):
+            raise CheckError(f"{expected.where}: the C stopped here {place}: {failure or 'its trace ends'}")
+        found = np.frombuffer(trace, expected.values.dtype, expected.values.size, position)
+        if len(wrong := differing(found, expected.values)):
+            raise CheckError(
+                f"{expected.where}, element {wrong[0]}: the C gives {found[wrong[0]]!s} {place} and the "
+                f"reference {expected.values[wrong[0]]!s} (sample {expected.sample}; "
+                f"{len(wrong)} of {len(found)} elements differ)"
+            )
+        position += found.nbytes
+        compared += found.size
+    if failure:
+        causes = {
+            _OUTSIDE_ARENA: "the C wrote outside its arena",
+            _SELF_TEST_FAILED: f"{library.name}_self_test failed: the constants are not as they were generated",
+        }
+        raise CheckError(f"{place}, {causes.get(failure.status or 0, failure)}")
+    return compared
+
+
+def differing(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """The flat indices where the bits differ. Cores disagree on a NaN's bits, so all NaNs count as one."""
+    bits = f"u{expected.itemsize}"
+    return np.flatnonzero((found.view(bits) != expected.view(bits)) & ~(np.isnan(found) & np.isnan(expected)))
+
+
+def _trace(
+    library: Library,
+    program: Program,
+    board: Board | None,
+    inputs: Sequence[np.ndarray],
+    flags: Sequence[str],
+    compiler: str | None,
+    self_test: bool,
+) -> bytes:
+    regions = [
+        (index, program.address(region.place), region.count * np.dtype(region.type).itemsize)
+        for index, call in enumerate(program.calls)
+        for region in call.results
+    ]
+    # AddressSanitizer's own guards also catch reads, but only if they touch the arena.
+    sanitized = any(flag.startswith("-fsanitize=") and "address" in flag for flag in flags)
+    with tempfile.TemporaryDirectory(prefix="opq-embed-") as build:
+        sources, hook = hooked_sources(
+            library,
+            Path(build),
+            "trace.c.j2",
+            call="opq_harness_after_call(index, arena)",
+            prototype="void opq_harness_after_call(uint32_t call, void *arena)",
+            program=program,
+            regions=regions,
+            samples=len(inputs[0]),
+            guard_bytes=0 if sanitized else _GUARD_BYTES,
+            self_test=self_test,
+            outside_arena=_OUTSIDE_ARENA,
+            self_test_failed=_SELF_TEST_FAILED,
+        )
+        data = input_bytes(program, inputs)
+        return run_program(board, sources, [library.path], [*hook, *flags], compiler, data)
+
+
+def _expected_trace(program: Program, inputs: Sequence[np.ndarray]) -> Iterator[_Expected]:
+    reference = Reference(program)
+    for sample in range(len(inputs[0])):
+        traced = reference.trace([values[sample : sample + 1] for values in inputs])
+        for index, (call, results) in enumerate(zip(program.calls, traced, strict=True)):
+            for values in results:
+                yield _Expected(f"layer {call.layer!r} (call {index}, {call.kernel.name})", sample, values[0])
+        for port in program.outputs:
+            values = reference.memory.view(port.place, port.encoding.type, math.prod(port.shape))
+            yield _Expected(f"output {port.name!r}", sample, values[0])

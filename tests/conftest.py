@@ -1,0 +1,61 @@
+"""Fixtures for what a user's machine may lack. A test skips without it, except in CI, where it fails."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from opq_embed.board import find_board
+from opq_embed.target import emulator
+from opq_embed.toolchain import cross_compiler
+from opq_embed.tools import MissingToolError
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def lacking(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder that holds `mlperf-tiny/` and `corpus/`."""
+    folder = os.environ.get("OPQ_EMBED_DATA")
+    if not folder or not Path(folder).is_dir():
+        lacking("OPQ_EMBED_DATA does not name a folder of models")
+    return Path(folder).absolute()
+
+
+@pytest.fixture(scope="session")
+def need_board():
+    """`need_board(name)` is the Board, once its compiler and QEMU are found. None, the host, stays None."""
+
+    def need(name):
+        if name is None:
+            return None
+        board = find_board(name)
+        try:
+            cross_compiler(board)
+            emulator(board)
+        except MissingToolError as error:
+            lacking(str(error))
+        return board
+
+    return need
+
+
+@pytest.fixture(scope="session")
+def need_tool():
+    """`need_tool("clang")` is the name, once the program is found on PATH."""
+
+    def need(name):
+        if not shutil.which(name):
+            lacking(f"{name} is not installed")
+        return name
+
+    return need
