@@ -7,7 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from opq_embed.encoding import Encoding
-from opq_embed.graph import Op, Shape
+from opq_embed.errors import InputError
+from opq_embed.graph import Node, Op, Shape
+from opq_embed.lowering import Lowering
+from opq_embed.program import Constant, Function
+from opq_embed.twins import ELEMENT_TYPES, Memory, Step, twin
 
 
 @dataclass(frozen=True)
@@ -28,3 +32,27 @@ class ArgMax(Op):
         (x,) = inputs
         index = x.shape[-1] - 1 - x[..., ::-1].argmax(-1) if self.last else x.argmax(-1)
         return ((index if self.labels is None else np.array(self.labels)[index]).astype(np.float32),)
+
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        (x,), (y,) = node.inputs, node.outputs
+        columns, encoding = lowering.shape(x)[-1], lowering.encoding(y)
+        labels = np.array(self.labels or range(columns))
+        least, most = (-(2**24), 2**24) if encoding.is_float else (-(2**15), 2**15 - 1)
+        if labels.min() < least or labels.max() > most:
+            raise InputError(
+                f"node {node.name!r} gives labels from {labels.min()} to {labels.max()}, but this arithmetic "
+                f"holds whole numbers from {least} to {most}: end the model at its scores"
+            )
+        stored = encoding.encode(labels)
+        is_position = not encoding.is_float and np.array_equal(stored, np.arange(columns))
+        fields = {"x": lowering.place(x), "y": lowering.place(y), "rows": lowering.graph.tensors[y].size}
+        fields |= {"columns": columns, "labels": None if is_position else Constant("labels", stored)}
+        variant = lowering.element_bytes(x), lowering.element_bytes(y), self.last
+        lowering.call(node, Function("opq_argmax", "argmax.h", variant), fields)
+
+
+@twin("opq_argmax")
+def _argmax(step: Step, memory: Memory, x_bytes: int, y_bytes: int, last: int) -> None:
+    x = memory.view(step.x, ELEMENT_TYPES[x_bytes], step.rows * step.columns).reshape(-1, step.columns)
+    best = step.columns - 1 - x[:, ::-1].argmax(1) if last else x.argmax(1)
+    memory.write(step.y, step.labels.values[best] if step.labels else best.astype(ELEMENT_TYPES[y_bytes]))

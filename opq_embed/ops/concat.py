@@ -6,7 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opq_embed.graph import Op, Shape
+from opq_embed.graph import Node, Op, Shape
+from opq_embed.lowering import Lowering
+from opq_embed.ops.axes import Axis, row_major
+from opq_embed.ops.copying import moved, strided_copy
+from opq_embed.program import Constant
 
 
 @dataclass(frozen=True)
@@ -26,3 +30,19 @@ class Concat(Op):
 
     def run(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
         return (np.concatenate(inputs, axis=1 + self.axis % (inputs[0].ndim - 1)),)
+
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        (y,) = node.outputs
+        strides, encoding, target = row_major(lowering.shape(y)), lowering.encoding(y), lowering.place(y)
+        parts = [name for name in node.inputs if lowering.graph.tensors[name].size]
+        for index, name in enumerate(parts):
+            shape, constant = lowering.shape(name), lowering.graph.tensors[name].constant
+            if constant is None:
+                source, source_encoding = lowering.operand(name), lowering.encoding(name)
+            else:
+                values = Constant("values", encoding.encode(constant).ravel())
+                source, source_encoding = {"constant": values, "offset": 0}, encoding
+            axes = list(map(Axis, shape, row_major(shape), strides))
+            copy = strided_copy(node.name, source, source_encoding, target, encoding, axes)
+            lowering.call(node, *copy, finishes=index == len(parts) - 1)
+            target = moved(target, shape[self.axis] * strides[self.axis] * encoding.dtype.itemsize)

@@ -6,7 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opq_embed.graph import Op, Shape
+from opq_embed.encoding import FLOAT
+from opq_embed.graph import Node, Op, Shape
+from opq_embed.lowering import Lowering
+from opq_embed.ops.axes import Axis, row_major
+from opq_embed.ops.copying import moved, strided_copy, words
+from opq_embed.program import Constant
 
 
 @dataclass(frozen=True)
@@ -25,3 +30,17 @@ class Pad(Op):
     def run(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
         margins = [(0, 0), *zip(self.before, self.after, strict=True)]
         return (np.pad(inputs[0], margins, constant_values=self.value),)
+
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        (x,), (y,) = node.inputs, node.outputs
+        shape, strides = lowering.shape(x), row_major(lowering.shape(y))
+        encoding, target, size = lowering.encoding(y), lowering.place(y), lowering.element_bytes(y)
+        # Filling everything, a word at a time, takes far less code than a call for each margin.
+        value = encoding.encode(np.full(4 // size, np.clip(self.value, *lowering.graph.tensors[y].limits)))
+        filler = {"constant": Constant("padding", value.view(np.uint32)), "offset": 0}
+        fill = strided_copy(node.name, filler, FLOAT, target, FLOAT, [Axis(words(lowering.nbytes(y)), 0, 1)])
+        lowering.call(node, *fill, finishes=False)
+        inside = moved(target, int(np.dot(self.before, strides)) * size)
+        axes = list(map(Axis, shape, row_major(shape), strides))
+        copy = strided_copy(node.name, lowering.operand(x), lowering.encoding(x), inside, encoding, axes)
+        lowering.call(node, *copy)

@@ -8,10 +8,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opq_embed.encoding import Encoding
-from opq_embed.graph import Shape, WeightedOp
+from opq_embed import arith
+from opq_embed.encoding import FLOAT, Encoding
+from opq_embed.graph import Node, Shape, WeightedOp
+from opq_embed.lowering import Lowering
+from opq_embed.ops.copying import (
+    moved,
+    words,
+)
+from opq_embed.ops.rows import lower_rows
 from opq_embed.ops.unary import sigmoid
+from opq_embed.program import Constant, Fields, Function
 from opq_embed.quant.matrix import QuantizedMatrix
+
+GATE_INPUT = Encoding("int16", 2.0**-12)  # the kernels hold these two in 32 bits
+CELL = Encoding("int16", 2.0**-16)
+LARGEST_CELL = 2**29
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +49,54 @@ class Recurrent(WeightedOp):
         earlier = sequence[:, 1:] if self.reverse else sequence[:, :-1]
         return np.concatenate([inputs[1][:, None], earlier], axis=1).reshape(1, -1, self.units)
 
+    def required_encodings(self, *inputs: Shape) -> dict[int, Encoding | str]:
+        """All is 16-bit but a sequence of several steps. One of a single step is the next run's state."""
+        wide = [*range(len(inputs) + len(self.shapes(*inputs)))]
+        return {position: "int16" for position in wide if position != len(inputs) or inputs[0][0] == 1}
+
+    def layer_fields(self, node: Node, lowering: Lowering, spare_bytes: int) -> Fields:
+        """An `opq_recurrent_t` or an `opq_recurrent_float_t`."""
+        (projected, first, *_), sequence = node.inputs, node.outputs[0]
+        steps, batch, _ = lowering.shape(projected)
+        row_bytes = 4 * (self.units if lowering.is_float else words(2 * self.units))
+        hidden_bytes = 0 if lowering.is_float else 2 * row_bytes
+        is_packed = node.name in lowering.plan.weights
+        # Rows that are used again stay decoded, as far as there is room.
+        free = (lowering.room or {}).get(node.name, 0) - hidden_bytes - 4 * words(spare_bytes) - row_bytes
+        kept = min(max(free // row_bytes, 0), len(self.weights)) if is_packed and steps * batch > 1 else 0
+        scratch = lowering.scratch(hidden_bytes + (kept + 1) * row_bytes + spare_bytes)
+        fields = {"steps": steps, "batch": batch, "reverse": int(self.reverse), "kept": kept}
+        fields |= {"decoded": moved(scratch, hidden_bytes)}
+        fields |= {"spare": moved(scratch, hidden_bytes + (kept + 1) * row_bytes)}
+        if lowering.is_float:
+            fields |= {"projected": lowering.operand(projected), "first_hidden": lowering.operand(first)}
+            return fields | {
+                "sequence": lowering.place(sequence),
+                "rows": lower_rows(node, lowering, FLOAT, FLOAT),
+            }
+        # Only the first state can be beyond one.
+        constant = lowering.graph.tensors[first].constant
+        largest = np.abs(lowering.encoding(first).limits if constant is None else constant).max()
+        shift = min(max(math.frexp(largest)[1], 0), 15)
+        state = Encoding("int16", 2.0 ** (shift - 15))
+        tanh = arith.saturate(np.rint(np.tanh(np.arange(193) / 32) * 32768), 2)
+        return fields | {
+            "rows": lower_rows(node, lowering, state, GATE_INPUT),
+            "projected": _scaled(lowering, projected, lowering.encoding(projected), GATE_INPUT),
+            "first_hidden": _scaled(lowering, first, lowering.encoding(first), state),
+            "sequence": _scaled(lowering, sequence, state, lowering.encoding(sequence)),
+            "tanh": Constant("tanh", tanh),
+            "hidden": scratch,
+            "hidden_shift": shift,
+        }
+
+
+def _scaled(lowering: Lowering, tensor: str, source: Encoding, target: Encoding) -> Fields:
+    """An `opq_scaled_t`."""
+    (term,), offset, shift = arith.fit_terms([source], target)
+    fields = {"at": lowering.operand(tensor), "term": arith.with_offset(term, offset)}
+    return fields | {"shift": shift, "bytes": lowering.element_bytes(tensor)}
+
 
 @dataclass(frozen=True, eq=False)
 class Lstm(Recurrent):
@@ -49,9 +109,6 @@ class Lstm(Recurrent):
         time, batch, _ = inputs[0]
         return (time, batch, self.units), (batch, self.units)
 
-    def required_encodings(self, *inputs: Shape) -> dict[int, Encoding | str]:
-        return dict.fromkeys((0, 1, 2, 4), "int16")
-
     def run(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
         projected, hidden, cell = inputs
         sequence = np.empty((*projected.shape[:-1], self.units), np.float32)
@@ -60,6 +117,29 @@ class Lstm(Recurrent):
             cell = np.clip(sigmoid(f) * cell + sigmoid(i) * np.tanh(g), -self.cell_clip, self.cell_clip)
             sequence[:, time] = hidden = sigmoid(o) * np.tanh(cell)
         return sequence, cell
+
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        first, last = node.inputs[2], node.outputs[1]
+        layer = self.layer_fields(node, lowering, 0 if lowering.is_float else 4 * self.units)
+        fields: Fields = {"layer": layer, "last_cell": lowering.place(last)}
+        if lowering.is_float:
+            kernel = Function("opq_lstm_float", "recurrent_float.h")
+            fields |= {"first_cell": lowering.operand(first), "cell_clip": float(self.cell_clip)}
+        else:
+            kernel, target = Function("opq_lstm", "recurrent.h"), lowering.encoding(last)
+            reach = min(math.ceil(np.abs(target.limits).max() / CELL.scale), LARGEST_CELL)
+            gain = 2 ** (31 - reach.bit_length())
+            fields |= {
+                "first_cell": _scaled(lowering, first, lowering.encoding(first), CELL),
+                "cell_clip": round(min(self.cell_clip / CELL.scale, LARGEST_CELL)),
+                "last_reach": reach,
+                "last_gain": gain,
+                "last_factor": arith.fit_factor(CELL.scale / gain / target.scale, target.zero_point),
+                "last_bytes": target.dtype.itemsize,
+            }
+        lowering.call(
+            node, kernel, fields, macs=self.uses(lowering.shape(node.inputs[0])) * self.weights.size
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,9 +151,6 @@ class Gru(Recurrent):
 
     def shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
         return ((*inputs[0][:2], self.units),)
-
-    def required_encodings(self, *inputs: Shape) -> dict[int, Encoding | str]:
-        return dict.fromkeys((0, 1), "int16")
 
     def run(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
         projected, hidden = inputs
@@ -89,3 +166,13 @@ class Gru(Recurrent):
             candidate = np.tanh(projected[:, time, :, n:] + recalled)
             sequence[:, time] = hidden = candidate + z * (hidden - candidate)
         return (sequence,)
+
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        name, header = (
+            ("opq_gru_float", "recurrent_float.h") if lowering.is_float else ("opq_gru", "recurrent.h")
+        )
+        fields = self.layer_fields(
+            node, lowering, 4 * (self.units if lowering.is_float else words(2 * self.units))
+        )
+        macs = self.uses(lowering.shape(node.inputs[0])) * self.weights.size
+        lowering.call(node, Function(name, header, (self.linear_before_reset,)), fields, macs=macs)

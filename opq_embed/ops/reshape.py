@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opq_embed.graph import Op, Shape
+from opq_embed.graph import Node, Op, Shape
+from opq_embed.lowering import Lowering
+from opq_embed.ops.unary import Unary
 
 
 @dataclass(frozen=True)
@@ -23,3 +25,6 @@ class Reshape(Op):
     def run(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
         (x,) = inputs
         return (x.reshape(len(x), *self.shape),)
+
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        Unary("identity").lower(node, lowering)

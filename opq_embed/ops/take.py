@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from opq_embed.graph import Op, Shape
+from opq_embed import arith
+from opq_embed.graph import Node, Op, Shape
+from opq_embed.lowering import Lowering
+from opq_embed.ops.copying import (
+    call_in_input_encoding,
+    widest_unit,
+)
+from opq_embed.program import Constant, Function
+from opq_embed.twins import Memory, Step, twin
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,3 +37,28 @@ class Take(Op):
     def run(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
         (x,) = inputs
         return (x.take(self.indices, axis=1 + self.axis % (x.ndim - 1)),)
+
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        (x,) = node.inputs
+        shape, size = lowering.shape(x), lowering.element_bytes(x)
+        axis = self.axis % len(shape)
+        rows = np.ravel(self.indices) % shape[axis]
+        indices = rows.astype(np.min_scalar_type(rows.max()))
+        row_bytes = math.prod(shape[axis + 1 :]) * size
+        unit = widest_unit(size, [row_bytes])
+        fields = {
+            "x": lowering.place(x),
+            "indices": Constant("indices", indices),
+            "groups": math.prod(shape[:axis]),
+            "x_rows": shape[axis],
+            "y_rows": len(indices),
+            "row_size": row_bytes // unit,
+        }
+        kernel = Function("opq_take", "copy.h", (unit, indices.itemsize))
+        call_in_input_encoding(node, lowering, kernel, lambda y: fields | {"y": y})
+
+
+@twin("opq_take")
+def _take(step: Step, memory: Memory, size: int, index_bytes: int) -> None:
+    x = memory.view(step.x, arith.integer_type(size), step.groups * step.x_rows * step.row_size)
+    memory.write(step.y, x.reshape(-1, step.x_rows, step.row_size).take(step.indices.values, 1))

@@ -6,7 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opq_embed.graph import Op, Shape
+from opq_embed.encoding import Encoding
+from opq_embed.graph import Node, Op, Shape
+from opq_embed.lowering import Lowering
+from opq_embed.ops.axes import Axis, merged, row_major
+from opq_embed.ops.copying import can_alias, in_arena, moved, strided_copy
+from opq_embed.program import Call, Fields, Place, Region
 
 
 def positions(shape: Shape, strides: tuple[int, ...]) -> np.ndarray:
@@ -33,3 +38,22 @@ class View(Op):
     def run(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
         (x,) = inputs
         return (x.reshape(len(x), -1).take(self.start + positions(self.shape, self.strides), axis=1),)
+
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        (x,), (y,) = node.inputs, node.outputs
+        axes = merged(map(Axis, self.shape, self.strides, row_major(self.shape)))
+        offset = int(self.start) * lowering.element_bytes(x)
+        if len(axes) == 1 and axes[0].first == 1 and offset % 4 == 0 and can_alias(lowering, x, y):
+            lowering.alias(y, x, offset)
+            return
+        source, target = in_arena(moved(lowering.place(x), offset)), lowering.place(y)
+        copy = strided_copy(node.name, source, lowering.encoding(x), target, lowering.encoding(y), axes)
+        lowering.call(node, *copy)
+
+
+def copy_tensor(
+    layer: str, source: Fields, source_encoding: Encoding, target: Place, encoding: Encoding, count: int
+) -> Call:
+    """Copy a whole tensor from an `opq_operand_t` to a buffer of its own."""
+    copy = strided_copy(layer, source, source_encoding, target, encoding, [Axis(count, 1, 1)])
+    return Call(layer, *copy, results=(Region(target, encoding.type, count),))

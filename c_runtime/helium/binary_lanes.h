@@ -1,0 +1,46 @@
+/* `opq_binary_value` on four lanes. */
+#ifndef OPQ_HELIUM_BINARY_LANES_H
+#define OPQ_HELIUM_BINARY_LANES_H
+
+#include "binary_step.h"
+#include "helium/wide_lanes.h"
+
+#if OPQ_HAS_HELIUM
+
+OPQ_INLINE int32x4_t opq_binary_load4(const void *x, int bytes, int moves)
+{
+    if (!moves) return vdupq_n_s32(opq_load_wide(x, 0, bytes));
+    return bytes == 1 ? vshlq_n_s32(opq_load4(x, 1), 8) : opq_load4(x, 2);
+}
+
+OPQ_INLINE int32x4_t opq_binary_product4(const opq_binary_t *step, int32x4_t a, int32x4_t b)
+{
+    const int32x4_t half = vqdmulhq_s32(vshlq_n_s32(vsubq_n_s32(a, step->a_zero), 15),
+                                        vshlq_n_s32(vsubq_n_s32(b, step->b_zero), 15));
+    return opq_factor4(half, step->product.multiplier, step->product.shift, step->product.zero);
+}
+
+OPQ_INLINE int32x4_t opq_binary_value4(const opq_binary_t *step, int32x4_t a, int32x4_t b, int function)
+{
+    const int32x4_t first = opq_term4(&step->a_term, a), second = opq_term4(&step->b_term, b);
+    const int32x4_t right = vdupq_n_s32(-step->shift);
+    switch (function) {
+    case OPQ_MULTIPLY:
+        return opq_binary_product4(step, a, b);
+    case OPQ_PRELU:
+        return vpselq_s32(opq_binary_product4(step, a, b), vshlq_s32(first, right),
+                          vcmpltq_n_s32(a, step->a_zero));
+    case OPQ_SELF_GATE:
+        b = vshlq_s32(first, right);
+        return opq_binary_product4(step, a, vmovlbq_s16(vqmovnbq_s32(vreinterpretq_s16_s32(b), b)));
+    case OPQ_MAXIMUM:
+        return vshlq_s32(vmaxq_s32(first, second), right);
+    case OPQ_MINIMUM:
+        return vshlq_s32(vminq_s32(first, second), right);
+    default:
+        return vshlq_s32(vaddq_s32(first, second), right);
+    }
+}
+
+#endif
+#endif
