@@ -44,8 +44,9 @@ def link_alone(
         roots += [f"output{index}" for index in range(len(program.outputs))]
         roots += ["reset"] if program.reset_calls else []
         linking = [f"-Wl,-e,{name}_run", *(word for root in roots for word in ("-u", f"{name}_{root}"))]
-    sources = [source for source in library.sources if source != library.self_test]
-    return build_image(board, sources, [library.path], build, flags, link_flags=linking, memory=_ANY_SIZE)
+    return build_image(
+        board, library.sources, [library.path], build, flags, link_flags=linking, memory=_ANY_SIZE
+    )
 
 
 def measure(library: Library, program: Program | None, board: Board, flags: Sequence[str] = ()) -> Footprint:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ import numpy as np
 from opq_embed.emit.c_text import environment
 from opq_embed.emit.model import render_model
 from opq_embed.program import Program
+from opq_embed.staging import write_files
 
 
 @dataclass(frozen=True)
@@ -26,18 +26,12 @@ class Library:
 
     @property
     def sources(self) -> list[Path]:
-        """Only what carries the name, so that a user's own files in the folder stay out of our builds."""
-        return sorted([*self.path.glob(f"{self.name}.c"), *self.path.glob(f"{self.name}_*.c")])
+        """Named outright, so that a user's own files in the folder stay out of our builds."""
+        return [self.path / f"{self.name}.c"]
 
     @property
     def self_test(self) -> Path:
         return self.path / f"{self.name}_self_test.c"
-
-
-def write_files(folder: Path, files: Mapping[str, str]) -> None:
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text, "utf-8", newline="\n")
 
 
 @contextlib.contextmanager
@@ -65,7 +59,7 @@ def noise_inputs(program: Program, samples: int) -> list[np.ndarray]:
     random = np.random.default_rng(0)
     inputs = []
     for port in program.inputs:
-        encoding, shape = port.encoding, (samples, math.prod(port.shape))
+        encoding, shape = port.encoding, (samples, port.size)
         low, high = (-4.0, 4.0) if encoding.is_float else encoding.limits
         real = random.uniform(low, high, shape)
         real[1::3] /= 8

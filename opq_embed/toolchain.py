@@ -45,7 +45,7 @@ class CrossCompiler:
 def host_compiler(compiler: str | None = None) -> tuple[str, ...]:
     """The command: `compiler` or $CC, which may carry flags, else the first usual one, else Zig."""
     if named := compiler or os.environ.get("CC", "").strip():
-        words = [named] if shutil.which(named) else _split_command(named)
+        words = [named] if shutil.which(named) else split_words(named)
         if found := shutil.which(words[0]):
             return (str(Path(found).absolute()), *words[1:])
         raise ToolError(
@@ -83,7 +83,7 @@ def clang_flags(board: Board) -> tuple[str, ...]:
 def build_library(
     sources: Sequence[Path], include_dir: Path, flags: Sequence[str] = (), compiler: str | None = None
 ) -> Path:
-    """A shared library for this process. Its name comes from its content: a loader would reuse an old path."""
+    """A shared library for this process. It is named by its content, or a loader would reuse old code."""
     command = [*host_compiler(compiler), "-O2", "-shared", *(() if os.name == "nt" else ("-fPIC",)), *flags]
     digest = hashlib.sha256(repr(command).encode())
     for path in (*sources, *sorted(Path(include_dir).glob("*.[ch]"))):
@@ -153,11 +153,12 @@ def _operands(sources: Sequence[Path], include_dirs: Sequence[Path]) -> Command:
     return [*includes, *(Path(source).absolute() for source in sources)]
 
 
-def _split_command(text: str) -> list[str]:
+def split_words(text: str) -> list[str]:
+    """A command or flags, as a shell would part them."""
     try:
         return [word.strip('"') for word in shlex.split(text, posix=os.name != "nt")]
     except ValueError as error:
-        raise ToolError(f"cannot read the compiler command {text!r}: {error}") from None
+        raise ToolError(f"cannot read {text!r}: {error}") from None
 
 
 @functools.cache

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -20,7 +19,13 @@ from opq_embed.target import ProgramFailedError, run_program
 SAMPLES = 3
 SANITIZERS = ("-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 _GUARD_BYTES = 256
-_OUTSIDE_ARENA, _SELF_TEST_FAILED = 71, 72  # exit statuses of trace.c
+# Exit statuses of trace.c. The self-test's result is added to the first.
+_OUTSIDE_ARENA = 80
+_CAUSES = {
+    _OUTSIDE_ARENA: "the C wrote outside its arena",
+    _OUTSIDE_ARENA + 1: "the self-test found constants that are not as they were generated",
+    _OUTSIDE_ARENA + 2: "the self-test computed a wrong answer",
+}
 
 
 @dataclass(frozen=True)
@@ -58,8 +63,7 @@ def check_library(
     """
     inputs = noise_inputs(program, SAMPLES) if inputs is None else inputs
     board = None if board is None else find_board(board)
-    place = "on the host" if board is None else f"on {board.name} in QEMU"
-    failure = None
+    place, failure = where(board), None
     try:
         trace = _trace(library, program, board, inputs, flags, compiler, self_test)
     except ProgramFailedError as error:
@@ -79,12 +83,12 @@ def check_library(
         position += found.nbytes
         compared += found.size
     if failure:
-        causes = {
-            _OUTSIDE_ARENA: "the C wrote outside its arena",
-            _SELF_TEST_FAILED: f"{library.name}_self_test failed: the constants are not as they were generated",
-        }
-        raise CheckError(f"{place}, {causes.get(failure.status or 0, failure)}")
+        raise CheckError(f"{place}, {_CAUSES.get(failure.status or 0, failure)}")
     return compared
+
+
+def where(board: Board | None) -> str:
+    return "on the host" if board is None else f"on {board.name} in QEMU"
 
 
 def differing(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
@@ -122,8 +126,8 @@ def _trace(
             guard_bytes=0 if sanitized else _GUARD_BYTES,
             self_test=self_test,
             outside_arena=_OUTSIDE_ARENA,
-            self_test_failed=_SELF_TEST_FAILED,
         )
+        sources += [library.self_test] if self_test else []
         data = input_bytes(program, inputs)
         return run_program(board, sources, [library.path], [*hook, *flags], compiler, data)
 
@@ -136,5 +140,5 @@ def _expected_trace(program: Program, inputs: Sequence[np.ndarray]) -> Iterator[
             for values in results:
                 yield _Expected(f"layer {call.layer!r} (call {index}, {call.kernel.name})", sample, values[0])
         for port in program.outputs:
-            values = reference.memory.view(port.place, port.encoding.type, math.prod(port.shape))
+            values = reference.memory.view(port.place, port.encoding.type, port.size)
             yield _Expected(f"output {port.name!r}", sample, values[0])

@@ -18,3 +18,5 @@ void opq_board_write(const void *bytes, uint32_t count)
     /* Flushed at once, so that a crash leaves a record of how far the program got. */
     if (fwrite(bytes, 1, count, output) != count || fflush(output)) abort();
 }
+
+void opq_board_mark(void) {}

@@ -14,6 +14,9 @@ uint32_t opq_board_read(void *bytes, uint32_t count);
 /* Appends to the file "output" there. */
 void opq_board_write(const void *bytes, uint32_t count);
 
+/* Ends a span for opq_embed.profile. */
+void opq_board_mark(void);
+
 #ifdef __cplusplus
 }
 #endif

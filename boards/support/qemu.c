@@ -57,6 +57,8 @@ void opq_board_write(const void *bytes, uint32_t count)
     semihost3(WRITE, file, (uintptr_t)bytes, count);
 }
 
+__attribute__((noinline)) void opq_board_mark(void) { __asm volatile("" ::: "memory"); }
+
 void opq_board_fault(void)
 {
     semihost(WRITE_TEXT, "the core faulted\n");

@@ -1,0 +1,76 @@
+"""`opq_embed.compile` and `opq_embed.load`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from opq_embed.errors import InputError
+from opq_embed.folder import Folder, ModelFolder, open_folder
+from opq_embed.host import Model
+from opq_embed.options import Options, Pin, parse_pin
+from opq_embed.sizes import parse_size
+from opq_embed.tensor_files import Tensors
+
+StrPath = str | os.PathLike[str]
+
+
+def compile(
+    source: StrPath | Mapping[str, Any],
+    output: StrPath,
+    *,
+    name: str | None = None,
+    board: StrPath | None = None,
+    calibration: Any = None,
+    bits: int | None = None,
+    flash: int | str | None = None,
+    fidelity: float | None = None,
+    arithmetic: str | None = None,
+    method: str | None = None,
+    alpha: float | None = None,
+    clip: float | None = None,
+    granularity: str | None = None,
+    group_size: int | None = None,
+    pins: Iterable[Pin | str] = (),
+    stream: bool = False,
+    dimensions: Mapping[str, int] | None = None,
+    layout: str = "plain",
+    check: bool = True,
+) -> Model | Tensors:
+    """Write the C for a model, a file of tensors or a dict of arrays into the folder `output`, and load it.
+
+    The keywords are the options of `opq-embed compile`. `calibration` is a path, an array of samples, or a
+    dict with an array for each input.
+    """
+    from opq_embed.compiler import Job, compile_folder  # `load` needs none of what this imports
+
+    if not isinstance(source, str | os.PathLike | Mapping):
+        raise InputError(f"the source must be a file's path or a dict of arrays, not {type(source).__name__}")
+    pins = [pins] if isinstance(pins, str | Pin) else pins
+    options = Options(
+        bits=bits,
+        flash=parse_size(flash) if isinstance(flash, str) else flash,
+        fidelity=fidelity,
+        arithmetic=arithmetic,
+        method=method,
+        alpha=alpha,
+        clip=clip,
+        granularity=granularity,
+        group_size=group_size,
+        pins=tuple(pin if isinstance(pin, Pin) else parse_pin(pin) for pin in pins),
+        stream=stream,
+    )
+    origin = source if isinstance(source, Mapping) else Path(source)
+    job = Job(origin, Path(output), options, name, board, calibration, dimensions, layout, check)
+    return _loaded(compile_folder(job)[0])
+
+
+def load(directory: StrPath) -> Model | Tensors:
+    """What `compile` returned when it wrote the folder."""
+    return _loaded(open_folder(directory))
+
+
+def _loaded(folder: Folder) -> Model | Tensors:
+    return Model(folder) if isinstance(folder, ModelFolder) else Tensors(folder)

@@ -1,0 +1,70 @@
+"""The command line. Each command is a module with `add_arguments(parser)` and `run(arguments)`.
+
+They import what is slow inside `run`, so that --help answers at once.
+"""
+
+import argparse
+import importlib
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from types import FrameType
+
+from opq_embed import __version__
+from opq_embed.errors import OpqError
+
+COMMANDS = {
+    "compile": "turn a model or a file of tensors into a folder of C",
+    "verify": "compare the C with the Python reference, on the host or in QEMU",
+    "evaluate": "measure the accuracy of the C beside the source model's",
+    "profile": "count instructions a layer, and flash, RAM and stack as linked",
+    "analyze": "show error by method, width and alpha; without a source, the paper's tables",
+    "runtime": "write the runtime alone, as opq.h and its sources",
+    "boards": "list the built-in boards",
+    "cmake": "print the path of the CMake module that regenerates C from a model",
+}
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="opq-embed",
+        description="Compile neural networks to small, fast, bit-exact C for microcontrollers.",
+        epilog="Exit status: 0 done; 1 a check failed or the budget cannot be met; 2 bad usage or input.",
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, purpose in COMMANDS.items():
+        module = importlib.import_module(f"{__name__}.{name}")
+        description = f"{purpose[0].upper()}{purpose[1:]}."
+        command = commands.add_parser(name, help=purpose, description=description, allow_abbrev=False)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # tensor names need not suit the terminal
+    arguments = build_parser().parse_args(argv)
+    previous = signal.signal(signal.SIGTERM, _terminate)
+    try:
+        arguments.run(arguments)
+        sys.stdout.flush()
+    except OpqError as error:
+        print(f"opq-embed: error: {error}", file=sys.stderr)
+        return error.exit_status
+    except KeyboardInterrupt:
+        print("opq-embed: interrupted", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # as after `| head`; without this Python complains again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return 0
+
+
+def _terminate(number: int, frame: FrameType | None) -> None:
+    """Unwind, so that temporary files go and a half-replaced folder is restored."""
+    raise SystemExit(128 + number)

@@ -1,0 +1,40 @@
+"""opq-embed boards"""
+
+import argparse
+
+from opq_embed.cli.common import add_json, print_json, print_table
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "board", nargs="?", metavar="BOARD", help="show only this name, or your own board file"
+    )
+    add_json(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    import dataclasses
+
+    from opq_embed.board import board_names, find_board
+    from opq_embed.sizes import format_size
+
+    boards = [find_board(name) for name in (board_names() if arguments.board is None else [arguments.board])]
+    if arguments.json:
+        print_json([dataclasses.asdict(board) | {"kernels": board.kernels} for board in boards])
+        return
+    print_table(
+        ("board", "core", "flash", "RAM", "QEMU machine", "description"),
+        (
+            (
+                each.name,
+                each.core,
+                format_size(each.flash),
+                format_size(each.ram),
+                each.machine,
+                each.description,
+            )
+            for each in boards
+        ),
+    )
+    if arguments.board is not None:
+        print("flags:", *boards[0].flags)

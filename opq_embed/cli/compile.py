@@ -1,0 +1,141 @@
+"""opq-embed compile"""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from opq_embed.cli.common import add_json, print_json
+from opq_embed.errors import InputError
+
+if TYPE_CHECKING:
+    from opq_embed.folder import Folder
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", metavar="SOURCE", help="a model (.onnx, .tflite) or tensors (.npy, .npz, .safetensors)")
+    add("-o", "--output", metavar="DIR", required=True, help="the folder to write")
+    add("--name", help="starts every file name and symbol (default: the source's name)")
+    add("--board", help="a name from `opq-embed boards`, or a board file; the result must fit it")
+    add(
+        "--calibration",
+        metavar="FILE",
+        help="sample inputs (.npy, .npz), which allow few bits and fixed point",
+    )
+    add("--stream", action="store_true", help="the samples are consecutive, so state carries over")
+    add(
+        "--dimension",
+        metavar="AXIS=SIZE",
+        action="append",
+        default=[],
+        help="fix a dynamic axis, by name or as INPUT:INDEX",
+    )
+    add(
+        "--layout",
+        default="plain",
+        metavar="LAYOUT",
+        help="also be a library for zephyr, esp-idf, arduino or platformio",
+    )
+    add("--no-check", action="store_true", help="skip the closing check of the C on the host")
+    add_json(parser)
+
+    add = parser.add_argument_group(
+        "widths (choose one; by default, the fewest bits that stay faithful)"
+    ).add_argument
+    add("--bits", type=int, metavar="N", help="2 to 8 for every layer, or 32 to leave weights unquantized")
+    add("--flash", metavar="SIZE", help="the most faithful model whose code and constants fit, as in 48K")
+    add("--fidelity", type=float, metavar="F", help="how much of the output to keep, between 0 and 1")
+
+    add = parser.add_argument_group("quantization").add_argument
+    add(
+        "--arithmetic",
+        choices=("fixed", "float"),
+        help="of activations (default: fixed where ranges are known)",
+    )
+    add("--method", choices=("power", "paper", "symmetric", "affine"), help="the levels (default: power)")
+    add("--alpha", type=float, metavar="A", help="the levels' exponent (default: searched)")
+    add("--clip", type=float, metavar="RATIO", help="the share of the weights' range that the levels span")
+    add("--granularity", choices=("tensor", "channel"), help="what shares a scale (default: channel)")
+    add("--group-size", type=int, metavar="N", help="one scale for every N weights of a row")
+    add(
+        "--pin",
+        metavar="PATTERN:SETTINGS",
+        action="append",
+        default=[],
+        help="as in 'conv*:bits=4,alpha=0.6'",
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from opq_embed import tensor_files
+    from opq_embed.compiler import Job, compile_folder
+    from opq_embed.folder import ModelFolder, describe
+    from opq_embed.options import Options, parse_pin
+    from opq_embed.report.progress import progress_bars
+    from opq_embed.report.summary import print_summary
+    from opq_embed.sizes import parse_size
+
+    if not arguments.output:
+        raise InputError("-o needs the name of a folder")
+    same = (
+        "bits",
+        "fidelity",
+        "arithmetic",
+        "method",
+        "alpha",
+        "clip",
+        "granularity",
+        "group_size",
+        "stream",
+    )
+    options = Options(
+        flash=None if arguments.flash is None else parse_size(arguments.flash),
+        pins=tuple(map(parse_pin, arguments.pin)),
+        **{option: getattr(arguments, option) for option in same},
+    )
+    job = Job(
+        Path(arguments.source),
+        Path(arguments.output),
+        options,
+        name=arguments.name,
+        board=arguments.board,
+        calibration=arguments.calibration,
+        dimensions=_dimensions(arguments.dimension),
+        layout=arguments.layout,
+        check=not arguments.no_check,
+    )
+    with progress_bars() as progress:
+        folder, verdict = compile_folder(job, progress)
+    if arguments.json:
+        print_json(describe(folder) | {"check": verdict})
+        return
+    (print_summary if isinstance(folder, ModelFolder) else tensor_files.print_summary)(folder.summary)
+    print(_memory_line(folder), verdict, f"Wrote {job.output}; its README.md says how to use it.", sep="\n")
+
+
+def _dimensions(settings: list[str]) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    for setting in settings:
+        axis, _, size = setting.rpartition("=")
+        if not axis or not size.isdecimal() or len(size) > 10 or int(size) < 1:
+            raise InputError(f"--dimension {setting!r}: write an axis and a positive size, as in time=100")
+        if sizes.setdefault(axis, int(size)) != int(size):
+            raise InputError(f"--dimension gives {axis!r} two sizes; keep one")
+    return sizes
+
+
+def _memory_line(folder: Folder) -> str:
+    memory, board = folder.summary["memory"], folder.board
+    constants, flash, arena = memory["constants"], memory["flash"], memory["arena"]
+    if board is None:
+        ram = f" and a {arena:,}-byte arena" if arena else ""
+        return f"Memory: {constants:,} bytes of constants{ram}. --board adds the code and checks the fit."
+    used = f"{flash:,}" if flash else f"{constants:,} plus the code (no cross compiler to measure it)"
+    line = (
+        f"On {board.name}: flash {used} of {board.flash:,} bytes ({(flash or constants) / board.flash:.1%})"
+    )
+    return line + (
+        f", arena {arena:,} of {board.ram:,} bytes of RAM ({arena / board.ram:.1%})." if arena else "."
+    )

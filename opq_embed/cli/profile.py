@@ -1,0 +1,60 @@
+"""opq-embed profile"""
+
+import argparse
+from typing import Any
+
+from opq_embed.cli.common import add_folder, add_json, print_json, print_table
+from opq_embed.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_folder(parser)
+    parser.add_argument("--board", help="default: the one that it was compiled for, or else cortex-m4f")
+    parser.add_argument("--data", metavar="FILE", help="average over four of these samples (default: noise)")
+    parser.add_argument("--cflags", default="", metavar="FLAGS", help="to follow -O2, as in --cflags=-Os")
+    add_json(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from opq_embed import tensor_files
+    from opq_embed.board import DEFAULT_BOARD, find_board
+    from opq_embed.folder import ModelFolder, open_folder
+    from opq_embed.profile import profile_folder
+    from opq_embed.toolchain import split_words
+
+    folder = open_folder(arguments.folder)
+    board = find_board((folder.board or DEFAULT_BOARD) if arguments.board is None else arguments.board)
+    if isinstance(folder, ModelFolder):
+        result, show = profile_folder(folder, board, arguments.data, split_words(arguments.cflags)), _print
+    elif arguments.data is not None or arguments.cflags:
+        raise InputError(
+            f"{arguments.folder}: it holds tensors, and --data and --cflags apply only to a model"
+        )
+    else:
+        result, show = tensor_files.profile_tensors(folder, board), tensor_files.print_profile
+    (print_json if arguments.json else show)(result)
+
+
+def _print(result: dict[str, Any]) -> None:
+    rows = [*result["layers"], result | {"layer": "total", "kernel": ""}]
+    columns = ("layer", "kernel", "macs", "instructions", "cycles")
+    print_table(
+        ("layer", "kernel", "MACs", "instructions", "cycles", "cycles/MAC"),
+        (
+            [
+                *(row[column] for column in columns),
+                row["cycles"] / row["macs"] if row["cycles"] and row["macs"] else None,
+            ]
+            for row in rows
+        ),
+    )
+    print(
+        "Flash: {flash:,} bytes ({code:,} of code, {constants:,} of constants).\n"
+        "RAM: {ram:,} bytes ({arena:,} of arena, {stack:,} of stack, {static_ram:,} static).\n"
+        "Instructions are exact, from QEMU for {board}.".format(**result),
+        "Its core has no cycle model."
+        if result["cycles"] is None
+        else "Cycles are a model, with no wait states.",
+    )
+    for note in result["notes"]:
+        print(note)

@@ -1,0 +1,179 @@
+"""The whole job: read, optimize, fit, lower, render, store and check, into a folder that appears at the end."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from opq_embed import footprint, tensor_files
+from opq_embed.board import DEFAULT_BOARD, Board, find_board
+from opq_embed.emit.model import constants, render_model
+from opq_embed.emit.project import LAYOUTS, project_files, render_project
+from opq_embed.errors import CheckError, InputError
+from opq_embed.fit import fit
+from opq_embed.fit.progress import Progress, quietly
+from opq_embed.folder import INDEX, Folder, ModelFolder, save_folder
+from opq_embed.graph import Graph
+from opq_embed.harness import rendered
+from opq_embed.lower import lower
+from opq_embed.names import check_name, default_name
+from opq_embed.options import Options
+from opq_embed.passes import optimize
+from opq_embed.plan import Plan
+from opq_embed.program import Program
+from opq_embed.readers import MODEL_SUFFIXES, arrays, read_model
+from opq_embed.readers.files import check_file
+from opq_embed.report.html import render_report
+from opq_embed.samples import read_samples
+from opq_embed.self_test import render_self_test
+from opq_embed.staging import staged, write_files
+from opq_embed.tools import MissingToolError
+from opq_embed.verify_folder import check_folder
+
+# Left out of a board's RAM when the arena is planned. `profile` measures what a model really takes.
+STACK_RESERVE = 1024
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Path | Mapping[str, Any]
+    output: Path
+    options: Options
+    name: str | None = None
+    board: Board | str | os.PathLike[str] | None = None
+    calibration: Any = None  # a path or arrays
+    dimensions: Mapping[str, int] | None = None
+    layout: str = "plain"
+    check: bool = True
+
+
+def compile_folder(job: Job, progress: Progress = quietly) -> tuple[Folder, str]:
+    """The folder, and a line on how its C was checked."""
+    is_model = _is_model(job)
+    stem = job.source.stem if isinstance(job.source, Path) else "tensors"
+    name = default_name(stem) if job.name is None else check_name(job.name)
+    board = None if job.board is None else find_board(job.board)
+    if job.layout not in LAYOUTS:
+        raise InputError(f"--layout takes one of {', '.join(LAYOUTS)}, not {job.layout!r}")
+
+    with staged(job.output, [INDEX, f"{name}.c", f"{name}.h", *project_files(name, job.layout)]) as path:
+        start = Folder(path, name, board, {})
+        folder = _compile_model(job, start, progress) if is_model else _compile_tensors(job, start, progress)
+        with ThreadPoolExecutor(2) as pool:  # each waits on a C compiler
+            measured = pool.submit(_memory, folder)
+            checked = pool.submit(_check, folder) if job.check else None
+            for _ in progress([measured], "Building and checking the C"):
+                with _blaming(job):
+                    folder = replace(folder, summary=folder.summary | {"memory": measured.result()})
+                verdict = checked.result() if checked else "The C was not checked, as asked."
+        _write_project(folder, job.layout)
+        save_folder(folder)
+    return replace(folder, path=job.output.absolute()), verdict
+
+
+def _is_model(job: Job) -> bool:
+    if isinstance(job.source, Path):
+        suffix = check_file(job.source).suffix.lower()
+        if suffix in MODEL_SUFFIXES:
+            return True
+        if suffix not in arrays.SUFFIXES:
+            known = ", ".join((*MODEL_SUFFIXES, *arrays.SUFFIXES))
+            raise InputError(f"{job.source}: the name must end in one of {known}. Rename or export it.")
+    with _blaming(job):
+        for option, value in (("--calibration", job.calibration), ("--dimension", job.dimensions or None)):
+            if value is not None:
+                raise InputError(f"these are tensors, and {option} applies only to a model; drop it")
+    return False
+
+
+@contextlib.contextmanager
+def _blaming(job: Job) -> Iterator[None]:
+    """Name the source in errors from stages that do not know it."""
+    try:
+        yield
+    except (InputError, CheckError) as error:
+        if not isinstance(job.source, Path) or str(error).startswith(str(job.source)):
+            raise
+        raise (InputError if isinstance(error, InputError) else CheckError)(
+            f"{job.source}: {error}"
+        ) from None
+
+
+def _compile_model(job: Job, start: Folder, progress: Progress) -> ModelFolder:
+    assert isinstance(job.source, Path)
+    name, board = start.name, start.board
+    core = board or find_board(DEFAULT_BOARD)
+
+    def program_for(graph: Graph, plan: Plan) -> Program:
+        return lower(graph, plan, core.kernels, board.ram - STACK_RESERVE if board else None)
+
+    def linked_bytes(graph: Graph, plan: Plan) -> int:
+        program = program_for(graph, plan)
+        with rendered(program) as library:
+            return footprint.measure(library, program, core).flash
+
+    with _blaming(job):
+        source_graph = optimize(read_model(job.source, job.dimensions))
+    samples = None if job.calibration is None else read_samples(job.calibration, source_graph)
+    with _blaming(job):
+        fitted = fit(source_graph, samples, job.options, linked_bytes, progress)
+        program = program_for(fitted.graph, fitted.plan)
+    report = render_report(name, fitted.summary, fitted.graph, fitted.plan, program)
+    write_files(
+        start.path, render_model(program, name) | render_self_test(program, name) | {"report.html": report}
+    )
+    return ModelFolder(
+        start.path, name, board, fitted.summary, source_graph, fitted.graph, fitted.plan, program
+    )
+
+
+def _compile_tensors(job: Job, start: Folder, progress: Progress) -> Folder:
+    with _blaming(job):
+        summary = tensor_files.compile_tensors(
+            job.source, start.path, start.name, job.options, progress, start.board
+        )
+    return replace(start, summary=summary)
+
+
+def _memory(folder: Folder) -> dict[str, int | None]:
+    """What the library takes, which must fit the board. Without a link, its flash is unknown."""
+    board, program = folder.board, folder.program if isinstance(folder, ModelFolder) else None
+    if program:
+        constant_bytes = sum(values.nbytes for values in constants(program, folder.name).values())
+    else:
+        constant_bytes = folder.summary["constant_bytes"]
+    flash = None
+    if board and constant_bytes <= board.flash:
+        with contextlib.suppress(MissingToolError):
+            flash = footprint.measure(folder, program, board).flash
+    if board and (flash or constant_bytes) > board.flash:
+        raise CheckError(
+            f"it needs {f'{flash:,}' if flash else f'over {constant_bytes:,}'} bytes of flash and "
+            f"{board.name} has {board.flash:,}. Use fewer --bits, a --flash budget, or a larger board"
+        )
+    return {"flash": flash, "constants": constant_bytes, "arena": program.arena_bytes if program else 0}
+
+
+def _check(folder: Folder) -> str:
+    try:
+        compared = check_folder(folder)
+    except MissingToolError as error:
+        return f"The C was not checked. {error}"
+    return f"Checked on the host: the C and the reference agree on all {compared:,} values."
+
+
+def _write_project(folder: Folder, layout: str) -> None:
+    files = render_project(
+        folder.name,
+        layout,
+        headers=[path.name for path in folder.path.glob("*.h")],
+        board=folder.board,
+        program=folder.program if isinstance(folder, ModelFolder) else None,
+        summary=folder.summary,
+    )
+    write_files(folder.path, files)

@@ -1,0 +1,61 @@
+"""What makes a folder of C a project: build files, an example and a README."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from opq_embed.emit.c_text import environment
+
+# By layout: each file's path, in which {name} is the library's, and its template.
+_EVERY_LAYOUT = {
+    "CMakeLists.txt": "CMakeLists.txt",
+    "{name}.mk": "fragment.mk",
+    "README.md": "README.md",
+    "example/main.c": "main.c",
+    "example/Makefile": "Makefile",
+}
+_ARDUINO = {
+    "library.properties": "library.properties",
+    "library.json": "library.json",
+    "examples/{name}_example/{name}_example.ino": "sketch.ino",
+}
+_LAYOUTS = {
+    "plain": {},
+    "zephyr": {
+        "zephyr/module.yml": "zephyr_module.yml",
+        "zephyr/CMakeLists.txt": "zephyr_CMakeLists.txt",
+        "zephyr/Kconfig": "zephyr_Kconfig",
+    },
+    "esp-idf": {"idf_component.yml": "idf_component.yml"},
+    "arduino": _ARDUINO,
+    "platformio": _ARDUINO,
+}
+LAYOUTS = tuple(_LAYOUTS)
+_CMAKE_OWN_TARGETS = ("all", "clean", "edit_cache", "help", "install", "package", "rebuild_cache", "test")
+
+
+def project_files(name: str, layout: str) -> dict[str, str]:
+    """The template of each file, by its path."""
+    return {path.format(name=name): template for path, template in (_EVERY_LAYOUT | _LAYOUTS[layout]).items()}
+
+
+def render_project(name: str, layout: str, headers: Iterable[str], **facts: Any) -> dict[str, str]:
+    """`facts` are the board, the summary and the program, which is None for tensors."""
+    context = facts | {
+        "name": name,
+        "NAME": name.upper(),
+        "target": f"{name}_library" if name in _CMAKE_OWN_TARGETS else name,
+        "layout": layout,
+        "headers": sorted(headers),
+        "markdown": _markdown,
+    }
+    return {
+        path: environment().get_template(f"project/{template}.j2").render(context)
+        for path, template in project_files(name, layout).items()
+    }
+
+
+def _markdown(text: str) -> str:
+    """Text that stays text, and on one line of a table."""
+    printable = "".join(character if character.isprintable() else " " for character in text)
+    return re.sub(r"[\\`*\[\]<>|&!~$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])", r"\\\g<0>", printable)

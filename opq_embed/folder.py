@@ -1,0 +1,96 @@
+"""The output folder: the C, and beside it all that the other commands need."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from opq_embed import store
+from opq_embed.board import Board, cores, machines
+from opq_embed.errors import InputError
+from opq_embed.graph import Graph
+from opq_embed.harness import Library
+from opq_embed.plan import Plan
+from opq_embed.program import Program
+from opq_embed.staging import is_half_replaced, write_files
+
+INDEX = "summary.json"
+STORE = "model.opq"
+
+
+@dataclass(frozen=True)
+class Folder(Library):
+    """The output for a file of tensors, and what a model's has in common with it."""
+
+    board: Board | None
+    summary: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ModelFolder(Folder):
+    source_graph: Graph  # the float model, as it was read
+    graph: Graph  # as it was fitted
+    plan: Plan
+    program: Program
+
+
+def describe(folder: Folder) -> dict[str, Any]:
+    """The content of the index, which is also what `compile --json` prints."""
+    return {
+        "format": store.FORMAT_VERSION,
+        "kind": "model" if isinstance(folder, ModelFolder) else "tensors",
+        "name": folder.name,
+        "board": folder.board and dataclasses.asdict(folder.board),
+        **folder.summary,
+    }
+
+
+def save_folder(folder: Folder) -> None:
+    write_files(folder.path, {INDEX: json.dumps(describe(folder), indent=1) + "\n"})
+    if isinstance(folder, ModelFolder):
+        parts = ("source_graph", "graph", "plan", "program")
+        store.save(folder.path / STORE, {part: getattr(folder, part) for part in parts})
+
+
+def open_folder(directory: str | os.PathLike[str]) -> Folder:
+    path = Path(directory)
+    if not os.path.isfile(path / INDEX):  # noqa: PTH113  (Path.is_file raises on an overlong name)
+        found = f"it has no {INDEX}" if os.path.exists(path) else "it does not exist"  # noqa: PTH110
+        raise InputError(f"{path}: expected a folder that `opq-embed compile` wrote, but {found}")
+    try:
+        if is_half_replaced(path):
+            raise InputError(f"{path}: the run that wrote it was killed halfway; compile the model again")
+        summary = json.loads((path / INDEX).read_bytes())
+        store.check_version(path, summary.pop("format"))
+        kind, name, board = summary.pop("kind"), summary.pop("name"), _board(summary.pop("board"))
+        if kind == "model":
+            folder: Folder = ModelFolder(path.absolute(), name, board, summary, **store.load(path / STORE))
+        else:
+            folder = Folder(path.absolute(), name, board, summary)
+    except InputError:
+        raise
+    except (AttributeError, LookupError, OSError, TypeError, ValueError) as error:
+        raise InputError(f"{path / INDEX}: cannot read it ({error!r}); compile the model again") from None
+    for file in (f"{name}.h", f"{name}.c"):
+        if not (path / file).is_file():
+            raise InputError(f"{path}: {file} is missing; compile the model again")
+    return folder
+
+
+def open_model(directory: str | os.PathLike[str]) -> ModelFolder:
+    folder = open_folder(directory)
+    if not isinstance(folder, ModelFolder):
+        raise InputError(f"{directory}: it holds tensors, and this needs a model (.onnx or .tflite) to run")
+    return folder
+
+
+def _board(fields: dict[str, Any] | None) -> Board | None:
+    if fields is None:
+        return None
+    if fields["core"] not in cores() or fields["machine"] not in machines():
+        raise ValueError("its board has an unknown core or machine")
+    return Board(**fields | {"flags": tuple(fields["flags"])})

@@ -1,0 +1,76 @@
+"""The self-test that firmware can call: a checksum of the constants, then a known answer."""
+
+import zlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from opq_embed.emit.c_text import c_type, environment
+from opq_embed.emit.model import constants
+from opq_embed.program import Port, Program
+from opq_embed.reference import Reference
+
+# The inputs are made on the chip by a linear congruential generator, so that they take no flash.
+_MULTIPLIER, _INCREMENT = 1664525, 1013904223
+_DIVISORS = (1, 8)  # of the noise, for each run
+_CRC32_POLYNOMIAL = 0xEDB88320
+
+
+def render_self_test(program: Program, name: str) -> dict[str, str]:
+    declared, constants_crc = [], 0
+    for symbol, values in constants(program, name).items():
+        declared.append((symbol, c_type(values.dtype), values.size))
+        constants_crc = zlib.crc32(values.tobytes(), constants_crc)
+    context = {
+        "name": name,
+        "NAME": name.upper(),
+        "program": program,
+        "constants": declared,
+        "constants_crc": constants_crc,
+        "answer_crc": zlib.crc32(
+            b"".join(values[~np.isnan(values)].tobytes() for values in _answers(program))
+        ),
+        "crc_table": _crc_table(),
+        "multiplier": _MULTIPLIER,
+        "increment": _INCREMENT,
+        "divisors": _DIVISORS,
+        "rounds": len(_DIVISORS),
+    }
+    return {
+        f"{name}_self_test.{ending}": environment()
+        .get_template(f"project/self_test.{ending}.j2")
+        .render(context)
+        for ending in "hc"
+    }
+
+
+def _crc_table() -> np.ndarray:
+    table = np.arange(16, dtype=np.uint32)
+    for _ in range(4):
+        table = (table >> 1) ^ ((table & 1) * np.uint32(_CRC32_POLYNOMIAL))
+    return table
+
+
+def _seeds(count: int) -> np.ndarray:
+    """The generator's first states from a seed of 0: the increment times the sums of the multiplier's powers."""
+    powers = np.full(count, _MULTIPLIER, np.uint32)
+    powers[:1] = 1
+    return np.cumsum(np.cumprod(powers, dtype=np.uint32), dtype=np.uint32) * np.uint32(_INCREMENT)
+
+
+def _noise(port: Port, seeds: np.ndarray, divisor: int) -> np.ndarray:
+    encoding = port.encoding
+    bits = 16 if encoding.is_float else 8 * encoding.dtype.itemsize
+    noise = (seeds >> (32 - bits)).astype(np.int32) - (1 << (bits - 1))
+    steps = np.trunc((noise - encoding.zero_point) / divisor).astype(np.int32)
+    return (steps / 32768 if encoding.is_float else steps + encoding.zero_point).astype(encoding.type)
+
+
+def _answers(program: Program) -> Iterator[np.ndarray]:
+    sizes = [port.size for port in program.inputs]
+    reference = Reference(program)
+    for divisor, seeds in zip(
+        _DIVISORS, np.split(_seeds(len(_DIVISORS) * sum(sizes)), len(_DIVISORS)), strict=True
+    ):
+        shares = zip(program.inputs, np.split(seeds, np.cumsum(sizes)[:-1]), strict=True)
+        yield from reference.run([_noise(port, share, divisor)[None] for port, share in shares])

@@ -1,0 +1,39 @@
+"""`verify`: the C in an output folder, as it stands, against the reference."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from opq_embed.board import Board
+from opq_embed.errors import CheckError
+from opq_embed.folder import Folder, ModelFolder
+from opq_embed.harness import noise_inputs
+from opq_embed.host import Model
+from opq_embed.reference import Reference
+from opq_embed.tensor_files import verify_tensors
+from opq_embed.toolchain import build_library
+from opq_embed.verify import check_library, differing
+
+
+def check_folder(folder: Folder, board: Board | None = None, flags: Sequence[str] = ()) -> int:
+    """Check every layer or tensor and run the self-test; return how many values were compared."""
+    if isinstance(folder, ModelFolder):
+        return check_library(folder, folder.program, board, flags=flags, self_test=True)
+    return verify_tensors(folder, board, flags)
+
+
+def verify_folder(folder: Folder, board: Board | None = None, flags: Sequence[str] = ()) -> int:
+    """`check_folder`, and on the host also the library without hooks, as `load` and `evaluate` run it."""
+    if board is not None or not isinstance(folder, ModelFolder):
+        return check_folder(folder, board, flags)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(build_library, folder.sources, folder.path)
+        compared = check_folder(folder, board, flags)  # first, in a process that may crash
+    inputs = noise_inputs(folder.program, 1)
+    results = zip(Model(folder).run_stored(inputs), Reference(folder.program).run(inputs), strict=True)
+    for port, (found, expected) in zip(folder.program.outputs, results, strict=True):
+        if len(wrong := differing(found.ravel(), expected.ravel())):
+            raise CheckError(f"output {port.name!r}, element {wrong[0]}: the C differs when cffi runs it")
+        compared += found.size
+    return compared
