@@ -1,0 +1,39 @@
+"""Pure functions from graph to graph."""
+
+from collections.abc import Callable
+
+from opq_embed.graph import Graph, Node
+from opq_embed.passes import arithmetic, clamps, encodings, views
+from opq_embed.passes.editor import Editor
+
+# Each tries one node, and says whether it changed anything.
+REWRITES: list[Callable[[Editor, Node], bool]] = [
+    arithmetic.fold_constants,
+    clamps.hoist_clamp,
+    clamps.drop_idle_clamp,
+    clamps.drop_copy,
+    views.merge_views,
+    views.fold_transpose_into_dense,
+    views.fold_padding,
+    arithmetic.fuse_hard_swish,
+    arithmetic.fold_into_previous_layer,
+    arithmetic.fold_scale_into_next_layer,
+]
+
+
+def optimize(graph: Graph) -> Graph:
+    """The same function of the inputs, to float rounding, in fewer nodes."""
+    editor = Editor(graph)
+    while sum(_rewrite(editor, node.outputs[0]) for node in editor.nodes()):
+        pass
+    for node in editor.nodes():
+        encodings.inherit_encoding(editor, node)
+    return editor.finish()
+
+
+def _rewrite(editor: Editor, tensor: str) -> bool:
+    """Rewrite whatever computes a tensor until nothing more applies."""
+    changed = False
+    while (node := editor.producers.get(tensor)) and any(rewrite(editor, node) for rewrite in REWRITES):
+        changed = True
+    return changed

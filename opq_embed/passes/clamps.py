@@ -1,0 +1,86 @@
+"""Move each clamp into the layer that computes the values, where it costs nothing."""
+
+from opq_embed.graph import UNLIMITED, Node, Tensor
+from opq_embed.ops.pad import Pad
+from opq_embed.ops.reshape import Reshape
+from opq_embed.ops.unary import Unary
+from opq_embed.passes.editor import Editor, clamped_limits
+
+
+def is_copy(editor: Editor, node: Node) -> bool:
+    return node.op == Unary("identity") or node.op == Reshape(editor.tensors[node.inputs[0]].shape)
+
+
+def hoist_clamp(editor: Editor, node: Node) -> bool:
+    """A clamp commutes with copies, rearrangements and max pooling. A source's encoding travels with it."""
+    changed, pending = False, [node]
+    while pending:
+        mover = pending.pop()
+        if not (is_copy(editor, mover) or mover.op.moves_values):
+            continue
+        result = editor.tensors[mover.outputs[0]]
+        for name in mover.inputs:
+            source = editor.tensors[name]
+            if not _may_clamp(editor, name, mover, result):
+                continue
+            span = editor.span(name)
+            is_within = clamped_limits(span, result.limits) == span
+            limits = source.limits if is_within else clamped_limits(source.limits, result.limits)
+            encodings = [source.source_encoding, result.source_encoding]
+            if is_copy(editor, mover) and name in editor.producers:
+                encodings.reverse()  # a requantization: compute the final form straight away
+            encoding = encodings[0] or encodings[1]
+            if (limits, encoding) != (source.limits, source.source_encoding):
+                editor.update(name, limits=limits, source_encoding=encoding)
+                pending += [editor.producers[name]] if name in editor.producers else []
+                changed = True
+    return changed
+
+
+def _may_clamp(editor: Editor, name: str, mover: Node, result: Tensor) -> bool:
+    if name not in editor.producers:
+        # An input is clamped only by becoming the quantized tensor that the source makes of it.
+        is_float_input = name in editor.graph.inputs and editor.tensors[name].source_encoding is None
+        if not (is_float_input and result.source_encoding):
+            return False
+    if editor.is_private(name):
+        return True
+    alike = (result.limits, result.source_encoding)
+    return name not in editor.results and all(
+        reader.op == mover.op == Unary("identity")
+        and alike
+        == (editor.tensors[reader.outputs[0]].limits, editor.tensors[reader.outputs[0]].source_encoding)
+        for reader in editor.readers[name]
+    )
+
+
+def drop_idle_clamp(editor: Editor, node: Node) -> bool:
+    """Values that are only moved stay within the limits that they had."""
+    if not (is_copy(editor, node) or node.op.moves_values):
+        return False
+    result = node.outputs[0]
+    spans = [editor.span(name) for name in node.inputs] + ([(0.0, 0.0)] if isinstance(node.op, Pad) else [])
+    editor.spans[result] = min(low for low, _ in spans), max(high for _, high in spans)
+    if editor.tensors[result].limits == UNLIMITED or editor.span(result) != editor.spans[result]:
+        return False
+    editor.update(result, limits=UNLIMITED)
+    return True
+
+
+def drop_copy(editor: Editor, node: Node) -> bool:
+    if not is_copy(editor, node):
+        return False
+    (source,), (result,) = node.inputs, node.outputs
+    tensor = editor.tensors[result]
+    if tensor.limits != UNLIMITED or tensor.source_encoding not in (
+        None,
+        editor.tensors[source].source_encoding,
+    ):
+        return False
+    if result not in editor.results:
+        editor.redirect(result, source)
+    elif source in editor.producers and source not in editor.results:
+        editor.merge_into_producer(node)
+    else:
+        return False
+    return True

@@ -1,0 +1,122 @@
+"""A graph that can be changed in place, so that each rewrite costs only what it touches."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from opq_embed.builder import Names
+from opq_embed.graph import UNLIMITED, Graph, Limits, Node, Op, Tensor
+
+
+def clamped_limits(inner: Limits, outer: Limits) -> Limits:
+    """The one clamp that equals `inner` followed by `outer`."""
+    low, high = (min(max(bound, outer[0]), outer[1]) for bound in inner)
+    return low, high
+
+
+class Editor:
+    """Nodes that nothing reads disappear by themselves."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.tensors = dict(graph.tensors)
+        self.results = {*graph.outputs, *(state.write for state in graph.states)}
+        self.producers: dict[str, Node] = {}
+        self.readers: dict[str, list[Node]] = defaultdict(list)
+        self.spans: dict[str, Limits] = {}  # that some tensors stay within before their own clamp
+        self._places: dict[Node, tuple[int, ...]] = {}
+        self._names = Names([*graph.tensors, *(node.name for node in graph.nodes)])
+        for index, node in enumerate(graph.nodes):
+            self._attach(node, (index,))
+        self._drop_unread([name for node in graph.nodes for name in node.outputs])
+
+    def nodes(self) -> Iterator[Node]:
+        """In running order. A node that is replaced meanwhile is visited in its new form."""
+        for first_output in [node.outputs[0] for node in sorted(self._places, key=self._places.__getitem__)]:
+            if first_output in self.producers:
+                yield self.producers[first_output]
+
+    def finish(self) -> Graph:
+        nodes = tuple(self.nodes())
+        used = {name for node in nodes for name in node.inputs + node.outputs}
+        used |= {*self.graph.inputs, *self.results, *(state.read for state in self.graph.states)}
+        return replace(self.graph, nodes=nodes, tensors={k: v for k, v in self.tensors.items() if k in used})
+
+    def span(self, tensor: str) -> Limits:
+        """Limits that a tensor's values are known to stay within."""
+        constant = self.tensors[tensor].constant
+        if constant is not None:
+            return float(constant.min()), float(constant.max())
+        return clamped_limits(self.spans.get(tensor, UNLIMITED), self.tensors[tensor].limits)
+
+    def is_private(self, tensor: str) -> bool:
+        """One node reads it and nothing else does, so its values may change along with that node."""
+        return tensor not in self.results and len(set(self.readers[tensor])) == 1
+
+    def unclamped_producer(self, tensor: str, *kinds: type[Op]) -> Node | None:
+        node = self.producers.get(tensor)
+        return (
+            node if node and isinstance(node.op, kinds) and self.tensors[tensor].limits == UNLIMITED else None
+        )
+
+    def update(self, tensor: str, **changes: Any) -> None:
+        self.tensors[tensor] = replace(self.tensors[tensor], **changes)
+
+    def change(self, node: Node, **changes: Any) -> Node:
+        changed, place = replace(node, **changes), self._places[node]
+        self._detach(node)
+        self._attach(changed, place)
+        self._drop_unread(list(node.inputs))
+        return changed
+
+    def insert_before(self, node: Node, op: Op, *inputs: str, role: str) -> str:
+        """Add a node, whose output the caller must then have `node` read."""
+        name, place = self._names.claim(f"{node.name}.{role}"), self._places[node]
+        self.tensors[name] = Tensor(op.shapes(*(self.tensors[each].shape for each in inputs))[0])
+        self._attach(Node(name, op, inputs, (name,)), (*place, 0))
+        self._places[node] = (*place, 1)
+        return name
+
+    def remove(self, node: Node) -> None:
+        self._detach(node)
+        self._drop_unread(list(node.inputs))
+
+    def redirect(self, tensor: str, replacement: str) -> None:
+        """Have every reader of `tensor` read `replacement`."""
+        for reader in dict.fromkeys(self.readers[tensor]):
+            self.change(
+                reader, inputs=tuple(replacement if name == tensor else name for name in reader.inputs)
+            )
+
+    def merge_into_producer(self, copy: Node) -> None:
+        """Remove a node that changes nothing, keeping its output's name."""
+        (source,), (result,) = copy.inputs, copy.outputs
+        producer = self.producers[source]
+        self._detach(copy)
+        self.tensors[result] = self.tensors[source]
+        self.spans[result] = self.spans.get(source, UNLIMITED)
+        self.change(producer, outputs=tuple(result if name == source else name for name in producer.outputs))
+        self.redirect(source, result)
+
+    def _attach(self, node: Node, place: tuple[int, ...]) -> None:
+        self._places[node] = place
+        self.producers |= dict.fromkeys(node.outputs, node)
+        for name in node.inputs:
+            self.readers[name].append(node)
+
+    def _detach(self, node: Node) -> None:
+        del self._places[node]
+        for name in node.outputs:
+            del self.producers[name]
+        for name in node.inputs:
+            self.readers[name].remove(node)
+
+    def _drop_unread(self, tensors: list[str]) -> None:
+        while tensors:
+            node = self.producers.get(tensors.pop())
+            if node and not any(self.readers[name] or name in self.results for name in node.outputs):
+                self._detach(node)
+                tensors += node.inputs

@@ -1,0 +1,160 @@
+"""Merge rearrangements with each other, and into the layers that read them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from opq_embed.graph import Node, Op, Shape
+from opq_embed.ops.conv import Conv
+from opq_embed.ops.depthwise import Depthwise
+from opq_embed.ops.pad import Pad
+from opq_embed.ops.pool import Pool
+from opq_embed.ops.reshape import Reshape
+from opq_embed.ops.view import View, positions
+from opq_embed.passes.editor import Editor
+from opq_embed.passes.weights import select
+from opq_embed.window import Window
+
+
+def merge_views(editor: Editor, node: Node) -> bool:
+    if not isinstance(node.op, View | Reshape):
+        return False
+    source = editor.tensors[node.inputs[0]]
+    if isinstance(node.op, View) and _is_in_order(node.op, source.size):
+        editor.change(node, op=Reshape(node.op.shape))
+        return True
+    earlier = editor.unclamped_producer(node.inputs[0], View, Reshape)
+    if earlier is None:
+        return False
+    if not isinstance(earlier.op, View):
+        editor.change(node, inputs=earlier.inputs)
+        return True
+    if node.inputs[0] in editor.results or not (
+        editor.is_private(node.inputs[0])
+        or all(isinstance(each.op, View) for each in editor.readers[node.inputs[0]])
+    ):
+        return False  # the earlier copy would be made anyway
+
+    picks = _picks(earlier.op).ravel()
+    picks = picks[_picks(node.op)] if isinstance(node.op, View) else picks.reshape(node.op.shape)
+    if view := _as_view(picks):
+        editor.change(node, op=view, inputs=earlier.inputs)
+    elif isinstance(node.op, View) and (view := _as_view(picks.reshape(_even_runs(picks.ravel())))):
+        merged = editor.insert_before(node, view, *earlier.inputs, role="view")
+        editor.change(node, op=Reshape(picks.shape), inputs=(merged,))
+    return view is not None
+
+
+def _picks(view: View) -> np.ndarray:
+    return np.asarray(view.start + positions(view.shape, view.strides))
+
+
+def _is_in_order(view: View, size: int) -> bool:
+    for extent, stride in zip(view.shape, view.strides, strict=True):
+        if extent > 1 and stride * extent != size:
+            return False
+        size //= extent
+    return size == 1 and view.start == 0
+
+
+def _as_view(picks: np.ndarray) -> View | None:
+    start = int(picks.flat[0])
+    seconds = [
+        tuple(int(each == axis and picks.shape[axis] > 1) for each in range(picks.ndim))
+        for axis in range(picks.ndim)
+    ]
+    view = View(picks.shape, tuple(int(picks[second]) - start for second in seconds), start)
+    return view if np.array_equal(_picks(view), picks) else None
+
+
+def _even_runs(picks: np.ndarray) -> Shape:
+    """The shape under which `picks` is evenly spaced along each axis, if any is."""
+    shape: Shape = ()
+    while len(picks) > 1:
+        uneven = np.flatnonzero(np.diff(picks, 2))
+        run = int(uneven[0]) + 2 if uneven.size and len(picks) % (uneven[0] + 2) == 0 else len(picks)
+        shape, picks = (run, *shape), picks[::run]
+    return shape
+
+
+def fold_transpose_into_dense(editor: Editor, node: Node) -> bool:
+    """A channels-first flatten only reorders what a dense layer reads, so reorder its columns instead."""
+    if not (isinstance(node.op, Conv) and node.op.is_pointwise):
+        return False
+    reshape = editor.unclamped_producer(node.inputs[0], Reshape)
+    earlier = editor.unclamped_producer((reshape or node).inputs[0], View)
+    if earlier is None or not isinstance(earlier.op, View):
+        return False
+    seen, columns = editor.tensors[node.inputs[0]], node.op.weights.shape[1]
+    if editor.tensors[earlier.inputs[0]].size != seen.size:
+        return False
+    picks = _picks(earlier.op).reshape(-1, columns)
+    order = np.argsort(picks[0])
+    if not np.array_equal(picks[:, order].ravel(), np.arange(seen.size)):
+        return False
+    flat = editor.insert_before(node, Reshape(seen.shape), *earlier.inputs, role="flatten")
+    editor.change(node, op=select(node.op, columns=order), inputs=(flat,))
+    return True
+
+
+def fold_padding(editor: Editor, node: Node) -> bool:
+    """Zeros around an image become its window's own padding, even across a change of layout."""
+    op = node.op
+    if not isinstance(op, Conv | Depthwise | Pool) or len(editor.tensors[node.inputs[0]].shape) != 4:
+        return False
+    layout = editor.unclamped_producer(node.inputs[0], View, Reshape)
+    padding = editor.unclamped_producer((layout or node).inputs[0], Pad)
+    if padding is None or not isinstance(padding.op, Pad) or padding.op.value != 0:
+        return False
+    source, padded = editor.tensors[padding.inputs[0]].shape, editor.tensors[padding.outputs[0]].shape
+    axes = _source_axes(layout.op, padded) if layout else [0, 1, 2, 3]
+    if axes is None:
+        return False
+    before, after = (
+        [0 if axis is None else side[axis] for axis in axes] for side in (padding.op.before, padding.op.after)
+    )
+    if before[0] or after[0] or before[3] or after[3]:
+        return False
+
+    old = op.window
+    window = replace(
+        old,
+        before=(old.before[0] + before[1], old.before[1] + before[2]),
+        after=(old.after[0] + after[1], old.after[1] + after[2]),
+    )
+    if not isinstance(op, Pool):
+        op = replace(op, window=window)
+    elif op.function == "average":
+        top, left, bottom, right = op.counted
+        op = Pool("average", window, (top + before[1], left + before[2], bottom + after[1], right + after[2]))
+    elif editor.span(padding.inputs[0])[0] >= 0 and old.dilation == (1, 1) and _always_meets_image(window):
+        op = Pool("max", window)
+    else:
+        return False
+    image = padding.inputs[0]
+    if layout:
+        shape = tuple(1 if axis is None else source[axis] for axis in axes)
+        strides = tuple(0 if axis is None else math.prod(source[axis + 1 :]) for axis in axes)
+        image = editor.insert_before(node, View(shape, strides), image, role="transpose")
+    editor.change(node, op=op, inputs=(image,))
+    return True
+
+
+def _always_meets_image(window: Window) -> bool:
+    return all(max(window.before[axis], window.after[axis]) < window.size[axis] for axis in (0, 1))
+
+
+def _source_axes(op: Op, source: Shape) -> list[int | None] | None:
+    """The axis that each of a transpose's comes from, or None for a new one. None if it is no transpose."""
+    assert isinstance(op, View | Reshape)
+    strides = (
+        op.strides if isinstance(op, View) else [math.prod(op.shape[i + 1 :]) for i in range(len(op.shape))]
+    )
+    known = {
+        (extent, math.prod(source[axis + 1 :])): axis for axis, extent in enumerate(source) if extent > 1
+    }
+    axes = [known.pop(each, None) for each in zip(op.shape, strides, strict=True)]
+    return None if known or math.prod(op.shape) != math.prod(source) else axes

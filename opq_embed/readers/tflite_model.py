@@ -1,0 +1,203 @@
+"""Read a TFLite model: its tensors, variables and control flow."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opq_embed.encoding import Encoding
+from opq_embed.errors import InputError
+from opq_embed.graph import UNLIMITED, Graph, Limits
+from opq_embed.readers import layers
+from opq_embed.readers.constants import activation_encoding, finite
+from opq_embed.readers.moves import expand
+from opq_embed.readers.tflite_file import File, FileOperator, FileTensor, Subgraph, parse
+from opq_embed.readers.tflite_operators import LSTM_STATE_INPUTS, OPERATORS
+from opq_embed.readers.translation import MALFORMED, Translation, fixed_shapes
+from opq_embed.readers.values import Activation, Value, reshape
+
+Values = dict[int, Any]  # by tensor: a value, a variable's name, or None after a refusal
+
+
+def read(path: Path, dimensions: Mapping[str, int]) -> Graph:
+    return _Reader(parse(path.read_bytes())).read(dimensions)
+
+
+def _storage(encoding: Encoding | None) -> tuple[Limits, Encoding | None]:
+    return encoding.limits if encoding else UNLIMITED, encoding
+
+
+class _Reader:
+    def __init__(self, file: File) -> None:
+        self.file = file
+        self.translation = Translation()
+        self.network = self.translation.network
+        self.variables: dict[str, Value] = {}  # what each holds at this point of the run
+        self.initial: dict[str, Value] = {}
+        self.states: dict[str, str] = {}  # the tensor that brings each variable from the last run
+        self.running: list[int] = []  # subgraphs
+
+    def read(self, dimensions: Mapping[str, int]) -> Graph:
+        main, builder = self.file.subgraphs[0], self.network.builder
+        names = {
+            index: self.file.aliases.get(index) or main.tensors[index].name or f"tensor{index}"
+            for index in main.inputs + main.outputs
+        }
+        ports = [replace(main.tensors[index].port, name=names[index]) for index in main.inputs]
+        inputs = [
+            self.input(main.tensors[index], port.name, shape)
+            for index, port, shape in zip(main.inputs, ports, fixed_shapes(ports, dimensions), strict=True)
+        ]
+        output_names = [builder.tensor_names.claim(names[index]) for index in main.outputs]
+        try:
+            outputs = self.run(0, inputs)
+        except InputError:
+            raise
+        except MALFORMED:
+            raise InputError("the model's outputs are corrupt. Convert or download it again.") from None
+        self.translation.check()
+        if not all(isinstance(x, Value) for x in outputs):
+            raise InputError("an output of the model is not a tensor of numbers. Convert it again.")
+        for variable, state in self.states.items():
+            builder.assign(state, self.translation.copy(self.variables[variable], f"{state}.next"))
+        return self.translation.finish(dict(zip(output_names, outputs, strict=True)))
+
+    def input(self, tensor: FileTensor, name: str, shape: Sequence[int]) -> Activation:
+        try:
+            encoding = tensor.encoding
+            if encoding is None and "float" not in tensor.type:
+                if tensor.type not in ("int8", "uint8", "int16"):
+                    raise InputError(
+                        f"its type is {tensor.type}, but must be float or an 8 or 16-bit integer"
+                    )
+                encoding = activation_encoding(np.dtype(tensor.type), np.ones(1), np.zeros(1))
+            return self.network.activation(self.network.builder.input(name, shape, *_storage(encoding)))
+        except InputError as error:
+            raise InputError(f"input '{name}': {error}.") from None
+
+    def run(self, index: int, inputs: Sequence[Any]) -> list[Any]:
+        if index in self.running or len(self.running) > 8 or not 0 <= index < len(self.file.subgraphs):
+            raise InputError(f"subgraph {index} is missing or calls itself")
+        subgraph = self.file.subgraphs[index]
+        values: Values = dict(zip(subgraph.inputs, inputs, strict=True))
+        self.running.append(index)
+        try:
+            for operator in subgraph.operators:
+                if not self.translation.attempt(
+                    operator.node, partial(self.step, subgraph, operator, values)
+                ):
+                    for output in operator.outputs:
+                        tensor = subgraph.tensors[output]
+                        is_real = "float" in tensor.type or tensor.scales.size
+                        values[output] = self.translation.stand_in(tensor.shape if is_real else None)
+        finally:
+            self.running.pop()
+        return [self.value(subgraph, output, values) for output in subgraph.outputs]
+
+    def value(self, subgraph: Subgraph, index: int, values: Values) -> Any:
+        tensor = subgraph.tensors[index]
+        if tensor.is_variable:
+            return self.read_variable(f"{tensor.name}#{index}", tensor)
+        if index not in values:
+            if not tensor.data.size and 0 not in tensor.shape:
+                raise InputError(f"tensor '{tensor.name}' is used, but has no data and is never computed")
+            values[index] = tensor.constant()
+        return values[index]
+
+    def step(self, subgraph: Subgraph, operator: FileOperator, values: Values) -> None:
+        node = operator.node
+        known = OPERATORS.get(node.operator)
+        if known is None:
+            raise InputError("the operator is not supported")
+        known.check_attributes(node)
+        inputs = [self.value(subgraph, index, values) if index >= 0 else None for index in operator.inputs]
+        if any(x is None for x, index in zip(inputs, operator.inputs, strict=True) if index >= 0):
+            values |= dict.fromkeys(operator.outputs)
+            return
+        outputs = [subgraph.tensors[index] for index in operator.outputs]
+        self.network.label = self.translation.numbered(known.label)
+        results = self.control(operator, inputs, outputs)
+        if results is None:
+            results = known(node, inputs)
+            self.check_types(node.operator, known.moves, results, outputs)
+        if node.operator == "UNIDIRECTIONAL_SEQUENCE_LSTM":
+            for position in reversed(LSTM_STATE_INPUTS):
+                index = operator.inputs[position]
+                self.write_variable(f"{subgraph.tensors[index].name}#{index}", results.pop())
+        for index, tensor, y in zip(operator.outputs, outputs, results, strict=True):
+            encoding = tensor.encoding if isinstance(y, Activation) else None
+            values[index] = layers.quantized(y, encoding) if encoding else y
+
+    @staticmethod
+    def check_types(
+        operator: str, moves: bool, results: Sequence[Value], outputs: Sequence[FileTensor]
+    ) -> None:
+        for y, tensor in zip(results, outputs, strict=False):
+            is_plain_integer = "float" not in tensor.type and not tensor.scales.size
+            if (
+                isinstance(y, Activation)
+                and is_plain_integer
+                and not moves
+                and not operator.startswith("ARG_")
+            ):
+                raise InputError(f"it computes in {tensor.type} with no scale, which is not supported")
+
+    def control(
+        self, operator: FileOperator, inputs: list[Any], outputs: list[FileTensor]
+    ) -> list[Any] | None:
+        """The results of an operator that works on variables or subgraphs."""
+        options = operator.node.attributes
+        match operator.node.operator:
+            case "VAR_HANDLE":
+                return [b"/".join(filter(None, options.values())).decode(errors="replace") or outputs[0].name]
+            case "READ_VARIABLE":
+                return [self.read_variable(inputs[0], outputs[0])]
+            case "ASSIGN_VARIABLE":
+                self.write_variable(*inputs)
+                return []
+            case "CALL_ONCE":
+                self.run(options["init_subgraph_index"], [])
+                if any(isinstance(x, Activation) for x in self.variables.values()):
+                    raise InputError("it must come first, and give the variables constants")
+                self.initial, self.variables = self.initial | self.variables, {}
+                return []
+            case "WHILE":
+                return self.unroll(options["cond_subgraph_index"], options["body_subgraph_index"], inputs)
+        return None
+
+    def unroll(self, condition: int, body: int, carried: list[Any]) -> list[Any]:
+        while True:
+            (again,) = self.run(condition, carried)
+            if not isinstance(again, np.ndarray):
+                raise InputError("how often it loops is not known at compile time")
+            if not again.item():
+                return carried
+            refusals = len(self.translation.refusals)
+            carried = self.run(body, carried)
+            if len(self.translation.refusals) > refusals or not self.file.subgraphs[body].operators:
+                raise InputError("its body cannot be compiled")
+
+    def read_variable(self, variable: str, tensor: FileTensor) -> Value:
+        if variable not in self.variables:
+            initial = self.initial.get(variable, expand(np.zeros((), np.float32), tensor.shape))
+            assert isinstance(initial, np.ndarray)
+            name = self.translation.numbered("state")
+            self.states[variable] = self.network.builder.state(
+                name, finite(initial), *_storage(tensor.encoding)
+            )
+            self.variables[variable] = self.network.activation(self.states[variable])
+        return self.variables[variable]
+
+    def write_variable(self, variable: str, x: Value) -> None:
+        if not isinstance(variable, str) or not isinstance(x, Value):
+            raise InputError("it does not assign a tensor to a variable")
+        if variable in self.states:
+            state = self.network.builder.tensors[self.states[variable]]
+            x = reshape(x, state.shape)
+            x = layers.quantized(x, state.source_encoding) if state.source_encoding else x
+        self.variables[variable] = x

@@ -1,0 +1,193 @@
+"""What both readers share: tables of operators, and one message for all that they refuse."""
+
+from __future__ import annotations
+
+import inspect
+import struct
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from opq_embed import limits
+from opq_embed.errors import InputError
+from opq_embed.graph import Graph
+from opq_embed.ops.unary import Unary
+from opq_embed.readers.values import Activation, Network, TooLarge, Value
+
+# What numpy and the parsers raise when a file's numbers contradict each other.
+MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, struct.error)
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class SourceNode:
+    name: str  # as the file has it
+    operator: str
+    attributes: dict[str, Any]
+    outputs: int
+    opset: int = 0
+
+
+@dataclass(frozen=True)
+class Operator:
+    """A function whose signature says what is supported.
+
+    Inputs are passed by position, and one annotated `Constant` must be known at compile time.
+    Attributes are passed by name, so one that the function does not name is refused. A parameter
+    called `node` receives the `SourceNode`. The docstring is the operator's row in the manual.
+    """
+
+    function: Callable[..., Any]
+    label: str  # for nodes that have no name worth showing
+    moves: bool  # it only moves values, whatever their type
+
+    @cached_property
+    def parameters(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(self.function).parameters
+
+    @cached_property
+    def attributes(self) -> list[str]:
+        named = (inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+        return [name for name, each in self.parameters.items() if each.kind in named and name != "node"]
+
+    def check_attributes(self, node: SourceNode) -> None:
+        unknown = [
+            f"{name}={value}" for name, value in node.attributes.items() if name not in self.attributes
+        ]
+        if unknown:
+            raise InputError(f"{', '.join(each[:60] for each in unknown)} is not supported")
+
+    def __call__(self, node: SourceNode, inputs: Sequence[Value | None]) -> list[Value]:
+        given = list(inputs)
+        while given and given[-1] is None:
+            given.pop()
+        for parameter, x in zip(self.parameters.values(), given, strict=False):
+            if str(parameter.annotation).startswith("Constant") and isinstance(x, Activation):
+                raise InputError(
+                    f"its input '{parameter.name}' is computed at run time, but must be constant"
+                )
+        results = self.function(
+            *given, **node.attributes, **({"node": node} if "node" in self.parameters else {})
+        )
+        return results if isinstance(results, list) else [results]
+
+
+class Operators(dict[str, Operator]):
+    def reads(self, *names: str, label: str = "", moves: bool = False) -> Callable[[Function], Function]:
+        def register(function: Function) -> Function:
+            self.update({name: Operator(function, label or name.lower(), moves) for name in names})
+            return function
+
+        return register
+
+
+def require(**attributes: tuple[Any, Sequence[Any]]) -> None:
+    """Refuse each attribute whose value is not among those allowed: `require(mode=(mode, ["nearest"]))`."""
+    wrong = [f"{name}={value}" for name, (value, allowed) in attributes.items() if value not in allowed]
+    if wrong:
+        raise InputError(f"{', '.join(wrong)} is not supported")
+
+
+@dataclass(frozen=True)
+class Port:
+    """A model's input. An axis is its extent, or if dynamic, its name (which may be empty)."""
+
+    name: str
+    axes: Sequence[int | str]
+
+
+def fixed_shapes(ports: Sequence[Port], dimensions: Mapping[str, int]) -> list[list[int]]:
+    """The batch is 1 unless given; any other dynamic axis must be given."""
+    dynamic = {
+        f"{port.name}:{index}": axis
+        for port in ports
+        for index, axis in enumerate(port.axes)
+        if isinstance(axis, str)
+    }
+    known = [*dict.fromkeys(name or place for place, name in dynamic.items())]
+    for name, extent in dimensions.items():
+        if not name or (name not in dynamic and name not in known):
+            choices = f"Its dynamic axes are {', '.join(known)}." if known else "All its shapes are fixed."
+            raise InputError(f"the model has no dynamic axis '{name}'. {choices}")
+        if extent < 1:
+            raise InputError(f"axis '{name}' cannot have the extent {extent}.")
+
+    extents = {name: dimensions[place] for place, name in dynamic.items() if name and place in dimensions}
+    extents |= dimensions
+    for port in ports:
+        named = [index for index, axis in enumerate(port.axes) if "batch" in str(axis).lower()]
+        for index in named or range(len(port.axes))[:1]:
+            extents.setdefault(dynamic.get(f"{port.name}:{index}") or f"{port.name}:{index}", 1)
+    if missing := [name for name in known if name not in extents]:
+        example = " ".join(f"--dimension {name}=N" for name in missing)
+        raise InputError(f"only the batch may be dynamic, as all memory is planned. Fix the rest: {example}")
+    return [
+        [
+            axis if isinstance(axis, int) else extents.get(f"{port.name}:{index}") or extents[axis]
+            for index, axis in enumerate(port.axes)
+        ]
+        for port in ports
+    ]
+
+
+@dataclass
+class Translation:
+    """Reads on past a refused node, so that the user hears of them all at once."""
+
+    network: Network = field(default_factory=Network)
+    refusals: dict[str, None] = field(default_factory=dict)  # in order, each once
+    _ordinals: Counter[str] = field(default_factory=Counter)
+    _attempts: int = 0
+
+    def numbered(self, label: str) -> str:
+        self._ordinals[label] += 1
+        return f"{label}{self._ordinals[label]}"
+
+    def attempt(self, node: SourceNode, translate: Callable[[], Any]) -> bool:
+        self._attempts += 1
+        if self._attempts > limits.NODES:
+            raise TooLarge(f"the model is past the limit of {limits.NODES:,} nodes. Use a smaller one.")
+        try:
+            with np.errstate(all="ignore"):
+                translate()
+        except TooLarge:
+            raise
+        except MALFORMED as error:
+            cause = str(error) if isinstance(error, InputError) else f"it is malformed ({str(error)[:200]})"
+            name = "".join(each if each.isprintable() else "?" for each in node.name[:200])
+            self.refusals[f"  '{name}' ({node.operator}): {cause}"] = None
+            return False
+        return True
+
+    def stand_in(self, shape: Sequence[int] | None) -> Activation | None:
+        """Takes the place of a refused node's output, if its shape is known."""
+        try:
+            return (
+                None
+                if shape is None
+                else self.network.activation(self.network.builder.input("refused", shape))
+            )
+        except InputError:
+            return None
+
+    def check(self) -> None:
+        if self.refusals:
+            count = f"{len(self.refusals)} node{'s' if len(self.refusals) > 1 else ''}"
+            remedy = "Change these layers and export again. docs/models.md lists what is supported."
+            raise InputError("\n".join([f"{count} cannot be compiled:", *self.refusals, remedy]))
+
+    def copy(self, x: Value, name: str, output: str | None = None) -> str:
+        """A tensor of its own for an output or a state. The passes drop the copy where they can."""
+        self.network.label = name
+        return self.network.add(Unary("identity"), [self.network.tensor(x)], name, output=output)[0].tensor
+
+    def finish(self, outputs: Mapping[str, Value]) -> Graph:
+        """The outputs' names come from `builder.tensor_names`, claimed before any node could take them."""
+        if not self.network.builder.inputs or not any(isinstance(x, Activation) for x in outputs.values()):
+            raise InputError("no output of the model depends on an input. Export it again.")
+        return self.network.builder.finish([self.copy(x, name, name) for name, x in outputs.items()])
