@@ -88,7 +88,7 @@ OPQ_INLINE void opq_pool_locate(opq_pool_taps_t *taps, const opq_pool_cursor_t *
             break;                                                                                           \
         }                                                                                                    \
         const int32_t row_length = (taps)->columns * (taps)->column_step;                                    \
-        for (int32_t rows = (taps)->rows; rows; rows--, tap += (taps)->row_step - row_length) {              \
+        for (int32_t row = (taps)->rows; row; row--, tap += (taps)->row_step - row_length) {                 \
             const int32_t row_end = tap + row_length;                                                        \
             do statement;                                                                                    \
             while ((tap += (taps)->column_step) != row_end);                                                 \

@@ -11,6 +11,7 @@ OPQ_INLINE void opq_add_int8_run(int8_t *y, const void *a, const void *b, uint32
 {
     /* Low parts in [-127, 128] keep the sum of their two products within 16 bits. */
     const int32_t a_high = (a_multiplier + 127) >> 8, b_high = (b_multiplier + 127) >> 8;
+    /* The last shift rounds, and the bias undoes that: some GNU assemblers misencode the plain one. */
     __asm volatile("dlstp.16 lr, %[count]\n"
                    "1:\tvldrb.s16 q0, [%[a]], #8\n\t"
                    "vmul.i16 q2, q0, %[a_low]\n\t"
@@ -20,12 +21,12 @@ OPQ_INLINE void opq_add_int8_run(int8_t *y, const void *a, const void *b, uint32
                    "vmla.s16 q2, q0, %[a_high]\n\t"
                    "vadd.i16 q2, q2, %[bias]\n\t"
                    "vmla.s16 q2, q1, %[b_high]\n\t"
-                   "vqshrnb.s16 q2, q2, #4\n\t"
+                   "vqrshrnb.s16 q2, q2, #4\n\t"
                    "vstrb.16 q2, [%[y]], #8\n\t"
                    "letp lr, 1b"
                    : [a] "+&l"(a), [b] "+&l"(b), [y] "+&l"(y)
                    : [a_low] "r"(a_multiplier - 256 * a_high), [b_low] "r"(b_multiplier - 256 * b_high),
-                     [a_high] "r"(a_high), [b_high] "r"(b_high), [bias] "r"(bias), [count] "r"(4 * words)
+                     [a_high] "r"(a_high), [b_high] "r"(b_high), [bias] "r"(bias - 8), [count] "r"(4 * words)
                    : "lr", "q0", "q1", "q2", "memory");
 }
 

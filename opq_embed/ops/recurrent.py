@@ -65,7 +65,7 @@ class Recurrent(WeightedOp):
         free = (lowering.room or {}).get(node.name, 0) - hidden_bytes - 4 * words(spare_bytes) - row_bytes
         kept = min(max(free // row_bytes, 0), len(self.weights)) if is_packed and steps * batch > 1 else 0
         scratch = lowering.scratch(hidden_bytes + (kept + 1) * row_bytes + spare_bytes)
-        fields = {"steps": steps, "batch": batch, "reverse": int(self.reverse), "kept": kept}
+        fields: Fields = {"steps": steps, "batch": batch, "reverse": int(self.reverse), "kept": kept}
         fields |= {"decoded": moved(scratch, hidden_bytes)}
         fields |= {"spare": moved(scratch, hidden_bytes + (kept + 1) * row_bytes)}
         if lowering.is_float:
