@@ -1,4 +1,4 @@
-"""The whole job: read, optimize, fit, lower, render, store and check, into a folder that appears at the end."""
+"""The whole job: read, optimize, fit, lower, render, check and store. The folder appears at the end."""
 
 from __future__ import annotations
 

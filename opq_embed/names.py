@@ -4,7 +4,7 @@ from opq_embed.emit.c_text import identifier
 from opq_embed.errors import InputError
 
 MAX_LENGTH = 64
-# With -I DIR, NAME.h would hide a header of the C library, a framework or our own runtime; main.c is the user's.
+# With -I DIR, these would hide a header of the C library, a framework or our runtime. main.c is the user's.
 _TAKEN = frozenset(
     """alloca arduino arm_acle arm_mve assert complex ctype endian errno fcntl features fenv float inttypes io
     limits locale main malloc math memory newlib opq opq_board picolibc process pthread reent sched sdkconfig

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,7 +19,9 @@ from opq_embed.counting import MARK, Span, count_spans
 from opq_embed.folder import ModelFolder
 from opq_embed.harness import Library, hooked_sources, input_bytes, noise_inputs, rendered
 from opq_embed.program import Program
-from opq_embed.samples import read_samples
+
+if TYPE_CHECKING:
+    from opq_embed.samples import Samples
 
 DATA_SAMPLES = 4
 
@@ -45,12 +47,11 @@ class Profile:
 
 
 def profile_folder(
-    folder: ModelFolder, board: Board, data: Any = None, flags: Sequence[str] = ()
+    folder: ModelFolder, board: Board, samples: Samples | None = None, flags: Sequence[str] = ()
 ) -> dict[str, Any]:
-    """What `profile --json` prints. `data` is a file of samples, or arrays."""
+    """What `profile --json` prints."""
     program, inputs = folder.program, None
-    if data is not None:
-        samples = read_samples(data, folder.source_graph)
+    if samples is not None:
         spread = np.arange(len(samples))[len(samples) // 8 :: max(len(samples) // DATA_SAMPLES, 1)]
         real = samples.take(spread[:DATA_SAMPLES])
         inputs = [port.encoding.encode(values) for port, values in zip(program.inputs, real, strict=True)]

@@ -52,7 +52,7 @@ def _crc_table() -> np.ndarray:
 
 
 def _seeds(count: int) -> np.ndarray:
-    """The generator's first states from a seed of 0: the increment times the sums of the multiplier's powers."""
+    """The generator's states from a seed of 0: the increment times the sums of the multiplier's powers."""
     powers = np.full(count, _MULTIPLIER, np.uint32)
     powers[:1] = 1
     return np.cumsum(np.cumprod(powers, dtype=np.uint32), dtype=np.uint32) * np.uint32(_INCREMENT)

@@ -20,12 +20,14 @@ def run(arguments: argparse.Namespace) -> None:
     from opq_embed.board import DEFAULT_BOARD, find_board
     from opq_embed.folder import ModelFolder, open_folder
     from opq_embed.profile import profile_folder
+    from opq_embed.samples import read_samples
     from opq_embed.toolchain import split_words
 
     folder = open_folder(arguments.folder)
     board = find_board((folder.board or DEFAULT_BOARD) if arguments.board is None else arguments.board)
     if isinstance(folder, ModelFolder):
-        result, show = profile_folder(folder, board, arguments.data, split_words(arguments.cflags)), _print
+        samples = None if arguments.data is None else read_samples(arguments.data, folder.source_graph)
+        result, show = profile_folder(folder, board, samples, split_words(arguments.cflags)), _print
     elif arguments.data is not None or arguments.cflags:
         raise InputError(
             f"{arguments.folder}: it holds tensors, and --data and --cflags apply only to a model"
