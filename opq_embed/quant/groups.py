@@ -57,8 +57,5 @@ def half_exponent(scales: np.ndarray) -> int:
 
 def round_to_halves(scales: np.ndarray, exponent: int) -> np.ndarray:
     """The nearest scales that are zero or a normal float16 times 2^exponent."""
-    relative = np.abs(scales) * 2.0**-exponent
-    relative = np.where(scales == 0, 0, np.maximum(relative, _LEAST_HALF))
-    return (
-        np.copysign(relative.astype(np.float16).astype(np.float32), scales).astype(np.float32) * 2.0**exponent
-    )
+    relative = np.maximum(np.abs(scales) * 2.0**-exponent, _LEAST_HALF).astype(np.float16)
+    return relative.astype(np.float32) * np.sign(scales + 0.0).astype(np.float32) * 2.0**exponent

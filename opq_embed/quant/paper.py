@@ -27,6 +27,18 @@ def paper_steps(weights: np.ndarray, ranges: np.ndarray, bits: int, alpha: float
     return np.where(weights < 0, -magnitude, magnitude)
 
 
+def decision_points(bits: int) -> np.ndarray:
+    """For each step of the device encoder, the word of the last float32 ratio |w| / R that stays below it."""
+    most = (1 << (bits - 1)) - 1
+    steps = np.arange(1, most + 1)[:, None]
+    estimates = (((steps - 0.5) / most) ** (1 / DEVICE_ALPHA)).astype(np.float32)
+    words = estimates.view(np.int32) + np.arange(-64, 64, dtype=np.int32)
+    reached = paper_steps(words.view(np.float32), np.ones(1), bits, DEVICE_ALPHA) >= steps
+    # Rounding could make the Newton steps cross a point more than once; with our first guess they never do.
+    assert (np.diff(reached, axis=1).sum(axis=1) == 1).all()
+    return np.where(reached, 0, words).max(axis=1).astype(np.uint32)
+
+
 class OPQuantizer:
     """One range R for all weights, and signed codes from -M to M, where M = 2^(bits-1) - 1.
 

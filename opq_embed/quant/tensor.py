@@ -21,18 +21,21 @@ def matrix_shape(shape: tuple[int, ...]) -> tuple[int, int]:
     return (shape[0], math.prod(shape[1:])) if len(shape) > 1 else (1, math.prod(shape))
 
 
-def row_bands(matrix: QuantizedMatrix) -> Iterator[tuple[slice, QuantizedMatrix]]:
+def row_slices(shape: tuple[int, ...]) -> Iterator[slice]:
     """A few rows at a time, so that working on a large matrix takes little memory."""
-    count, columns = matrix.codes.shape
+    rows, columns = shape
     step = max(1, 4 * TILE // max(columns, 1))
-    for start in range(0, count if columns else 0, step):
-        rows = slice(start, start + step)
+    return (slice(start, start + step) for start in range(0, rows if columns else 0, step))
+
+
+def row_bands(matrix: QuantizedMatrix) -> Iterator[tuple[slice, QuantizedMatrix]]:
+    for rows in row_slices(matrix.codes.shape):
         zeros = None if matrix.zeros is None else matrix.zeros[rows]
         yield rows, replace(matrix, codes=matrix.codes[rows], scales=matrix.scales[rows], zeros=zeros)
 
 
-def stored_bytes(shape: tuple[int, int], recipe: Recipe) -> int:
-    """Codes, scales, zero points and the table of levels."""
+def stored_bytes(shape: tuple[int, ...], recipe: Recipe) -> int:
+    """Codes, scales, and the table of levels or else the zero points."""
     rows, columns = shape
     if recipe.group_size:
         groups = rows * -(-columns // recipe.group_size)
@@ -40,8 +43,8 @@ def stored_bytes(shape: tuple[int, int], recipe: Recipe) -> int:
     else:
         groups = 1 if recipe.granularity == "tensor" else rows
         scale_bytes = 4 * groups
-    zero_bytes = 2 * groups if recipe.method == "affine" else 0
-    return rows * packed_size(columns, recipe.bits) + scale_bytes + zero_bytes + (2 << recipe.bits)
+    entries = groups if recipe.method == "affine" else 1 << recipe.bits
+    return rows * packed_size(columns, recipe.bits) + scale_bytes + 2 * entries
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -91,15 +94,15 @@ class QuantizedTensor:
             values[rows] = band.dequantize()
         return values.reshape(self.shape)
 
-    def squared_error(self, weights: np.ndarray) -> tuple[float, float]:
-        """The sums of squares of the error and of the weights."""
+    def relative_squared_error(self, weights: np.ndarray) -> float:
+        """The error's sum of squares over that of the original weights."""
         error = energy = 0.0
         weights = weights.reshape(self.matrix.codes.shape)
         for rows, band in row_bands(self.matrix):
             exact = weights[rows].astype(np.float64)
             error += float(np.square(band.dequantize() - exact).sum())
             energy += float(np.square(exact).sum())
-        return error, energy
+        return error / energy if energy else 0.0
 
     def __repr__(self) -> str:
         return (

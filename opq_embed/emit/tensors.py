@@ -1,0 +1,121 @@
+"""A file's tensors as C."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from opq_embed.emit.c_text import KEYWORDS, environment, identifier
+from opq_embed.emit.tensor_functions import Kind, function_context
+from opq_embed.emit.tensor_self_test import self_test_context
+from opq_embed.tensor_format import PackedTensor, content_key
+
+LISTED_ELEMENTS = 1 << 20  # with more than this in all, the large arrays are spelt as strings
+_SHORTEST_STRING = 1024  # elements
+_LINE_BYTES = 256
+_LONGEST_NAME = 200
+_FUNCTIONS = ("dequantize", "row", "matvec", "dequantize_int", "row_int", "matvec_int", "self_test")
+_OWN_NAMES = (*_FUNCTIONS, "tensors", "tensor_count", "h_included", "weights_attribute")
+_OWN_NAMES += tuple(f"{header}_h_included" for header in ("kernels", "weights", "self_test"))
+_OWN_NAMES += tuple(f"self_test_{status}" for status in ("passed", "corrupt_constants", "wrong_answer"))
+_TEMPLATES = {
+    ".h": "tensors/tensors.h.j2",
+    ".c": "tensors/tensors.c.j2",
+    "_weights.h": "tensors/weights.h.j2",
+    "_kernels.h": "tensors/kernels.h.j2",
+    "_self_test.h": "tensors/self_test.h.j2",
+    "_self_test.c": "tensors/self_test.c.j2",
+}
+_STANDARD_NAME = re.compile(r".*_t|(U?INT\w*|SIZE|PTRDIFF|WCHAR|WINT|SIG_ATOMIC)_(MIN|MAX|C)")
+
+
+@dataclass(frozen=True)
+class _Array:
+    symbol: str
+    values: np.ndarray
+    is_string: bool
+
+
+class _Names:
+    """Hands out C names that differ from each other and from ours, in upper case too."""
+
+    def __init__(self, taken: Iterable[str]) -> None:
+        self._taken = {name.upper() for name in (*taken, *KEYWORDS)}
+        self._numbers: dict[str, int] = {}
+
+    def claim(self, wanted: str, endings: Sequence[str] = ("",)) -> str:
+        name = wanted
+        while _STANDARD_NAME.fullmatch(name) or any((name + end).upper() in self._taken for end in endings):
+            number = self._numbers[wanted.upper()] = self._numbers.get(wanted.upper(), 1) + 1
+            name = f"{wanted}_{number}"
+        self._taken.update((name + end).upper() for end in endings)
+        return name
+
+
+def _symbols(names: _Names, prefix: str, tensors: Sequence[PackedTensor]) -> list[str]:
+    """A tensor whose name needs no change has the first claim to it."""
+    tails = [identifier(f"x_{tensor.name}")[2:][:_LONGEST_NAME] or "tensor" for tensor in tensors]
+    order = sorted(range(len(tensors)), key=lambda index: tails[index] != tensors[index].name)
+    symbols = {index: names.claim(f"{prefix}_{tails[index]}", ("", "_rows", "_columns")) for index in order}
+    return [symbols[index] for index in range(len(tensors))]
+
+
+def _string_lines(values: np.ndarray) -> Iterator[str]:
+    """An array's bytes as string literals, many lines at a time."""
+    plain = [32 <= byte < 127 and chr(byte) not in '"\\?' for byte in range(256)]
+    spellings = [bytes([byte]) if plain[byte] else b"\\%03o" % byte for byte in range(256)]
+    padded = np.frombuffer(b"".join(each.ljust(4, b"\0") for each in spellings), np.uint32)
+    opening, closing = np.frombuffer(b'"\0\0\0"\n\0\0', np.uint32)
+    data = values.ravel().view(np.uint8)
+    for start in range(0, len(data), _LINE_BYTES << 12):
+        cells = padded[data[start : start + (_LINE_BYTES << 12)]]
+        lines = np.pad(cells, (0, -len(cells) % _LINE_BYTES)).reshape(-1, _LINE_BYTES)
+        lines = np.pad(lines, ((0, 0), (1, 1)), constant_values=((0, 0), (opening, closing)))
+        yield lines.tobytes().translate(None, b"\0").decode()
+
+
+def write_tensors(
+    folder: Path,
+    name: str,
+    tensors: Sequence[PackedTensor],
+    arithmetic: str | None,
+    more_kinds: Iterable[Kind] = (),
+) -> list[str]:
+    """Write the library's files, without ever holding their text, and return each tensor's C name."""
+    kinds = [Kind(each.bits, each.zeros is not None) for each in tensors]
+    context = function_context(name, arithmetic, [*kinds, *more_kinds])
+    words = re.findall(r"\w+", context["runtime"])
+    variants = [f"{word}_{kind.label}" for word in set(words) for kind in context["kinds"]]
+    names = _Names([*words, *variants, *(f"{name}_{own}" for own in _OWN_NAMES)])
+    symbols = _symbols(names, name, tensors)
+
+    has_strings = sum(array.size for tensor in tensors for array in tensor.arrays.values()) > LISTED_ELEMENTS
+    arrays: dict[tuple[str, bytes], _Array] = {}
+
+    def pointer(wanted: str, values: np.ndarray) -> str:
+        content = content_key(values)
+        if content not in arrays:
+            arrays[content] = _Array(
+                names.claim(wanted), values, has_strings and values.size >= _SHORTEST_STRING
+            )
+        return arrays[content].symbol + (".values" if arrays[content].is_string else "")
+
+    pointers = [
+        {member: pointer(f"{symbol}_{member}", values) for member, values in tensor.arrays.items()}
+        for tensor, symbol in zip(tensors, symbols, strict=True)
+    ]
+    context |= self_test_context(tensors, context["floats"], context["integers"]) | {
+        "tensors": [
+            (tensor, symbol, symbol.upper()) for tensor, symbol in zip(tensors, symbols, strict=True)
+        ],
+        "pointers": pointers,
+        "arrays": arrays.values(),
+        "has_strings": has_strings,
+        "string_lines": _string_lines,
+    }
+    for ending, template in _TEMPLATES.items():
+        with (folder / f"{name}{ending}").open("w", encoding="utf-8", newline="\n") as file:
+            file.writelines(environment().get_template(template).generate(context))
+    return symbols

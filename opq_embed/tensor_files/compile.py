@@ -1,0 +1,102 @@
+"""Quantize a source's tensors one at a time, and write them as C."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from opq_embed.board import DEFAULT_BOARD, Board, find_board
+from opq_embed.emit.tensors import write_tensors
+from opq_embed.errors import InputError
+from opq_embed.fit.progress import Progress, quietly
+from opq_embed.options import Options
+from opq_embed.quant.tensor import quantize_tensor
+from opq_embed.readers.tensors import SourceTensor, TensorSource, read_tensors
+from opq_embed.tensor_files.budget import fit_flash
+from opq_embed.tensor_files.stored import Stored
+from opq_embed.tensor_format import UNQUANTIZED, PackedTensor
+
+DEFAULT_BITS = 8
+
+
+def compile_tensors(
+    source: TensorSource,
+    folder: Path,
+    name: str,
+    options: Options,
+    progress: Progress = quietly,
+    board: Board | None = None,
+) -> dict[str, Any]:
+    """Write the library into `folder` and return its summary. A flash budget is measured for `board`."""
+    for option in ("fidelity", "stream"):
+        if getattr(options, option):
+            raise InputError(f"--{option} needs a model to run, and these are tensors; drop it")
+    tensors = read_tensors(source)
+    weights = [tensor for tensor in tensors if tensor.is_weights]
+    options.check_pins([tensor.name for tensor in weights])
+    results: dict[str, tuple[PackedTensor, dict[str, Any]]] = {}
+
+    def pack_all(widths: dict[str, int]) -> list[PackedTensor]:
+        for tensor in progress(tensors, "Quantizing"):
+            bits = widths.get(tensor.name, UNQUANTIZED)
+            if tensor.name not in results or results[tensor.name][0].bits != bits:
+                results[tensor.name] = _pack(tensor, bits, options)
+        return [packed for packed, _ in results.values()]
+
+    if options.flash is None:
+        packed = pack_all({tensor.name: options.width(tensor.name) or DEFAULT_BITS for tensor in weights})
+    else:
+        packed = fit_flash(tensors, options, board or find_board(DEFAULT_BOARD), pack_all, progress)
+    symbols = write_tensors(folder, name, packed, options.arithmetic)
+    stored = Stored(options.arithmetic, packed)
+    stored.save(folder)
+
+    rows = [row | {"symbol": symbol} for (_, row), symbol in zip(results.values(), symbols, strict=True)]
+    return {
+        "arithmetic": options.arithmetic or "both",
+        "constant_bytes": stored.constant_bytes,
+        "tensors": rows,
+        "notes": _notes(tensors, options),
+    }
+
+
+def _pack(tensor: SourceTensor, bits: int, options: Options) -> tuple[PackedTensor, dict[str, Any]]:
+    """The tensor, and its row of the summary."""
+    values = tensor.read()
+    row: dict[str, Any] = {
+        "name": tensor.name,
+        "shape": list(values.shape),
+        "weights": values.size,
+        "bits": bits,
+    }
+    if bits == UNQUANTIZED:
+        packed = PackedTensor.unquantized(tensor.name, values)
+        return packed, row | {"method": None, "alpha": None, "bytes": packed.nbytes, "error": 0.0}
+    quantized = quantize_tensor(values, options.recipe(tensor.name, bits))
+    packed = PackedTensor.quantized(tensor.name, quantized)
+    error = math.sqrt(quantized.relative_squared_error(values))
+    return packed, row | {
+        "method": quantized.recipe.method,
+        "alpha": quantized.alpha,
+        "bytes": packed.nbytes,
+        "error": error,
+    }
+
+
+def _notes(tensors: list[SourceTensor], options: Options) -> list[str]:
+    notes = []
+    if not any(tensor.is_weights for tensor in tensors):
+        notes.append(
+            "Nothing was quantized: that takes real weights with at least two axes."
+            " To quantize a vector, reshape it to [1, n]."
+        )
+    elif options.bits is None and options.flash is None:
+        notes.append(
+            f"Weights have {DEFAULT_BITS} bits by default. --bits or --flash gives fewer, and `opq-embed analyze`"
+            " shows what each width costs."
+        )
+    if indices := [each.name for each in tensors if each.is_indices and len(each.shape) > 1]:
+        notes.append(
+            f"Booleans and wide integers, as in {indices[0]!r}, are taken for masks and indices and stay exact."
+            " Convert them to floats to quantize them."
+        )
+    return notes
