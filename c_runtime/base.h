@@ -15,6 +15,7 @@
 #define OPQ_FUNCTION static __attribute__((noinline, unused))
 #define OPQ_ALIASING __attribute__((may_alias))
 #define OPQ_ALIGNED __attribute__((aligned(4)))
+#define OPQ_UNUSED __attribute__((unused))
 #else
 #define OPQ_INLINE static inline
 #define OPQ_FUNCTION static

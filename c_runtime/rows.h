@@ -7,15 +7,15 @@
 
 typedef struct {
     const uint8_t *codes;
-    const int16_t *levels;      /* NULL where a level is its code less half the number of codes */
-    const int16_t *zeros;       /* for each group, or NULL */
-    const int16_t *factors;     /* each group's scale relative to its row's, or NULL */
+    const int16_t *levels;  /* NULL where a level is its code less half the number of codes */
+    const int16_t *zeros;   /* for each group, or NULL */
+    const int16_t *factors; /* each group's scale relative to its row's: 16 * mantissa + exponent; or NULL */
     const int16_t *multipliers; /* these three for each row */
     const uint8_t *shifts;
     const int32_t *biases;
     uint32_t columns, group_size, groups;
     uint32_t chunk; /* an even number of products whose sum provably fits 32 bits */
-    uint8_t bits, factor_shift, bias_shift;
+    uint8_t bits, bias_shift;
 } opq_rows_t;
 
 /* Writes an even number of weights to the word-aligned `out`; a spare last one is zero. */
@@ -23,17 +23,16 @@ OPQ_FUNCTION void opq_decode_row(const opq_rows_t *rows, uint32_t row, opq_i16_t
 {
     opq_reader_t reader = opq_reader(rows->codes, row * rows->columns, rows->bits);
     const int16_t *const levels = rows->levels;
-    const uint32_t shift = rows->factor_shift;
     uint32_t group = row * rows->groups, left = rows->columns;
     for (; left; group++) {
         uint32_t count = left < rows->group_size ? left : rows->group_size;
         const int32_t zero = (rows->zeros ? rows->zeros[group] : 0) + (levels ? 0 : 1 << (rows->bits - 1));
-        const int32_t factor = rows->factors ? rows->factors[group] : 1;
-        const int32_t offset = (1 << shift >> 1) - zero * factor;
+        const int32_t factor =
+            rows->factors ? (rows->factors[group] >> 4) * (1 << (rows->factors[group] & 15)) : 4096;
         left -= count;
         do {
             const uint32_t code = opq_next_code(&reader);
-            *out++ = (int16_t)(((levels ? levels[code] : (int32_t)code) * factor + offset) >> shift);
+            *out++ = (int16_t)((((levels ? levels[code] : (int32_t)code) - zero) * factor + 2048) >> 12);
         } while (--count);
     }
     if (rows->columns % 2) *out = 0;

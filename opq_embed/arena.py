@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from opq_embed.program import SAME_START, Buffer, Call, Place
 
-OVERREAD_BYTES = 8  # kernels that load whole words may read, and ignore, this much past a tensor
+OVERREAD_BYTES = 32  # kernels that load whole words or vectors may read, and ignore, this much past a tensor
 
 Buffers = dict[str, Buffer]
 

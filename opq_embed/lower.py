@@ -21,8 +21,9 @@ def lower(graph: Graph, plan: Plan, kernels: str = "dsp", ram: int | None = None
     """The fastest program in about the RAM that separate buffers would need, and in no more than `ram`."""
     modest = _program(Lowering(graph, plan, kernels))
     budget = max(_separate_peak(modest) + SCRATCH_ALLOWANCE, modest.arena_bytes)
-    if ram is not None and modest.arena_bytes > ram:
-        modest = _program(Lowering(graph, plan, kernels, room={node.name: 0 for node in graph.nodes}))
+    is_frugal = ram is not None and modest.arena_bytes > ram
+    if ram is not None and is_frugal:
+        modest = _program(Lowering(graph, plan, kernels, {node.name: 0 for node in graph.nodes}, is_frugal))
         if modest.arena_bytes > ram:
             raise CheckError(
                 f"the model needs {modest.arena_bytes:,} bytes of RAM and {max(ram, 0):,} are free; "
@@ -34,7 +35,7 @@ def lower(graph: Graph, plan: Plan, kernels: str = "dsp", ram: int | None = None
     for index, call in enumerate(modest.calls):
         gap = arena.widest_gap(arena.live_at(tensors, index), top) // 4 * 4
         room[call.layer] = min(gap, room.get(call.layer, gap))
-    roomy = _program(Lowering(graph, plan, kernels, room), tensors)
+    roomy = _program(Lowering(graph, plan, kernels, room, is_frugal), tensors)
     return roomy if ram is None or roomy.arena_bytes <= ram else modest
 
 

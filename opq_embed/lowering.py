@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from opq_embed.encoding import FLOAT, Encoding
-from opq_embed.graph import Graph, Limits, Node, Shape
+from opq_embed.graph import Graph, Limits, Node, Shape, WeightedOp
 from opq_embed.plan import Plan
 from opq_embed.program import SAME_START, Call, Constant, Fields, Function, Place, Region
 
@@ -16,6 +17,7 @@ class Lowering:
     plan: Plan
     kernels: str
     room: dict[str, int] | None = None  # by node: the bytes free for its scratch; None before planning
+    is_frugal: bool = False  # RAM is short, so kernels that run in place beat faster ones
     calls: list[Call] = field(default_factory=list)
     sizes: dict[str, int] = field(default_factory=dict)  # of every buffer
     places: dict[str, Place] = field(default_factory=dict)  # by tensor
@@ -24,6 +26,15 @@ class Lowering:
     @property
     def is_float(self) -> bool:
         return self.plan.arithmetic == "float"
+
+    @cached_property
+    def weight_uses(self) -> dict[str, int]:
+        """By node: how often a run multiplies by each of its weights."""
+        return {
+            node.name: node.op.uses(*self.graph.shapes(node.inputs))
+            for node in self.graph.nodes
+            if isinstance(node.op, WeightedOp)
+        }
 
     def shape(self, tensor: str) -> Shape:
         return self.graph.tensors[tensor].shape

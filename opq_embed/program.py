@@ -60,8 +60,8 @@ class Call:
     kernel: Function
     fields: Fields
     results: tuple[Region, ...] = ()
-    # (output buffer, input buffer, lead): if nothing reads the input later, the two may overlap,
-    # provided that the output starts at least `lead` bytes before the input, or with SAME_START, where it does.
+    # (output buffer, input buffer, lead): if nothing reads the input later, the two may overlap
+    # if the output starts at least `lead` bytes before the input (with SAME_START: exactly where it does).
     overlaps: tuple[tuple[str, str, int], ...] = ()
     macs: int = 0
 

@@ -66,6 +66,8 @@ class _Printer:
         self.constants: dict[tuple[str, bytes], tuple[str, np.ndarray]] = {}
         self.instances: dict[Function, Instance] = {}
         self.names: set[str] = set()
+        self.steps = [self.step(call, f"step{index}") for index, call in enumerate(program.calls)]
+        self.resets = [self.step(call, f"reset{index}") for index, call in enumerate(program.reset_calls)]
 
     def step(self, call: Call, label: str) -> Step:
         kernel = self.instance(call.kernel)
@@ -111,19 +113,22 @@ class _Printer:
         return self.constants[content][0]
 
 
+def constants(program: Program, name: str) -> dict[str, np.ndarray]:
+    """The arrays of the weights header, by C name."""
+    return dict(_Printer(program, name).constants.values())
+
+
 def render_model(program: Program, name: str) -> dict[str, str]:
     """The text of each file of the library, by file name."""
     printer = _Printer(program, name)
-    steps = [printer.step(call, f"step{index}") for index, call in enumerate(program.calls)]
-    resets = [printer.step(call, f"reset{index}") for index, call in enumerate(program.reset_calls)]
     context = {
         "name": name,
         "NAME": name.upper(),
         "program": program,
         "ports": [("input", index, port) for index, port in enumerate(program.inputs)]
         + [("output", index, port) for index, port in enumerate(program.outputs)],
-        "steps": steps,
-        "resets": resets,
+        "steps": printer.steps,
+        "resets": printer.resets,
         "constants": list(printer.constants.values()),
         "wrappers": [instance for instance in printer.instances.values() if instance.is_wrapped],
         "runtime": runtime_source(["base.h", *(function.header for function in printer.instances)]),

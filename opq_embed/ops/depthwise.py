@@ -7,7 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opq_embed.graph import Shape, WeightedOp
+from opq_embed.graph import Node, Shape, WeightedOp
+from opq_embed.lowering import Lowering
+from opq_embed.ops.products.geometry import Geometry
+from opq_embed.ops.products.planes import lower_planes
+from opq_embed.ops.products.rolling import lower_rolling
+from opq_embed.ops.products.small_levels import small_levels
 from opq_embed.quant.matrix import QuantizedMatrix
 from opq_embed.window import Window
 
@@ -29,10 +34,22 @@ class Depthwise(WeightedOp):
         return math.prod(self.shapes(*inputs)[0][:-1])
 
     def patches(self, *inputs: np.ndarray) -> np.ndarray:
-        return np.moveaxis(self.window.slide(inputs[0]), -1, 0).reshape(len(self.weights), -1, self.window.taps)
+        return np.moveaxis(self.window.slide(inputs[0]), -1, 0).reshape(
+            len(self.weights), -1, self.window.taps
+        )
 
     def run(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
         filters = np.ascontiguousarray(self.weights.T).reshape(*self.window.size, -1)
         y = np.einsum("...ijc,ijc->...c", self.window.slide(inputs[0]), filters)
         y += self.bias
         return (y,)
+
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        geometry = Geometry.of(lowering.shape(node.inputs[0]), self.window, is_depthwise=True)
+        source, target = lowering.encoding(node.inputs[0]), lowering.encoding(node.outputs[0])
+        weights = None
+        if target.type == "int8":
+            weights = small_levels(lowering.plan.weights[node.name], source, target, limit=32767)
+        may_roll = lowering.kernels != "helium" and not lowering.is_frugal
+        if not (weights and may_roll and lower_rolling(node, lowering, geometry, weights)):
+            lower_planes(node, lowering, geometry, weights)

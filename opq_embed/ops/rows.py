@@ -11,6 +11,7 @@ from opq_embed.program import Constant, Fields
 from opq_embed.quant.matrix import QuantizedMatrix
 
 INT32_MAX = 2**31 - 1
+FACTOR_SHIFT = 12
 
 
 def lower_rows(node: Node, lowering: Lowering, source: Encoding, target: Encoding) -> Fields:
@@ -53,16 +54,16 @@ def _code_fields(matrix: QuantizedMatrix) -> Fields:
 
 def _fixed_fields(layer: LayerWeights, source: Encoding, target: Encoding) -> Fields:
     matrix = layer.matrix
-    fields = _code_fields(matrix) | {"factors": None, "factor_shift": 0}
+    fields = _code_fields(matrix) | {"factors": None}
     scales = matrix.scales.astype(np.float64)
     row_scales = scales[:, 0]
     if scales.shape[1] > 1:
         # Group scales fold into 14-bit weights as a row is decoded.
-        shift = int(np.abs(matrix.integers()).max()).bit_length() + 1
-        units = np.maximum(np.abs(scales).max(axis=1), 1e-45) / 32767
-        factors = np.rint(scales / units[:, None]).astype(np.int16)
-        fields |= {"factors": Constant("factors", factors.ravel()), "factor_shift": shift}
-        row_scales = units * 2**shift
+        row_scales = np.maximum(np.abs(matrix.dequantize()).max(axis=1).astype(np.float64), 1e-45) / 16000
+        ratios = np.clip(scales / row_scales[:, None], -16000, 16000) * 2**FACTOR_SHIFT
+        exponents = np.clip(np.frexp(ratios)[1] - 11, 0, 15)
+        mantissas = np.clip(np.rint(np.ldexp(ratios, -exponents)), -2047, 2047).astype(np.int16)
+        fields["factors"] = Constant("factors", (mantissas * 16 + exponents).astype(np.int16).ravel())
     weights = _integer_weights(fields, len(scales))
 
     gains = row_scales * source.scale / target.scale
@@ -97,10 +98,11 @@ def _levels(fields: Fields, rows: int) -> np.ndarray:
 
 
 def _integer_weights(fields: Fields, rows: int) -> np.ndarray:
-    levels, shift = _levels(fields, rows), fields["factor_shift"]
+    levels = _levels(fields, rows)
     if fields["factors"] is None:
         return levels
-    return (levels * _by_column(fields, "factors", rows) + (1 << shift >> 1)) >> shift
+    factors = _by_column(fields, "factors", rows).astype(np.int64)
+    return (levels * (factors >> 4 << (factors & 15)) + 2 ** (FACTOR_SHIFT - 1)) >> FACTOR_SHIFT
 
 
 def decode_rows(fields: Fields) -> np.ndarray:

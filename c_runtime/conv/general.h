@@ -1,0 +1,77 @@
+/* Fixed-point convolution for any weights and any mix of int8 and int16: tiles of two rows by two pixels. */
+#ifndef OPQ_CONV_GENERAL_H
+#define OPQ_CONV_GENERAL_H
+
+#include "conv/driver.h"
+#include "rows.h"
+
+typedef struct {
+    opq_blocks_t blocks;
+    opq_rows_t rows;
+    uint8_t output_bytes;
+} opq_general_conv_t;
+
+/* Gathers int8 patches, then widens each in place. */
+OPQ_INLINE void opq_pack_widened(const opq_patches_t *patches, const uint8_t *input, opq_cursor_t *cursor,
+                                 uint32_t count, uint8_t *panel, int shape, int form)
+{
+    for (; count; count--, panel += patches->pitch) {
+        opq_gather(patches, input, cursor, panel, shape, form);
+        for (uint32_t index = patches->pitch / 2; index--;)
+            opq_store(panel, index, opq_load(panel, index, 1), 2);
+    }
+}
+
+OPQ_FUNCTION void opq_general_decode(const void *step, void *arena, uint32_t row, void *tile)
+{
+    const opq_general_conv_t *const conv = step;
+    (void)arena;
+    opq_decode_row(&conv->rows, row, tile);
+    if (row + 1 < conv->blocks.channels)
+        opq_decode_row(&conv->rows, row + 1, opq_at(tile, conv->blocks.patches.pitch));
+}
+
+/* Adds `count` words of two rows times two pixels to the sums. The second of each is `pitch` words on. */
+OPQ_FUNCTION void opq_general_tile(const opq_u32_t *w, const opq_u32_t *x, uint32_t pitch, uint32_t count,
+                                   int64_t *sums)
+{
+    const opq_u32_t *w1 = w + pitch, *x1 = x + pitch, *const end = w + count;
+    uint32_t a = 0, b = 0, c = 0, d = 0;
+    do {
+        const uint32_t row0 = *w++, row1 = *w1++, pixel0 = *x++, pixel1 = *x1++;
+        a = opq_dot_halves(row0, pixel0, a), b = opq_dot_halves(row1, pixel0, b);
+        c = opq_dot_halves(row0, pixel1, c), d = opq_dot_halves(row1, pixel1, d);
+    } while (w != end);
+    sums[0] += (int32_t)a, sums[1] += (int32_t)b, sums[2] += (int32_t)c, sums[3] += (int32_t)d;
+}
+
+OPQ_FUNCTION void opq_general_sweep(const void *step, void *arena, uint32_t row, const void *tile,
+                                    uint32_t pixel, uint32_t count)
+{
+    const opq_general_conv_t *const conv = step;
+    const uint32_t channels = conv->blocks.channels, words = conv->blocks.patches.pitch / 4;
+    const int32_t chunk = (int32_t)(conv->rows.chunk / 2);
+    const opq_u32_t *const w = tile, *x = opq_at(arena, conv->blocks.panel);
+    void *const output = opq_at(arena, conv->blocks.output);
+    for (uint32_t done = 0; done < count; done += 2, x += 2 * words) {
+        int64_t sums[4];
+        sums[0] = sums[1] = sums[2] = sums[3] = 0;
+        for (uint32_t at = 0; at < words; at += (uint32_t)chunk)
+            opq_general_tile(w + at, x + at, words, (uint32_t)opq_min(chunk, (int32_t)(words - at)), sums);
+        for (uint32_t index = 0; index < 4; index++) {
+            const uint32_t channel = row + index % 2, offset = done + index / 2;
+            if (channel < channels && offset < count) {
+                const int32_t value = opq_rescale_row(&conv->rows, channel, sums[index]);
+                opq_store(output, (pixel + offset) * channels + channel,
+                          opq_saturate(value, conv->output_bytes), conv->output_bytes);
+            }
+        }
+    }
+}
+
+OPQ_FUNCTION void opq_general_conv(const opq_general_conv_t *step, void *arena)
+{
+    opq_convolve(&step->blocks, arena, opq_general_decode, opq_general_sweep);
+}
+
+#endif

@@ -1,0 +1,83 @@
+/* Decodes two codes at a time, to their heights in the halves of a word. A block is 16 pairs in `bits` words.
+ */
+#ifndef OPQ_PAIRS_H
+#define OPQ_PAIRS_H
+
+#include "bytes.h"
+#include "codes.h"
+#include "weights.h"
+
+enum {
+    OPQ_TABLE,  /* up to 4 bits: two neighbouring codes index a table of pairs */
+    OPQ_LINEAR, /* codes are heights, in two streams: one through the low halves and one through the high */
+    OPQ_ANY     /* the order of OPQ_TABLE at any width, code by code: slow, small, and needs no table */
+};
+
+OPQ_FUNCTION void opq_fill_pair_table(const opq_weights_t *weights, opq_u32_t *table)
+{
+    const uint8_t *const heights = weights->heights, *const end = heights + (1u << weights->bits);
+    for (const uint8_t *high = heights; high != end; high++) {
+        const uint32_t upper = (uint32_t)*high << 16;
+        for (const uint8_t *low = heights; low != end; low += 4, table += 4) {
+            const uint32_t a = low[0], b = low[1], c = low[2], d = low[3];
+            table[0] = upper | a, table[1] = upper | b, table[2] = upper | c, table[3] = upper | d;
+        }
+    }
+}
+
+OPQ_FUNCTION void opq_expand_block(const opq_weights_t *weights, const uint32_t *block, uint32_t *pairs)
+{
+    const uint8_t *const heights = weights->heights;
+    opq_reader_t reader = opq_reader((const uint8_t *)block, 0, weights->bits);
+    for (const uint32_t *const end = pairs + 16; pairs != end;) {
+        const uint32_t low = opq_next_code(&reader), high = opq_next_code(&reader);
+        *pairs++ = heights ? heights[low] | (uint32_t)heights[high] << 16 : low | high << 16;
+    }
+}
+
+typedef struct {
+    const uint32_t *block;
+    const opq_u32_t *table;
+    uint32_t mask;
+} opq_pairs_t;
+
+OPQ_INLINE opq_pairs_t opq_pairs(const opq_weights_t *weights, uint32_t tile, const void *table, int bits,
+                                 int mode)
+{
+    opq_pairs_t pairs;
+    pairs.block = (const uint32_t *)weights->codes + tile * weights->tile_blocks * weights->bits;
+    pairs.table = table;
+    pairs.mask = ((1u << bits) - 1) * 0x10001u;
+    if (mode == OPQ_LINEAR) OPQ_HIDE(pairs.mask); /* in a register, Arm shifts and masks in one instruction */
+    return pairs;
+}
+
+/* The next block, for opq_pair. OPQ_ANY needs room for 16 words in `expanded`. */
+OPQ_INLINE const uint32_t *opq_next_block(opq_pairs_t *pairs, const opq_weights_t *weights,
+                                          uint32_t *expanded, int bits, int mode)
+{
+    const uint32_t *const block = pairs->block;
+    pairs->block += mode == OPQ_ANY ? weights->bits : bits;
+    if (mode != OPQ_ANY) return block;
+    opq_expand_block(weights, block, expanded);
+    return expanded;
+}
+
+OPQ_INLINE uint32_t opq_pair(const opq_pairs_t *pairs, const uint32_t *block, int index, int bits, int mode)
+{
+    if (mode == OPQ_ANY) return block[index];
+    if (mode == OPQ_TABLE) {
+        const int word = 2 * bits * index / 32, shift = 2 * bits * index % 32;
+        uint32_t codes = block[word] >> shift;
+        if (shift + 2 * bits > 32) codes |= block[word + 1] << (32 - shift) % 32;
+        return pairs->table[codes & ((1u << 2 * bits) - 1)];
+    } else {
+        const int word = bits * index / 16, shift = bits * index % 16;
+        const uint32_t first = (0xFFFFu >> shift) * 0x10001u;
+        if (shift + bits <= 16) return block[word] >> shift & pairs->mask;
+        return (block[word] >> shift & first) |
+               (block[word + 1] << (16 - shift) & (((1u << bits) - 1) * 0x10001u & ~first));
+    }
+}
+
+#endif

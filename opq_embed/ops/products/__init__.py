@@ -1,0 +1,1 @@
+"""Convolution, depthwise and dense kernels: how each is chosen and lowered, and its numpy twin."""

@@ -1,0 +1,148 @@
+"""How a convolution is cut into blocks of pixels: the lowering and twin of conv/driver.h."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from opq_embed.graph import Node
+from opq_embed.lowering import Lowering
+from opq_embed.ops.products.geometry import Geometry, moved, padding_value, padding_word, slide_fields
+from opq_embed.ops.products.layout import round_up
+from opq_embed.program import Fields, Function, Place
+from opq_embed.twins import Memory
+from opq_embed.window import Window
+
+MOST_BLOCK_PIXELS = 512
+CALL_CYCLES = 120  # to start a tile on a block
+# Of the sizes that fit, take the smallest within this much of the fastest: before the arena is planned, and after.
+MODEST_SLOWDOWN, ROOMY_SLOWDOWN = 1.25, 1.005
+
+
+class Shape(IntEnum):
+    POINTWISE = 0
+    WINDOWED = 1
+    DILATED = 2
+
+
+class Form(IntEnum):
+    BYTES = 0
+    WORDS = 1
+    PAIRED = 2
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """What a micro-kernel needs, and roughly what it costs in cycles."""
+
+    pack: str  # the C function that gathers patches
+    rows: int
+    pixels: int
+    column_step: int
+    value_bytes: int  # of an input in the panel
+    tile_bytes: int
+    mac_cycles: float
+    decode_cycles: float  # for each weight
+    table_bytes: int = 0
+    bounces: bool = False  # whether a partial tile needs a bounce buffer
+    overread: int = 0  # bytes read past the last tile
+
+
+@dataclass(frozen=True)
+class Blocks:
+    fields: Fields  # an opq_blocks_t
+    table: Place
+    bounce: Place
+    lead: int
+
+
+def lower_blocks(node: Node, lowering: Lowering, geometry: Geometry, tiling: Tiling) -> Blocks:
+    source, channels = lowering.encoding(node.inputs[0]), lowering.shape(node.outputs[0])[-1]
+    window, size = geometry.window, source.dtype.itemsize
+    columns = window.taps * geometry.channels
+    padded = round_up(columns, tiling.column_step)
+    pitch, depth, tiles = padded * tiling.value_bytes, geometry.channels * size, -(-channels // tiling.rows)
+    is_paired = tiling.pack == "opq_pack_pairs"
+    form = Form.BYTES if depth % 4 else Form.PAIRED if is_paired else Form.WORDS
+    row_bytes = padded + 4 if is_paired and form == Form.BYTES else 0
+    bounce_bytes = tiling.rows if tiling.bounces and channels % tiling.rows else 0
+
+    def offsets(pixels: int, is_kept: bool) -> tuple[int, int, int]:
+        """Of the panel, the bounce buffer and the end. The table comes first, and then the tiles."""
+        panel = tiling.table_bytes + tiling.tile_bytes * (tiles if is_kept else 1) + row_bytes
+        bounce = panel + max(pixels * pitch + (4 if form == Form.BYTES else 0), tiling.overread)
+        return panel, bounce, bounce + pixels * bounce_bytes
+
+    def cycles(pixels: int, is_kept: bool) -> float:
+        blocks, weights = -(-geometry.pixels // pixels), tiles * tiling.rows * padded
+        decoding = (weights * tiling.decode_cycles + tiles * CALL_CYCLES) * (1 if is_kept else blocks)
+        return weights * geometry.pixels * tiling.mac_cycles + decoding + blocks * (tiles + 1) * CALL_CYCLES
+
+    sizes = range(tiling.pixels, min(geometry.pixels, MOST_BLOCK_PIXELS) + tiling.pixels, tiling.pixels)
+    options = sorted(
+        ((pixels, kept) for pixels in sizes for kept in (False, True)), key=lambda o: offsets(*o)[2]
+    )
+    if lowering.room is not None:
+        options = [
+            option for option in options if offsets(*option)[2] <= lowering.room[node.name]
+        ] or options[:1]
+    slowest = min(cycles(*option) for option in options) * (
+        MODEST_SLOWDOWN if lowering.room is None else ROOMY_SLOWDOWN
+    )
+    pixels, is_kept = next(option for option in options if cycles(*option) <= slowest)
+
+    panel, bounce, end = offsets(pixels, is_kept)
+    scratch = lowering.scratch(end)
+    shape = (
+        Shape.POINTWISE
+        if window == Window()
+        else Shape.DILATED
+        if window.span[1] > window.size[1]
+        else Shape.WINDOWED
+    )
+    header = "conv/general.h" if tiling.pack == "opq_pack_widened" else "conv/patches.h"
+    fields = {
+        "pack": Function(tiling.pack, header, (int(shape), int(form))),
+        "patches": {
+            "pitch": pitch,
+            "depth": depth,
+            "spare": (padded - columns) * size,
+            "padding": padding_word(source),
+            "height": geometry.height,
+            "width": geometry.width,
+            "last_x": int(geometry.starts(1)[-1]),
+            **geometry.window_fields(),
+        },
+        "input": None,
+        "output": None,
+        "panel": moved(scratch, panel),
+        "tiles": moved(scratch, tiling.table_bytes),
+        "pixels": geometry.pixels,
+        "channels": channels,
+        "kept_bytes": tiling.tile_bytes if is_kept else 0,
+        "block_pixels": pixels,
+        "tile_rows": tiling.rows,
+    }
+    lead = _lead(geometry, depth, channels * lowering.element_bytes(node.outputs[0]))
+    return Blocks(fields, scratch, moved(scratch, bounce), lead)
+
+
+def _lead(geometry: Geometry, input_bytes: int, output_bytes: int) -> int:
+    """How far before its input an output must start, for no pixel to overwrite what a later one reads."""
+    rows, columns = np.maximum(geometry.starts(0), 0), np.maximum(geometry.starts(1), 0)
+    first_read = (rows[:, None] * geometry.width + columns).ravel() * input_bytes
+    still_needed = np.minimum.accumulate(first_read[::-1])[::-1]
+    return int((np.arange(geometry.pixels) * output_bytes - still_needed).max(initial=0))
+
+
+def gather_patches(blocks: Fields, memory: Memory, type: str) -> np.ndarray:
+    """[samples, pixels, columns]: the twin of the `pack` functions."""
+    patches = blocks["patches"]
+    shape = patches["height"], patches["width"], patches["depth"] // np.dtype(type).itemsize
+    images = memory.view(blocks["input"], type, int(np.prod(shape))).reshape(-1, *shape)
+    across = (patches["last_x"] + patches["left"]) // patches["stride_x"] + 1
+    output = blocks["pixels"] // across, across
+    windows = slide_fields(patches, images, output, padding_value(patches["padding"], type))
+    return windows.reshape(len(images), blocks["pixels"], -1)

@@ -1,0 +1,69 @@
+"""Which decoder reads a layer's codes, and the layout that it reads."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from opq_embed.graph import Node, WeightedOp
+from opq_embed.lowering import Lowering
+from opq_embed.ops.products.layout import Layout
+from opq_embed.program import Fields, Function
+from opq_embed.quant.matrix import QuantizedMatrix
+
+# A decoder for one width saves about nine cycles a weight and costs some 300 bytes. A layer earns
+# its own once it has one weight for this many of the model's multiplications.
+MACS_FOR_EACH_WEIGHT = 2500
+
+
+class Mode(IntEnum):
+    """As in pairs.h. Helium has the first two, and gathers from the levels themselves."""
+
+    TABLE = 0
+    LINEAR = 1
+    ANY = 2
+
+
+@dataclass(frozen=True)
+class Decoder:
+    bits: int  # 0 with Mode.ANY
+    mode: Mode
+
+    def pairs_layout(self, rows: int, order: tuple[int, ...]) -> Layout:
+        return Layout(rows, order, lanes=2, lane_bytes=2) if self.mode == Mode.LINEAR else Layout(rows, order)
+
+    @property
+    def table_bytes(self) -> int:
+        return 4 * 4**self.bits if self.mode == Mode.TABLE else 0
+
+    def table_fields(self) -> Fields:
+        return {"fill_table": Function("opq_fill_pair_table", "pairs.h") if self.table_bytes else None}
+
+
+def helium_layout(rows: int) -> Layout:
+    return Layout(rows, tuple(range(16)), block=128, lanes=16)
+
+
+def is_linear(levels: np.ndarray) -> bool:
+    steps = np.diff(levels.astype(np.int32))
+    return bool(steps[0] > 0 and (steps == steps[0]).all())
+
+
+def _fastest(matrix: QuantizedMatrix) -> Decoder:
+    if is_linear(matrix.levels):
+        return Decoder(matrix.bits, Mode.LINEAR)
+    return Decoder(matrix.bits, Mode.TABLE) if matrix.bits <= 4 else Decoder(0, Mode.ANY)
+
+
+def choose_decoder(node: Node, lowering: Lowering) -> Decoder:
+    """The fastest one if this layer, or another that would share it, is large enough to earn it."""
+    uses, weights = lowering.weight_uses, lowering.plan.weights
+    assert isinstance(node.op, WeightedOp)
+    macs = sum(weights[name].matrix.codes.size * count for name, count in uses.items())
+    wanted = _fastest(weights[node.name].matrix)
+    for other in lowering.graph.nodes:
+        if type(other.op) is type(node.op) and (uses[other.name] == 1) == (uses[node.name] == 1):
+            matrix = weights[other.name].matrix
+            if matrix.codes.size * MACS_FOR_EACH_WEIGHT >= macs and _fastest(matrix) == wanted:
+                return wanted
+    return Decoder(0, Mode.ANY)
