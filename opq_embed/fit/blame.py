@@ -1,0 +1,38 @@
+"""Which layers a plan's error comes from."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from opq_embed.fit.calibration import affordable_probes
+from opq_embed.fit.fidelity import Judge
+from opq_embed.fit.progress import Progress
+from opq_embed.fit.simulate import Runs, Simulation, layers_of
+from opq_embed.plan import Plan
+
+ACTIVATIONS = "(rounded activations)"
+
+
+def loss_shares(judge: Judge, plan: Plan, runs: Runs, progress: Progress) -> dict[str, float]:
+    """By layer, and for all the activations together: the share of the loss that each adds.
+
+    A layer is fitted to what the layers before it give, so it cannot be tried alone. Instead the layers are
+    quantized one after another, and each answers for the rise.
+    """
+    graph = judge.graph
+    layers = [name for name in layers_of(graph) if name in plan.weights]
+    stages = [
+        Simulation(graph, {name: plan.weights[name] for name in layers[: count + 1]})
+        for count in range(len(layers))
+    ]
+    if plan.encodings:
+        layers.append(ACTIVATIONS)
+        stages.append(Simulation(graph, plan.weights, plan.encodings))
+    if not stages:
+        return {}
+    runs = runs.first(affordable_probes(graph, 4 * len(stages)))
+    means = np.array(
+        [terms.mean(axis=0) for terms in judge.measure(runs, stages, progress, "Tracing the error")]
+    )
+    rises = np.maximum(np.diff(means.sum(axis=1), prepend=0), 0)
+    return dict(zip(layers, (rises / max(rises.sum(), 1e-300)).tolist(), strict=True))

@@ -1,0 +1,121 @@
+"""How much of a model's output a change loses. Fidelity is one minus that.
+
+Two losses are measured, and the worst over all outputs counts:
+
+- the share of the output's variance that is noise. A classifier is measured on its logits, where every sample tells;
+- for classes and detections, one minus the squared overlap of the two distributions, (Σ√(pq))². That is half their
+  Kullback-Leibler divergence when small, and so the top-1 accuracy that a calibrated classifier can expect to lose.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from opq_embed.fit.heads import Head, Meaning, heads_of
+from opq_embed.fit.progress import Progress, quietly
+from opq_embed.fit.simulate import Runs, Simulation
+from opq_embed.graph import Graph
+from opq_embed.interpret import Values
+from opq_embed.ops.softmax import Softmax
+
+# Few samples lie near a decision boundary. Softer probabilities let more of them speak for it.
+TEMPERATURE = 2.0
+_QUIETEST_CHANNEL = 1e-4  # of the mean variance: a channel below it is not judged on its own scale
+
+
+class Judge:
+    """Knows how the float model's outputs vary over some runs."""
+
+    def __init__(self, graph: Graph, runs: Runs, judges_state: bool = False) -> None:
+        self.graph = graph
+        heads = {head.judged: head for head in heads_of(graph)}
+        if judges_state:  # runs of one step never show what an error in the state does
+            heads = {
+                each.write: Head(each.write, Meaning.VALUES, each.write) for each in graph.states
+            } | heads
+        self.heads = list(heads.values())
+        self.watched = list(dict.fromkeys([*heads, *graph.inputs]))
+        values = Simulation(graph).run(runs, self.watched)
+        self._signals = [self._signal(head, values) for head in self.heads]
+
+    def _signal(self, head: Head, values: Values) -> np.ndarray:
+        """The power that noise is set against, for each channel."""
+        y = _informative(head, values[head.judged].astype(np.float64))
+        variance = y.var(axis=0)
+        if head.meaning is Meaning.VALUES:
+            for x in (values[name] for name in self.graph.inputs if values[name].size == y.size):
+                # An autoencoder or a filter is there for how its output differs from its input.
+                residual = np.square(y - x.reshape(y.shape)).mean(axis=0)
+                if 1e-4 * variance.mean() < residual.mean() < variance.mean():
+                    variance = residual
+        channels = variance.reshape(-1, y.shape[-1] if y.ndim > 1 else 1).mean(axis=0)
+        pooled = channels.mean() if channels.mean() > 1e-12 * np.square(y).mean() else np.square(y).mean()
+        is_pooled = head.meaning in (Meaning.CLASSES, Meaning.DETECTIONS) or pooled != channels.mean()
+        return (
+            np.maximum(channels, pooled * _QUIETEST_CHANNEL) + 1e-300
+            if not is_pooled
+            else np.array(pooled + 1e-300)
+        )
+
+    def terms(self, exact: Values, rough: Values) -> np.ndarray:
+        """Each sample's losses: [samples, measures]."""
+        terms = []
+        for head, signal in zip(self.heads, self._signals, strict=True):
+            wanted, given = (values[head.judged].astype(np.float64) for values in (exact, rough))
+            noise = np.square(_informative(head, given - wanted))
+            terms.append(np.minimum(noise, 1e6 * signal) / signal)
+            if head.meaning is not Meaning.VALUES:
+                overlap = np.sqrt(_probabilities(head, wanted) * _probabilities(head, given)).sum(axis=-1)
+                terms.append(TEMPERATURE * np.maximum(1 - np.square(overlap), 0))
+        return np.stack([term.reshape(len(term), -1).mean(axis=1) for term in terms], axis=1)
+
+    def measure(
+        self, runs: Runs, simulations: list[Simulation], progress: Progress = quietly, label: str = ""
+    ) -> list[np.ndarray]:
+        """The terms of each simulation. They share one run of the float model."""
+        exact = Simulation(self.graph)
+        terms: list[list[np.ndarray]] = [[] for _ in simulations]
+        for part in progress(runs.split(self.graph), label):
+            is_step = len(part.steps) == 1
+            traced = list(exact.trace(part, _all_tensors(self.graph) if is_step else self.watched))
+            for simulation, found in zip(simulations, terms, strict=True):
+                rough = (
+                    [simulation.rerun(traced[0], self.watched)]
+                    if is_step
+                    else simulation.trace(part, self.watched)
+                )
+                found += map(self.terms, traced, rough)
+        return [np.concatenate(each) for each in terms]
+
+
+def mean_loss(terms: np.ndarray) -> float:
+    return float(terms.mean(axis=0).max())
+
+
+def likely_worst_loss(terms: np.ndarray) -> float:
+    """A standard error above the mean, so that fewer samples buy fewer savings."""
+    return float((terms.mean(axis=0) + terms.std(axis=0) / np.sqrt(max(len(terms) - 1, 1))).max())
+
+
+def _all_tensors(graph: Graph) -> set[str]:
+    used = {name for node in graph.nodes for name in (*node.inputs, *node.outputs)}
+    return used | {
+        *graph.inputs,
+        *graph.outputs,
+        *(name for each in graph.states for name in (each.read, each.write)),
+    }
+
+
+def _informative(head: Head, values: np.ndarray) -> np.ndarray:
+    """A softmax is blind to a shift of all its inputs."""
+    if head.meaning is Meaning.CLASSES:
+        return values - values.mean(axis=-1, keepdims=True)
+    return values.reshape(len(values), -1) if head.meaning is Meaning.SCORES else values
+
+
+def _probabilities(head: Head, logits: np.ndarray) -> np.ndarray:
+    if head.meaning is Meaning.DETECTIONS:
+        logits = np.stack([logits, np.zeros_like(logits)], axis=-1)
+    elif head.meaning is Meaning.SCORES:
+        logits = logits.reshape(len(logits), -1)
+    return Softmax().run(logits / TEMPERATURE)[0]

@@ -1,0 +1,73 @@
+"""Quantizing a layer's weights without looking at samples."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from opq_embed.fit.simulate import layers_of, uses_of
+from opq_embed.graph import Graph
+from opq_embed.ops.weights import level_rule
+from opq_embed.options import UNQUANTIZED, WIDTHS, Options
+from opq_embed.plan import LayerWeights
+from opq_embed.quant.compensation import Scheme
+from opq_embed.quant.matrix import QuantizedMatrix
+from opq_embed.quant.methods import Recipe
+
+
+class Rounder:
+    def __init__(self, graph: Graph, options: Options, arithmetic: str) -> None:
+        self.layers, self.uses = layers_of(graph), uses_of(graph)
+        self.options, self.arithmetic = options, arithmetic
+        self._known: dict[tuple[str, int], LayerWeights] = {}
+
+    def scheme(self, name: str, bits: int) -> Scheme:
+        recipe = self.options.recipe(name, bits)
+        if self.arithmetic == "float":
+            return Scheme(recipe)
+        rule = level_rule(self.layers[name], self.uses[name], bits)
+        if recipe.method == "power" and recipe.alpha in (None, 1) and rule.limit < 1 << (bits - 1):
+            recipe = replace(
+                recipe, method="symmetric", alpha=None
+            )  # the same line, without its lowest level
+        return Scheme(recipe, rule.limit, rule.linear)
+
+    def own_weights(self, name: str, bits: int) -> QuantizedMatrix | None:
+        """A quantized source's weights, unless the user asks for something else."""
+        source = self.layers[name].source_weights
+        is_wanted = source is not None and self.options.recipe(name, bits) == Recipe(source.bits)
+        return source if is_wanted else None
+
+    def own_bits(self, name: str) -> int:
+        """The width that loses next to nothing."""
+        source = self.layers[name].source_weights
+        return source.bits if source and self.own_weights(name, source.bits) else WIDTHS[-1]
+
+    def code_bytes(self, widths: dict[str, int], layers: Iterable[str] | None = None) -> int:
+        sizes = (
+            self.layers[name].weights.size * widths.get(name, UNQUANTIZED) for name in layers or self.layers
+        )
+        return sum(-(-bits // 8) for bits in sizes)
+
+    def mean_bits(self, widths: dict[str, int]) -> float:
+        return 8 * self.code_bytes(widths) / max(sum(op.weights.size for op in self.layers.values()), 1)
+
+    def round(self, name: str, bits: int) -> LayerWeights:
+        if (name, bits) not in self._known:
+            op, scheme = self.layers[name], self.scheme(name, bits)
+            matrix = self.own_weights(name, bits) or scheme.round(op.weights)
+            self._known[name, bits] = LayerWeights(matrix, op.bias)
+        return self._known[name, bits]
+
+    def round_all(self, widths: dict[str, int]) -> dict[str, LayerWeights]:
+        return {name: self.round(name, bits) for name, bits in widths.items()}
+
+    def error(self, name: str, bits: int) -> float:
+        """The squared error of plain rounding, relative to the weights."""
+        return relative_error(self.layers[name].weights, self.round(name, bits).matrix.dequantize()) ** 2
+
+
+def relative_error(exact: np.ndarray, approximate: np.ndarray) -> float:
+    """The root mean square of the error, over that of the exact values."""
+    exact = exact.astype(np.float64)
+    return float(np.linalg.norm(approximate - exact) / max(float(np.linalg.norm(exact)), 1e-300))

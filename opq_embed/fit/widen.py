@@ -1,0 +1,76 @@
+"""Choosing the tensors that need int16."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from opq_embed.fit.encodings import Group
+from opq_embed.fit.heads import heads_of
+from opq_embed.fit.planner import Planner
+from opq_embed.fit.simulate import Simulation, rounded, uses_of
+
+# Shares of the loss that may be spent. int16 is slow, so it takes much to start, and then it stops early.
+_TOO_MUCH = 0.75
+_ENOUGH = 0.4
+_TAIL_SHARE = 0.05
+_ROUNDS = 3
+
+
+def widen_outputs(planner: Planner, allowed_loss: float) -> None:
+    """A classifier is judged on its logits, so its probabilities are checked here. They cost little to widen."""
+    graph, tails = planner.graph, [name for head in heads_of(planner.graph) for name in head.tail]
+    if not planner.encoder or not planner.calibration or not tails:
+        return
+    values = Simulation(graph).run(planner.calibration.for_probes(64), tails)
+    for name, encoding in ((name, planner.encodings[name]) for name in tails):
+        noise = np.square(rounded(values[name], encoding) - values[name]).mean()
+        if noise > _TAIL_SHARE * allowed_loss * values[name].var(axis=0).mean():
+            planner.wide |= {
+                group for group in _candidates(planner) if name in group.tensors and not group.given
+            }
+
+
+def widen(planner: Planner, allowed_loss: float) -> None:
+    """Widen what saves the most loss for its cost in speed, if int8 alone would spend most of `allowed_loss`."""
+    loss = before = planner.activation_loss()
+    if loss <= _TOO_MUCH * allowed_loss:
+        return
+    graph, encodings, narrow = planner.graph, planner.encodings, planner.wide
+    groups = _candidates(planner)
+    probes = [
+        Simulation(graph, encodings={name: encodings[name] for name in group.tensors}) for group in groups
+    ]
+    losses = dict(zip(groups, planner.probe(probes, "Weighing the activations"), strict=True))
+    costs = _costs(planner, groups)
+    waiting = sorted(groups, key=lambda group: losses[group] / costs[group])
+    for attempt in range(_ROUNDS):
+        total = sum(losses[group] for group in waiting)
+        tolerated = total * _ENOUGH * allowed_loss / loss / (attempt + 1)
+        # The tensors least worth widening stay int8, for as long as their losses fit.
+        staying = []
+        for group in waiting:
+            if losses[group] <= tolerated:
+                tolerated -= losses[group]
+                staying.append(group)
+        planner.wide |= set(waiting) - set(staying)
+        waiting, loss = staying, planner.activation_loss()
+        if loss <= _TOO_MUCH * allowed_loss:
+            return
+    if loss > before * 0.8:  # the steps were not the trouble
+        planner.wide = narrow
+
+
+def _candidates(planner: Planner) -> list[Group]:
+    groups = planner.encoder.groups if planner.encoder else []
+    return [group for group in groups if group.may_widen and group not in planner.wide]
+
+
+def _costs(planner: Planner, groups: list[Group]) -> dict[Group, float]:
+    """The work that a group would take off the fast kernels."""
+    graph, uses = planner.graph, uses_of(planner.graph)
+    costs = {name: float(tensor.size) for name, tensor in graph.tensors.items()}
+    for node in (node for node in graph.nodes if node.name in uses):
+        products = planner.rounder.layers[node.name].weights.size * uses[node.name]
+        for name in (*node.inputs, *(node.outputs if uses[node.name] > 1 else ())):
+            costs[name] += products
+    return {group: 1 + sum(costs[name] for name in group.tensors) for group in groups}

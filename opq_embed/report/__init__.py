@@ -1,0 +1,1 @@
+"""What a compilation tells its user: progress, tables and the HTML report."""
