@@ -24,7 +24,7 @@ OPQ_INLINE void opq_put_bits(void *y, int32_t index, uint32_t bits, int bytes)
 }
 
 /* Copies count >= 1 elements, first to last. */
-OPQ_INLINE void opq_copy_run(void *y, int32_t y_step, const void *x, int32_t x_step, int32_t count, int bytes)
+OPQ_INLINE void opq_move_run(void *y, int32_t y_step, const void *x, int32_t x_step, int32_t count, int bytes)
 {
     /* One to four go first, so that no pointer is ever moved past its last element. */
     for (int32_t left = (count - 1) & 3;; left--) {
@@ -63,7 +63,7 @@ OPQ_INLINE void opq_copy(const opq_copy_t *restrict step, void *arena, int bytes
     int32_t left[OPQ_MOST_AXES];
     opq_axes_start(step->axes, left);
     for (;;) {
-        opq_copy_run(y, y_strided ? step->y_step : 1, x, x_strided ? step->x_step : 1, step->count, bytes);
+        opq_move_run(y, y_strided ? step->y_step : 1, x, x_strided ? step->x_step : 1, step->count, bytes);
         const int32_t *axis = opq_axes_next(step->axes, left);
         if (!axis) return;
         x += axis[1] * bytes;
@@ -87,7 +87,7 @@ OPQ_INLINE void opq_take(const opq_take_t *restrict step, void *arena, int bytes
             const uint32_t row = index_bytes == 1   ? ((const uint8_t *)step->indices)[i]
                                  : index_bytes == 2 ? ((const uint16_t *)step->indices)[i]
                                                     : ((const uint32_t *)step->indices)[i];
-            opq_copy_run(y, 1, x + row * row_bytes, 1, (int32_t)step->row_size, bytes);
+            opq_move_run(y, 1, x + row * row_bytes, 1, (int32_t)step->row_size, bytes);
         }
     }
 }

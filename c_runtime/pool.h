@@ -71,6 +71,12 @@ OPQ_INLINE void opq_average_store(uint8_t *y, int32_t sum, const int16_t *factor
 
 OPQ_INLINE void opq_add_four(int32_t *sums, const void *x, int bytes)
 {
+#if OPQ_HAS_DSP
+    if (bytes == 1) {
+        opq_lanes_accumulate(sums, opq_pool_word(x));
+        return;
+    }
+#endif
     const int32_t a = opq_load(x, 0, bytes), b = opq_load(x, 1, bytes);
     const int32_t c = opq_load(x, 2, bytes), d = opq_load(x, 3, bytes);
     sums[0] += a, sums[1] += b, sums[2] += c, sums[3] += d;
@@ -81,8 +87,14 @@ OPQ_INLINE void opq_average_of_four(uint8_t *y, const uint8_t *x, const opq_pool
 {
     int32_t sums[4] = {start, start, start, start};
     OPQ_POOL_EACH_TAP(taps, form, opq_add_four(sums, x + tap * x_bytes, x_bytes));
-    const int32_t totals[4] = {sums[0], sums[1], sums[2], sums[3]};
-    for (int i = 0; i < 4; i++) opq_average_store(y + i * y_bytes, totals[i] * gain, factor, y_bytes);
+    if (form == OPQ_POOL_QUAD) { /* with so few taps, scaling is most of the work */
+        const int16_t held[3] = {factor[0], factor[1], factor[2]};
+        OPQ_UNROLL for (int i = 0; i < 4; i++)
+            opq_average_store(y + i * y_bytes, sums[i] * gain, held, y_bytes);
+    } else {
+        const int32_t totals[4] = {sums[0], sums[1], sums[2], sums[3]};
+        for (int i = 0; i < 4; i++) opq_average_store(y + i * y_bytes, totals[i] * gain, factor, y_bytes);
+    }
 }
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef OPQ_RECURRENT_H
 #define OPQ_RECURRENT_H
 
-#include "rows.h"
+#include "recurrent_dot.h"
 #include "scaling.h"
 
 /* A tensor that is read or written at the kernel's own scale. */
@@ -15,9 +15,10 @@ typedef struct {
 typedef struct {
     opq_rows_t rows;
     opq_scaled_t projected, first_hidden, sequence;
-    const int16_t *tanh;    /* at every 1/32 from 0 to 6 */
-    uint32_t hidden, spare; /* scratch: two vectors of state, then a GRU's reset state or an LSTM's cells */
-    uint32_t decoded, kept; /* scratch for `kept` rows that are decoded once, and one for the others */
+    const int16_t *tanh; /* at every 1/32 from 0 to 6 */
+    opq_state_dot_t *dot;
+    uint32_t hidden;  /* scratch: two vectors of state, then a GRU's reset state or an LSTM's cells */
+    uint32_t decoded; /* scratch for a row, if `dot` needs it */
     uint32_t steps, batch;
     uint8_t reverse;
     uint8_t hidden_shift; /* the state has 15 bits below the point, less these */
@@ -55,32 +56,31 @@ OPQ_INLINE void opq_write_saturated(void *y, uint32_t index, int32_t x, int byte
     opq_store(y, index, opq_saturate(x, bytes), bytes);
 }
 
-/* The elements of a vector of state or a decoded row. */
-OPQ_INLINE uint32_t opq_padded_units(const opq_recurrent_t *layer) { return (layer->rows.columns + 1) & ~1u; }
+OPQ_INLINE uint32_t opq_padded_units(const opq_recurrent_t *layer) { return (layer->rows.columns + 7) & ~7u; }
 
-OPQ_INLINE void opq_keep_rows(const opq_recurrent_t *layer, void *arena)
+OPQ_INLINE void *opq_state_vector(const opq_recurrent_t *layer, void *arena, uint32_t index)
 {
-    opq_i16_t *decoded = opq_at(arena, layer->decoded);
-    for (uint32_t row = 0; row < layer->kept; row++)
-        opq_decode_row(&layer->rows, row, decoded + row * opq_padded_units(layer));
+    return opq_at(arena, layer->hidden + 2 * index * opq_padded_units(layer));
 }
 
 /* A row of the recurrent matrix times the state, with its bias. */
 OPQ_FUNCTION int32_t opq_recall(const opq_recurrent_t *layer, void *arena, uint32_t row,
                                 const opq_i16_t *state)
 {
-    const uint32_t slot = row < layer->kept ? row : layer->kept;
-    opq_i16_t *weights = opq_at(arena, layer->decoded + 2 * slot * opq_padded_units(layer));
-    if (row >= layer->kept) opq_decode_row(&layer->rows, row, weights);
-    return opq_rescale_row(&layer->rows, row, opq_dot_row(&layer->rows, weights, state));
+    int64_t sum;
+    layer->dot(&layer->rows, row, state, opq_at(arena, layer->decoded), &sum);
+    return opq_rescale_row(&layer->rows, row, sum);
 }
 
+/* Fills all three vectors, since each must end in zeros. */
 OPQ_INLINE void opq_start_hidden(const opq_recurrent_t *layer, void *arena, uint32_t item)
 {
-    const uint32_t units = layer->rows.columns;
-    for (uint32_t unit = 0; unit < units; unit++) {
-        const int32_t value = opq_read_scaled(&layer->first_hidden, arena, item * units + unit);
-        opq_write_saturated(opq_at(arena, layer->hidden), unit, value, 2);
+    const uint32_t units = layer->rows.columns, padded = opq_padded_units(layer);
+    opq_i16_t *state = opq_state_vector(layer, arena, 0);
+    for (uint32_t unit = 0; unit < padded; unit++) {
+        const int32_t value =
+            unit < units ? opq_read_scaled(&layer->first_hidden, arena, item * units + unit) : 0;
+        state[unit] = state[padded + unit] = state[2 * padded + unit] = (int16_t)opq_saturate(value, 2);
     }
 }
 
@@ -88,11 +88,6 @@ OPQ_INLINE void opq_start_hidden(const opq_recurrent_t *layer, void *arena, uint
 OPQ_INLINE uint32_t opq_moment(const opq_recurrent_t *layer, uint32_t turn, uint32_t item)
 {
     return (layer->reverse ? layer->steps - 1 - turn : turn) * layer->batch + item;
-}
-
-OPQ_INLINE opq_i16_t *opq_hidden(const opq_recurrent_t *layer, void *arena, uint32_t turn)
-{
-    return opq_at(arena, layer->hidden + 2 * (turn & 1) * opq_padded_units(layer));
 }
 
 OPQ_INLINE void opq_emit(const opq_scaled_t *sequence, void *arena, uint32_t index, int32_t state)
@@ -115,16 +110,15 @@ OPQ_INLINE void opq_lstm(const opq_lstm_t *step, void *arena)
 {
     const opq_recurrent_t *layer = &step->layer;
     const uint32_t units = layer->rows.columns;
-    opq_i32_t *cells = opq_at(arena, layer->spare);
-    opq_keep_rows(layer, arena);
+    opq_i32_t *cells = opq_state_vector(layer, arena, 2);
     for (uint32_t item = 0; item < layer->batch; item++) {
         opq_start_hidden(layer, arena, item);
         for (uint32_t unit = 0; unit < units; unit++)
             cells[unit] = opq_read_scaled(&step->first_cell, arena, item * units + unit);
         for (uint32_t turn = 0; turn < layer->steps; turn++) {
             const uint32_t moment = opq_moment(layer, turn, item);
-            const opq_i16_t *hidden = opq_hidden(layer, arena, turn);
-            opq_i16_t *next = opq_hidden(layer, arena, turn + 1);
+            const opq_i16_t *hidden = opq_state_vector(layer, arena, turn & 1);
+            opq_i16_t *next = opq_state_vector(layer, arena, ~turn & 1);
             for (uint32_t unit = 0; unit < units; unit++) {
                 int32_t gates[4];
                 for (uint32_t gate = 0, row = unit; gate < 4; gate++, row += units) {
@@ -160,14 +154,13 @@ OPQ_FUNCTION int32_t opq_gru_gate(const opq_recurrent_t *layer, void *arena, uin
 OPQ_INLINE void opq_gru(const opq_recurrent_t *layer, void *arena, int linear_before_reset)
 {
     const uint32_t units = layer->rows.columns;
-    opq_i16_t *reset = opq_at(arena, layer->spare);
-    opq_keep_rows(layer, arena);
+    opq_i16_t *reset = opq_state_vector(layer, arena, 2);
     for (uint32_t item = 0; item < layer->batch; item++) {
         opq_start_hidden(layer, arena, item);
         for (uint32_t turn = 0; turn < layer->steps; turn++) {
             const uint32_t moment = opq_moment(layer, turn, item), start = 3 * units * moment;
-            const opq_i16_t *hidden = opq_hidden(layer, arena, turn);
-            opq_i16_t *next = opq_hidden(layer, arena, turn + 1);
+            const opq_i16_t *hidden = opq_state_vector(layer, arena, turn & 1);
+            opq_i16_t *next = opq_state_vector(layer, arena, ~turn & 1);
             for (uint32_t unit = 0; unit < units; unit++) {
                 const int32_t r = opq_gru_gate(layer, arena, start, units + unit, hidden);
                 reset[unit] = (int16_t)(linear_before_reset ? r : opq_rounded(r * hidden[unit], 15));

@@ -142,6 +142,16 @@ def recurrent():
         ):
             inputs = [(steps, batch, len(op.weights)), *inputs]
             yield Case(op, inputs, types, steps=(0.7, 64), coverage=1.0, recipe=next(recipes))
+    for bits, method, units in itertools.product(range(2, 9), ("power", "symmetric"), (7, 16)):
+        op = Gru(values(3 * units, units, scale=0.3), values(3 * units))
+        yield Case(
+            op,
+            [(2, 1, 3 * units), (1, units)],
+            "hhh",
+            steps=(0.7, 64),
+            recipe=Recipe(bits, method),
+            level_limit=127 if units == 7 else None,
+        )
 
 
 GROUPS = {group.__name__: list(group()) for group in (unary, binary, pool, scores, moves, recurrent)}

@@ -29,6 +29,7 @@ class Case:
     limits: tuple = UNLIMITED
     coverage: float = 0.9  # how much of an output's range its encoding holds
     recipe: Recipe | None = None
+    level_limit: int | None = None
 
     def __str__(self):
         shapes = [getattr(each, "shape", each) for each in self.inputs]
@@ -59,7 +60,7 @@ class Bench:
     def _add(self, case):
         op, names, types, samples = case.op, [], iter(case.types), []
         if isinstance(op, WeightedOp) and (case.recipe or not self.is_float):
-            matrix = quantize_matrix(op.weights, case.recipe or Recipe(8))
+            matrix = quantize_matrix(op.weights, case.recipe or Recipe(8), limit=case.level_limit)
             op = replace(op, weights=matrix.dequantize())
             self.weights[f"case{len(self.builder.nodes)}"] = LayerWeights(matrix, op.bias)
         for given in case.inputs:

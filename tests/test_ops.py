@@ -1,11 +1,15 @@
-"""Operators without a convolution: the reference against the float meaning, and the C against the reference."""
+"""Every operator but convolution: the reference against the float meaning, and C against the reference."""
 
 import functools
+import re
 
 import pytest
 from ops_cases import GROUPS
 from ops_tester import Bench
 
+from opq_embed.harness import rendered
+from opq_embed.toolchain import cross_compiler
+from opq_embed.tools import run_tool
 from opq_embed.verify import SANITIZERS, check_program
 
 BOARDS = "cortex-m4f", "cortex-m0plus", "cortex-m55", "rv32imc"
@@ -37,3 +41,32 @@ def test_the_c_gives_the_reference_bits_on_each_core(need_board, name, arithmeti
     board = need_board(name)
     bench = everything(arithmetic, board.kernels)
     assert check_program(bench.tightest_program(), board, [x[:3] for x in bench.inputs], STRICT)
+
+
+@pytest.mark.parametrize(
+    "name, arithmetic, compiler, level",
+    [
+        ("cortex-m55", "fixed", "clang", "-O2"),
+        ("cortex-m55", "fixed", None, "-O0"),
+        ("cortex-m4f", "fixed", "clang", "-Os"),
+        (None, "float", "clang", "-O3"),
+    ],
+)
+def test_other_compilers_and_levels_give_the_same_bits(
+    need_board, need_tool, name, arithmetic, compiler, level
+):
+    board = need_board(name)
+    bench = Bench([case for cases in GROUPS.values() for case in cases[::2]], arithmetic, "helium")
+    inputs = [x[:3] for x in bench.inputs]
+    assert check_program(bench.program, board, inputs, [level, *STRICT], compiler and need_tool(compiler))
+
+
+def test_integer_kernels_call_no_library_on_the_smallest_core(need_board, tmp_path):
+    compiler = cross_compiler(need_board("cortex-m0plus"))
+    cases = [case for group, cases in GROUPS.items() if group != "recurrent" for case in cases]
+    with rendered(Bench(cases, "fixed", "scalar").program) as library:
+        source = library.path / f"{library.name}.c"
+        assembly = run_tool([*compiler.command, "-O2", "-S", source, "-o", "-"])
+    called = set(re.findall(r"^\s+bl\s+([a-z_]\w*)", assembly, re.MULTILINE))
+    assert called
+    assert {name for name in called if not name.startswith("opq_")} == set()

@@ -21,7 +21,7 @@
                    : [x_step] "r"(x_step * bytes), [y_step] "r"(y_step * bytes), [count] "r"(count)          \
                    : "lr", "q0", "q1", "q2", "memory")
 
-OPQ_INLINE void opq_copy_run(void *y, int32_t y_step, const void *x, int32_t x_step, int32_t count, int bytes)
+OPQ_INLINE void opq_move_run(void *y, int32_t y_step, const void *x, int32_t x_step, int32_t count, int bytes)
 {
     register uint32_t lane __asm("r12") = 0; /* vidup takes an even register */
     if (x_step == 1 && y_step == 1) {

@@ -107,7 +107,11 @@ def lower_binary(node: Node, lowering: Lowering, function: str, a: Operand, b: O
         kernel = Function("opq_binary", "binary.h", (0 if function == "subtract" else code, *sizes, *moves))
         fields = {"loops": loops} | _scaling_fields(function, a.encoding, b.encoding, target)
     tensors = lowering.graph.tensors
-    whole = [name for name in node.inputs if tensors[name].size == tensors[y].size]
+    whole = [
+        name
+        for name in node.inputs
+        if tensors[name].constant is None and tensors[name].size == tensors[y].size
+    ]
     lowering.call(node, kernel, fields, leads={name: in_order_lead(lowering, name, y) for name in whole})
 
 
@@ -132,10 +136,11 @@ def _scaling_fields(function: str, a: Encoding, b: Encoding, target: Encoding) -
 def _lower_int8_sum(node: Node, lowering: Lowering, function: str) -> bool:
     """Use the fast kernel, if the node meets its conditions."""
     names = *node.inputs, *node.outputs
-    tensors, (a, b, target) = [lowering.graph.tensors[name] for name in names], map(lowering.encoding, names)
-    if {a.type, b.type, target.type} != {"int8"}:
-        return False
+    tensors = [lowering.graph.tensors[name] for name in names]
     if any(tensor.constant is not None or tensor.size != tensors[2].size for tensor in tensors):
+        return False
+    a, b, target = map(lowering.encoding, names)
+    if {a.type, b.type, target.type} != {"int8"}:
         return False
     first = round(4096 * a.scale / target.scale)
     second = round(4096 * b.scale / target.scale) * (-1 if function == "subtract" else 1)

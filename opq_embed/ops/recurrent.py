@@ -14,7 +14,6 @@ from opq_embed.graph import Node, Shape, WeightedOp
 from opq_embed.lowering import Lowering
 from opq_embed.ops.copying import (
     moved,
-    words,
 )
 from opq_embed.ops.rows import lower_rows
 from opq_embed.ops.unary import sigmoid
@@ -24,6 +23,7 @@ from opq_embed.quant.matrix import QuantizedMatrix
 GATE_INPUT = Encoding("int16", 2.0**-12)  # the kernels hold these two in 32 bits
 CELL = Encoding("int16", 2.0**-16)
 LARGEST_CELL = 2**29
+CODES_OVERREAD = 12  # bytes, by opq_dot_codes
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,41 +54,65 @@ class Recurrent(WeightedOp):
         wide = [*range(len(inputs) + len(self.shapes(*inputs)))]
         return {position: "int16" for position in wide if position != len(inputs) or inputs[0][0] == 1}
 
-    def layer_fields(self, node: Node, lowering: Lowering, spare_bytes: int) -> Fields:
+    def layer_fields(self, node: Node, lowering: Lowering) -> Fields:
         """An `opq_recurrent_t` or an `opq_recurrent_float_t`."""
+        steps, batch, _ = lowering.shape(node.inputs[0])
+        fields = (
+            self._float_fields(node, lowering) if lowering.is_float else self._fixed_fields(node, lowering)
+        )
+        return fields | {"steps": steps, "batch": batch, "reverse": int(self.reverse)}
+
+    def _float_fields(self, node: Node, lowering: Lowering) -> Fields:
+        row_bytes, kept = 4 * self.units, 0
+        if node.name in lowering.plan.weights and self.uses(lowering.shape(node.inputs[0])) > 1:
+            # Rows that are used again stay decoded, as far as there is room.
+            kept = min(max((lowering.room or {}).get(node.name, 0) // row_bytes - 2, 0), len(self.weights))
+        scratch = lowering.scratch((kept + 2) * row_bytes)
+        return {
+            "rows": lower_rows(node, lowering, FLOAT, FLOAT),
+            "projected": lowering.operand(node.inputs[0]),
+            "first_hidden": lowering.operand(node.inputs[1]),
+            "sequence": lowering.place(node.outputs[0]),
+            "spare": scratch,
+            "decoded": moved(scratch, row_bytes),
+            "kept": kept,
+        }
+
+    def _fixed_fields(self, node: Node, lowering: Lowering) -> Fields:
         (projected, first, *_), sequence = node.inputs, node.outputs[0]
-        steps, batch, _ = lowering.shape(projected)
-        row_bytes = 4 * (self.units if lowering.is_float else words(2 * self.units))
-        hidden_bytes = 0 if lowering.is_float else 2 * row_bytes
-        is_packed = node.name in lowering.plan.weights
-        # Rows that are used again stay decoded, as far as there is room.
-        free = (lowering.room or {}).get(node.name, 0) - hidden_bytes - 4 * words(spare_bytes) - row_bytes
-        kept = min(max(free // row_bytes, 0), len(self.weights)) if is_packed and steps * batch > 1 else 0
-        scratch = lowering.scratch(hidden_bytes + (kept + 1) * row_bytes + spare_bytes)
-        fields: Fields = {"steps": steps, "batch": batch, "reverse": int(self.reverse), "kept": kept}
-        fields |= {"decoded": moved(scratch, hidden_bytes)}
-        fields |= {"spare": moved(scratch, hidden_bytes + (kept + 1) * row_bytes)}
-        if lowering.is_float:
-            fields |= {"projected": lowering.operand(projected), "first_hidden": lowering.operand(first)}
-            return fields | {
-                "sequence": lowering.place(sequence),
-                "rows": lower_rows(node, lowering, FLOAT, FLOAT),
-            }
         # Only the first state can be beyond one.
         constant = lowering.graph.tensors[first].constant
         largest = np.abs(lowering.encoding(first).limits if constant is None else constant).max()
         shift = min(max(math.frexp(largest)[1], 0), 15)
         state = Encoding("int16", 2.0 ** (shift - 15))
-        tanh = arith.saturate(np.rint(np.tanh(np.arange(193) / 32) * 32768), 2)
-        return fields | {
-            "rows": lower_rows(node, lowering, state, GATE_INPUT),
+        rows = lower_rows(node, lowering, state, GATE_INPUT)
+        vector_bytes = 16 * math.ceil(self.units / 8)
+        if rows["zeros"] is None and rows["factors"] is None:
+            rows["codes"] = Constant("codes", np.pad(rows["codes"].values, (0, CODES_OVERREAD)))
+            variant = rows["bits"], rows["levels"] is not None, rows["chunk"] < self.units
+            dot = Function("opq_dot_codes", "recurrent_dot.h", variant)
+            scratch = lowering.scratch(4 * vector_bytes)
+            decoded = scratch
+        else:
+            dot = Function("opq_dot_decoded", "recurrent_dot.h")
+            scratch = lowering.scratch(5 * vector_bytes)
+            decoded = moved(scratch, 4 * vector_bytes)
+        return {
+            "rows": rows,
             "projected": _scaled(lowering, projected, lowering.encoding(projected), GATE_INPUT),
             "first_hidden": _scaled(lowering, first, lowering.encoding(first), state),
             "sequence": _scaled(lowering, sequence, state, lowering.encoding(sequence)),
-            "tanh": Constant("tanh", tanh),
+            "tanh": Constant("tanh", arith.saturate(np.rint(np.tanh(np.arange(193) / 32) * 32768), 2)),
+            "dot": dot,
             "hidden": scratch,
+            "decoded": decoded,
             "hidden_shift": shift,
         }
+
+    def add_call(self, node: Node, lowering: Lowering, kernel: Function, fields: Fields) -> None:
+        lowering.call(
+            node, kernel, fields, macs=self.uses(lowering.shape(node.inputs[0])) * self.weights.size
+        )
 
 
 def _scaled(lowering: Lowering, tensor: str, source: Encoding, target: Encoding) -> Fields:
@@ -120,8 +144,7 @@ class Lstm(Recurrent):
 
     def lower(self, node: Node, lowering: Lowering) -> None:
         first, last = node.inputs[2], node.outputs[1]
-        layer = self.layer_fields(node, lowering, 0 if lowering.is_float else 4 * self.units)
-        fields: Fields = {"layer": layer, "last_cell": lowering.place(last)}
+        fields: Fields = {"layer": self.layer_fields(node, lowering), "last_cell": lowering.place(last)}
         if lowering.is_float:
             kernel = Function("opq_lstm_float", "recurrent_float.h")
             fields |= {"first_cell": lowering.operand(first), "cell_clip": float(self.cell_clip)}
@@ -137,9 +160,7 @@ class Lstm(Recurrent):
                 "last_factor": arith.fit_factor(CELL.scale / gain / target.scale, target.zero_point),
                 "last_bytes": target.dtype.itemsize,
             }
-        lowering.call(
-            node, kernel, fields, macs=self.uses(lowering.shape(node.inputs[0])) * self.weights.size
-        )
+        self.add_call(node, lowering, kernel, fields)
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,8 +192,5 @@ class Gru(Recurrent):
         name, header = (
             ("opq_gru_float", "recurrent_float.h") if lowering.is_float else ("opq_gru", "recurrent.h")
         )
-        fields = self.layer_fields(
-            node, lowering, 4 * (self.units if lowering.is_float else words(2 * self.units))
-        )
-        macs = self.uses(lowering.shape(node.inputs[0])) * self.weights.size
-        lowering.call(node, Function(name, header, (self.linear_before_reset,)), fields, macs=macs)
+        kernel = Function(name, header, (self.linear_before_reset,))
+        self.add_call(node, lowering, kernel, self.layer_fields(node, lowering))
