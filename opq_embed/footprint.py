@@ -38,7 +38,7 @@ def link_alone(
     """An ELF file of a model's entry points and all that they reach, or of the whole of a tensor library."""
     name = library.name
     if program is None:
-        linking = [f"-Wl,-e,{name}_matvec", "-Wl,--no-gc-sections"]
+        linking = [f"-Wl,-e,{name}_tensors", "-Wl,--no-gc-sections"]
     else:
         roots = [f"input{index}" for index in range(len(program.inputs))]
         roots += [f"output{index}" for index in range(len(program.outputs))]

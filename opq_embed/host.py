@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import os
+import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import cffi
@@ -14,6 +16,7 @@ from numpy.typing import ArrayLike
 
 from opq_embed.errors import InputError
 from opq_embed.folder import ModelFolder
+from opq_embed.harness import Library
 from opq_embed.program import Port
 from opq_embed.toolchain import build_library
 
@@ -28,6 +31,9 @@ class Model:
         self.folder = folder
         self.name, self.summary = folder.name, folder.summary
         self.inputs, self.outputs = folder.program.inputs, folder.program.outputs
+        # Read now, because the folder may be gone or compiled again by the first run.
+        paths = [*folder.sources, *folder.path.glob(f"{folder.name}*.h")]
+        self._files = {path.name: path.read_bytes() for path in paths}
 
     def __repr__(self) -> str:
         return f"<opq_embed.Model {self.name} in {self.folder.path}>"
@@ -59,21 +65,26 @@ class Model:
         return [np.concatenate(parts) for parts in zip(*results, strict=True)]
 
     @functools.cached_property
-    def _library(self) -> tuple[cffi.FFI, Any]:
+    def library(self) -> tuple[cffi.FFI, Any]:
+        """The C, built and opened."""
         name, ffi = self.name, cffi.FFI()
         # Ports are declared as plain bytes: their types come from the program, as the header's do.
         ports = [f"input{index}" for index in range(len(self.inputs))]
         ports += [f"output{index}" for index in range(len(self.outputs))]
         ffi.cdef("".join(f"void *{name}_{port}(void *);" for port in ports))
         ffi.cdef(f"void {name}_run(void *); void {name}_reset(void *);")
-        return ffi, ffi.dlopen(str(build_library(self.folder.sources, self.folder.path)))
+        with tempfile.TemporaryDirectory(prefix="opq-embed-") as scratch:
+            copy = Library(Path(scratch), name)
+            for file, content in self._files.items():
+                (copy.path / file).write_bytes(content)
+            return ffi, ffi.dlopen(str(build_library(copy.sources, copy.path)))
 
     @functools.cached_property
     def _instance(self) -> _Instance:
         return self._new_instance()
 
     def _new_instance(self) -> _Instance:
-        return _Instance(self.folder, *self._library)
+        return _Instance(self.folder, *self.library)
 
     def _encode(self, inputs: Sequence[ArrayLike], batched: bool) -> list[np.ndarray]:
         if not isinstance(inputs, list | tuple) or len(inputs) != len(self.inputs):

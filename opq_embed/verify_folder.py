@@ -12,7 +12,6 @@ from opq_embed.harness import noise_inputs
 from opq_embed.host import Model
 from opq_embed.reference import Reference
 from opq_embed.tensor_files import verify_tensors
-from opq_embed.toolchain import build_library
 from opq_embed.verify import check_library, differing
 
 
@@ -27,11 +26,12 @@ def verify_folder(folder: Folder, board: Board | None = None, flags: Sequence[st
     """`check_folder`, and on the host also the library without hooks, as `load` and `evaluate` run it."""
     if board is not None or not isinstance(folder, ModelFolder):
         return check_folder(folder, board, flags)
+    model = Model(folder)
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(build_library, folder.sources, folder.path)
+        pool.submit(lambda: model.library)
         compared = check_folder(folder, board, flags)  # first, in a process that may crash
     inputs = noise_inputs(folder.program, 1)
-    results = zip(Model(folder).run_stored(inputs), Reference(folder.program).run(inputs), strict=True)
+    results = zip(model.run_stored(inputs), Reference(folder.program).run(inputs), strict=True)
     for port, (found, expected) in zip(folder.program.outputs, results, strict=True):
         if len(wrong := differing(found.ravel(), expected.ravel())):
             raise CheckError(f"output {port.name!r}, element {wrong[0]}: the C differs when cffi runs it")

@@ -4,9 +4,12 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+import tiny_model
 from hypothesis import HealthCheck, settings
 
+import opq_embed
 from opq_embed.board import find_board
 from opq_embed.target import emulator
 from opq_embed.toolchain import cross_compiler
@@ -59,3 +62,13 @@ def need_tool():
         return name
 
     return need
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """A folder with tiny.onnx, x.npy and, compiled from them at 4 bits, `out put`. Copy before changing."""
+    folder = tmp_path_factory.mktemp("tiny")
+    np.save(folder / "x.npy", tiny_model.samples())
+    source = tiny_model.write(folder / "tiny.onnx")
+    opq_embed.compile(source, folder / "out put", calibration=folder / "x.npy", bits=4, check=False)
+    return folder

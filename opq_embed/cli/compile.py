@@ -69,7 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from opq_embed import tensor_files
+    from opq_embed.cli import tensor_tables
     from opq_embed.compiler import Job, compile_folder
     from opq_embed.folder import ModelFolder, describe
     from opq_embed.options import Options, parse_pin
@@ -111,7 +111,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print_json(describe(folder) | {"check": verdict})
         return
-    (print_summary if isinstance(folder, ModelFolder) else tensor_files.print_summary)(folder.summary)
+    (print_summary if isinstance(folder, ModelFolder) else tensor_tables.print_summary)(folder.summary)
     print(_memory_line(folder), verdict, f"Wrote {job.output}; its README.md says how to use it.", sep="\n")
 
 

@@ -16,24 +16,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from opq_embed import tensor_files
     from opq_embed.board import DEFAULT_BOARD, find_board
+    from opq_embed.cli.tensor_tables import print_profile
     from opq_embed.folder import ModelFolder, open_folder
     from opq_embed.profile import profile_folder
     from opq_embed.samples import read_samples
+    from opq_embed.tensor_files import profile_tensors
     from opq_embed.toolchain import split_words
 
     folder = open_folder(arguments.folder)
     board = find_board((folder.board or DEFAULT_BOARD) if arguments.board is None else arguments.board)
+    flags = split_words(arguments.cflags)
     if isinstance(folder, ModelFolder):
         samples = None if arguments.data is None else read_samples(arguments.data, folder.source_graph)
-        result, show = profile_folder(folder, board, samples, split_words(arguments.cflags)), _print
-    elif arguments.data is not None or arguments.cflags:
-        raise InputError(
-            f"{arguments.folder}: it holds tensors, and --data and --cflags apply only to a model"
-        )
+        result = profile_folder(folder, board, samples, flags)
+    elif arguments.data is not None:
+        raise InputError(f"{arguments.folder}: it holds tensors, and --data applies only to a model")
     else:
-        result, show = tensor_files.profile_tensors(folder, board), tensor_files.print_profile
+        result = profile_tensors(folder, board, flags)
+    show = _print if isinstance(folder, ModelFolder) else print_profile
     (print_json if arguments.json else show)(result)
 
 

@@ -1,7 +1,9 @@
 """What makes a folder of C a project: build files, an example and a README."""
 
+import math
 import re
 from collections.abc import Iterable
+from operator import itemgetter
 from typing import Any
 
 from opq_embed.emit.c_text import environment
@@ -48,11 +50,18 @@ def render_project(name: str, layout: str, headers: Iterable[str], **facts: Any)
         "layout": layout,
         "headers": sorted(headers),
         "markdown": _markdown,
+        "tensor": min(
+            map(_with_columns, facts["summary"].get("tensors", [])), key=itemgetter("columns"), default=None
+        ),
     }
     return {
         path: environment().get_template(f"project/{template}.j2").render(context)
         for path, template in project_files(name, layout).items()
     }
+
+
+def _with_columns(tensor: dict[str, Any]) -> dict[str, Any]:
+    return tensor | {"columns": math.prod(tensor["shape"][1:])}
 
 
 def _markdown(text: str) -> str:
