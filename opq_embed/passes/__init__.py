@@ -4,7 +4,10 @@ from collections.abc import Callable
 
 from opq_embed.graph import Graph, Node
 from opq_embed.passes import arithmetic, clamps, encodings, views
+from opq_embed.passes.dead_channels import remove_dead_channels
 from opq_embed.passes.editor import Editor
+
+__all__ = ["optimize", "remove_dead_channels"]
 
 # Each tries one node, and says whether it changed anything.
 REWRITES: list[Callable[[Editor, Node], bool]] = [
