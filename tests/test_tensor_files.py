@@ -354,8 +354,11 @@ def test_a_flash_budget_is_met_and_used(tmp_path, need_board):
     assert 22_000 < footprint.measure(folder, None, find_board("cortex-m4f")).flash <= 26_000
     large, small, _ = (row["bits"] for row in folder.summary["tensors"])
     assert large == 4 < small  # bits are cheaper in the small tensor
-    with pytest.raises(CheckError, match=r"at least 1[12],\d\d\d bytes"):
-        compiled(tmp_path, source, flash=8000, arithmetic="fixed", pins=(Pin("*", bits=2),))
+    with pytest.raises(CheckError, match="at least") as refusal:
+        compiled(tmp_path, source, flash=8000, arithmetic="fixed")
+    least = int(re.search(r"at least ([\d,]+)", str(refusal.value))[1].replace(",", ""))
+    folder = compiled(tmp_path, source, flash=least, arithmetic="fixed")
+    assert footprint.measure(folder, None, find_board("cortex-m4f")).flash == least
 
 
 def test_the_commands_and_that_they_repeat_themselves(tmp_path, capsys, need_board):

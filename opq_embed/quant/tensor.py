@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from opq_embed.errors import InputError
 from opq_embed.packing import pack, packed_size
 from opq_embed.quant.checks import finite_floats
 from opq_embed.quant.groups import TILE
@@ -133,5 +134,7 @@ def quantize(
     unless `granularity="tensor"` asks for one in all, or `group_size` for one to every so many weights of a row.
     `alpha` fixes the curve, and `clip` the range as a ratio of the largest weight.
     """
+    if granularity == "channel" and group_size is not None:
+        raise InputError("One scale for each channel and a group size contradict each other. Give only one.")
     recipe = Recipe(bits, method, alpha, clip, granularity or "channel", group_size)
     return quantize_tensor(finite_floats(array), recipe)
