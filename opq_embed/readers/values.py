@@ -91,6 +91,9 @@ class Activation:
     tensor: str
     shape: Shape  # as the source sees it
     order: tuple[int, ...]  # its axes as the tensor stores them, outermost first
+    integers: tuple[np.dtype, Encoding] | None = (
+        None  # where ONNX sees stored integers, not these real values
+    )
 
     @property
     def ndim(self) -> int:
