@@ -31,8 +31,9 @@ OPQ_INLINE int32x4_t opq_binary_value4(const opq_binary_t *step, int32x4_t a, in
         return vpselq_s32(opq_binary_product4(step, a, b), vshlq_s32(first, right),
                           vcmpltq_n_s32(a, step->a_zero));
     case OPQ_SELF_GATE:
-        b = vshlq_s32(first, right);
-        return opq_binary_product4(step, a, vmovlbq_s16(vqmovnbq_s32(vreinterpretq_s16_s32(b), b)));
+        /* Saturating by vqmovnb and vmovlb is shorter, but clang 14 miscompiles that pair. */
+        b = vmaxq_s32(vminq_s32(vshlq_s32(first, right), vdupq_n_s32(INT16_MAX)), vdupq_n_s32(INT16_MIN));
+        return opq_binary_product4(step, a, b);
     case OPQ_MAXIMUM:
         return vshlq_s32(vmaxq_s32(first, second), right);
     case OPQ_MINIMUM:

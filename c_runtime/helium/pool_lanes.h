@@ -24,7 +24,18 @@ OPQ_INLINE void opq_average_of_four(uint8_t *y, const uint8_t *x, const opq_pool
                                     int32_t gain, const int16_t *factor, int form, int x_bytes, int y_bytes)
 {
     int32x4_t sums = vdupq_n_s32(start);
-    OPQ_POOL_EACH_TAP(taps, form, sums = vaddq_s32(sums, opq_load4(x + tap * x_bytes, x_bytes)));
+    if (form == OPQ_POOL_WHOLE && x_bytes == 1) {
+        __asm("dls lr, %[count]\n"
+              "1:\tvldrb.s32 q0, [%[x]]\n\t"
+              "add %[x], %[x], %[step]\n\t"
+              "vadd.i32 %q[sums], %q[sums], q0\n\t"
+              "le lr, 1b"
+              : [sums] "+&w"(sums), [x] "+&l"(x)
+              : [count] "r"(taps->columns), [step] "r"(taps->column_step)
+              : "lr", "q0", "memory");
+    } else {
+        OPQ_POOL_EACH_TAP(taps, form, sums = vaddq_s32(sums, opq_load4(x + tap * x_bytes, x_bytes)));
+    }
     opq_saturate_store4(y, opq_factor4(vmulq_n_s32(sums, gain), factor[0], factor[1], factor[2]), y_bytes);
 }
 
