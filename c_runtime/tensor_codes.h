@@ -10,45 +10,65 @@ OPQ_INLINE uint32_t opq_packed_size(uint32_t count, uint32_t bits)
     return count / 8 * bits + (count % 8 * bits + 7) / 8;
 }
 
-/* Code `index` of a block of eight, which fills `bits` bytes. */
-OPQ_INLINE uint32_t opq_block_code(const uint8_t *block, uint32_t index, uint32_t bits)
+OPQ_INLINE uint32_t opq_code_at(const uint8_t *codes, uint32_t column, uint32_t bits)
 {
-    const uint32_t byte = index * bits / 8, shift = index * bits % 8;
-    uint32_t word = block[byte];
-    if (8 % bits != 0 && shift + bits > 8) word |= (uint32_t)block[byte + 1] << 8;
+    const uint32_t byte = column / 8 * bits + column % 8 * bits / 8, shift = column % 8 * bits % 8;
+    uint32_t word = codes[byte];
+    if (shift + bits > 8) word |= (uint32_t)codes[byte + 1] << 8;
     return word >> shift & ((1u << bits) - 1);
 }
 
-/* Runs EACH(i, code) for columns `column` to `end` of a row of codes. `i` counts from the last STEP(count).
- * Whole blocks are unrolled, so that every shift is a constant. */
-#define OPQ_FOR_CODES(codes, column, end, bits, EACH, STEP)                                                  \
-    for (uint32_t at = (column); at < (end);) {                                                              \
-        const uint8_t *block = (codes) + at / 8 * (bits);                                                    \
-        if (at % 8 == 0 && (end) - at >= 8) {                                                                \
-            const uint8_t *const last = (codes) + (end) / 8 * (bits);                                        \
-            do {                                                                                             \
-                EACH(0, opq_block_code(block, 0, bits));                                                     \
-                EACH(1, opq_block_code(block, 1, bits));                                                     \
-                EACH(2, opq_block_code(block, 2, bits));                                                     \
-                EACH(3, opq_block_code(block, 3, bits));                                                     \
-                EACH(4, opq_block_code(block, 4, bits));                                                     \
-                EACH(5, opq_block_code(block, 5, bits));                                                     \
-                EACH(6, opq_block_code(block, 6, bits));                                                     \
-                EACH(7, opq_block_code(block, 7, bits));                                                     \
-                STEP(8);                                                                                     \
-                block += (bits);                                                                             \
-            } while (block != last);                                                                         \
-            at = (end) & ~7u;                                                                                \
-        } else {                                                                                             \
-            EACH(0, opq_block_code(block, at % 8, bits));                                                    \
-            STEP(1);                                                                                         \
-            at++;                                                                                            \
-        }                                                                                                    \
-    }
-
-OPQ_INLINE const uint8_t *opq_row_codes(const opq_tensor_t *tensor, uint32_t row, uint32_t bits)
+/* The same in a block: eight codes, which fill `bits` bytes. `index` and `bits` are compile-time constants.
+ */
+OPQ_INLINE uint32_t opq_block_code(const uint8_t *block, uint32_t index, uint32_t bits)
 {
-    return tensor->codes + (size_t)row * opq_packed_size(tensor->columns, bits);
+#if defined(__ARM_FEATURE_UNALIGNED) && defined(__GNUC__)
+    typedef uint16_t OPQ_ALIASING __attribute__((aligned(1))) loose16_t;
+    typedef uint32_t OPQ_ALIASING __attribute__((aligned(1))) loose32_t;
+    if (bits < 8) { /* two loads, from the block's two ends, hold all its codes */
+        const uint32_t byte = index < 4 ? 0 : bits - (bits < 4 ? 2 : 4);
+        const void *const start = block + byte;
+        const uint32_t word = bits < 4 ? *(const loose16_t *)start : *(const loose32_t *)start;
+        return word >> (index * bits - 8 * byte) & ((1u << bits) - 1);
+    }
+#endif
+    return opq_code_at(block, index, bits);
+}
+
+/* How many whole blocks start at `column`. Micro-kernels take those, and the codes around them go singly. */
+OPQ_INLINE uint32_t opq_whole_blocks(uint32_t column, uint32_t end)
+{
+    return column % 8 ? 0 : (end - column) / 8;
+}
+
+OPQ_INLINE const uint8_t *opq_row_codes(const opq_tensor_t *tensor, uint32_t row)
+{
+    return tensor->codes + (size_t)row * opq_packed_size(tensor->columns, tensor->bits);
+}
+
+/* A weight before it is scaled. */
+OPQ_INLINE int32_t opq_level(const opq_tensor_t *tensor, uint32_t code, int32_t zero)
+{
+    return tensor->zeros ? (int32_t)code - zero : tensor->levels[code];
+}
+
+/* out = table[code] for at least one block. The words may be floats or integers. */
+typedef void opq_look_up_t(const uint8_t *block, uint32_t blocks, const void *table, void *out);
+
+OPQ_INLINE void opq_look_up(const uint8_t *block, uint32_t blocks, const void *table, void *out,
+                            uint32_t bits)
+{
+    opq_u32_t *target = out;
+    const uint8_t *const end = block + blocks * bits;
+    do {
+        uint32_t words[8];
+        OPQ_UNROLL
+        for (uint32_t i = 0; i < 8; i++)
+            words[i] = ((const opq_u32_t *)table)[opq_block_code(block, i, bits)];
+        OPQ_UNROLL
+        for (uint32_t i = 0; i < 8; i++) target[i] = words[i];
+        target += 8;
+    } while ((block += bits) != end);
 }
 
 /* The index of a row's first group among the group scales and zeros. */

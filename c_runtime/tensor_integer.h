@@ -1,4 +1,4 @@
-/* Dequantizing and multiplying tensors in integers. `bits` and `affine` are compile-time constants.
+/* Dequantizing and multiplying tensors in integers. Each function is one driver over micro-kernels.
  *
  * A scale becomes the integer trunc(scale * 2^(shift - exponent)). Sums are exact in 64 bits and rounded
  * once. The tensor's exponent and shift were chosen from its weights, so that no input can overflow anything.
@@ -8,8 +8,8 @@
 
 #include "tensor_codes.h"
 
-/* Levels of 16 bits times inputs of 8 bits: this many fit a 32-bit sum. */
-#define OPQ_LONGEST_SUM 256u
+/* Levels of 16 bits times inputs of 8 bits: this many blocks fit a 32-bit sum. */
+#define OPQ_MOST_BLOCKS 32u
 
 OPQ_INLINE int32_t opq_signed_shift(uint32_t magnitude, int32_t left, uint32_t negative)
 {
@@ -48,50 +48,110 @@ OPQ_INLINE int32_t opq_round_total(int64_t total, uint32_t shift)
     return (int32_t)((uint32_t)biased >> shift | (uint32_t)(biased >> 32) << 1 << (31 - shift));
 }
 
-OPQ_INLINE void opq_unpack_row_int(const opq_tensor_t *tensor, uint32_t row, int32_t *restrict out,
-                                   uint32_t bits, int affine)
+/* `table` has room for a word for each code. */
+OPQ_INLINE void opq_unpack_row_int(const opq_tensor_t *tensor, uint32_t row, int32_t *out, int32_t *table,
+                                   opq_look_up_t *look_up)
 {
-    const uint8_t *const codes = opq_row_codes(tensor, row, bits);
-    const int16_t *const levels = tensor->levels;
-    const uint32_t columns = tensor->columns, shift = tensor->shift;
-    uint32_t group = opq_first_group(tensor, row);
-    for (uint32_t column = 0; column < columns; group++) {
+    const uint8_t *const codes = opq_row_codes(tensor, row);
+    const uint32_t columns = tensor->columns, bits = tensor->bits, shift = tensor->shift;
+    for (uint32_t column = 0, group = opq_first_group(tensor, row); column < columns; group++) {
         const uint32_t end = opq_span_end(column, tensor->group_size, columns);
         const int32_t multiplier = opq_group_multiplier(tensor, group);
-        const int32_t zero = affine ? tensor->zeros[group] : 0;
-        for (; column < end; column++) {
-            const uint32_t code = opq_block_code(codes + column / 8 * bits, column % 8, bits);
-            out[column] =
-                opq_round_total((int64_t)(affine ? (int32_t)code - zero : levels[code]) * multiplier, shift);
-        }
+        const int32_t zero = tensor->zeros ? tensor->zeros[group] : 0;
+        const int has_table = end - column >= 1u << bits;
+        for (uint32_t code = 0; has_table && code < 1u << bits; code++)
+            table[code] = opq_round_total((int64_t)opq_level(tensor, code, zero) * multiplier, shift);
+        do {
+            const uint32_t blocks = has_table ? opq_whole_blocks(column, end) : 0;
+            if (blocks) {
+                look_up(codes + column / 8 * bits, blocks, table, out + column);
+            } else {
+                const int32_t level = opq_level(tensor, opq_code_at(codes, column, bits), zero);
+                out[column] = opq_round_total((int64_t)level * multiplier, shift);
+            }
+            column += blocks ? 8 * blocks : 1;
+        } while (column < end);
     }
 }
 
-OPQ_INLINE void opq_multiply_int(const opq_tensor_t *tensor, const int8_t *x, int32_t *y, uint32_t bits,
-                                 int affine)
+#if OPQ_HAS_DSP && defined(__ARM_FEATURE_UNALIGNED)
+/* Four products. Compilers keep the loads apart, and only neighbouring loads overlap. */
+OPQ_INLINE int32_t opq_add_four(int32_t sum, const int16_t *levels, const int8_t **x, uint32_t a, uint32_t b,
+                                uint32_t c, uint32_t d)
 {
-    const int16_t *const levels = tensor->levels;
-    const uint32_t columns = tensor->columns;
+    uint32_t even, odd;
+    __asm("ldr %[odd], [%[x]], #4\n\t"
+          "ldrh %[a], [%[levels], %[a], lsl #1]\n\t"
+          "ldrh %[b], [%[levels], %[b], lsl #1]\n\t"
+          "ldrh %[c], [%[levels], %[c], lsl #1]\n\t"
+          "ldrh %[d], [%[levels], %[d], lsl #1]\n\t"
+          "sxtb16 %[even], %[odd]\n\t"
+          "sxtb16 %[odd], %[odd], ror #8\n\t"
+          "smlabb %[sum], %[a], %[even], %[sum]\n\t"
+          "smlabb %[sum], %[b], %[odd], %[sum]\n\t"
+          "smlabt %[sum], %[c], %[even], %[sum]\n\t"
+          "smlabt %[sum], %[d], %[odd], %[sum]"
+          : [sum] "+&r"(sum), [x] "+&r"(*x), [a] "+&r"(a), [b] "+&r"(b), [c] "+&r"(c), [d] "+&r"(d),
+            [even] "=&r"(even), [odd] "=&r"(odd)
+          : [levels] "r"(levels)
+          : "memory");
+    return sum;
+}
+#endif
+
+typedef int32_t opq_dot_int_t(const uint8_t *block, uint32_t blocks, const int16_t *levels, const int8_t *x,
+                              int32_t zero);
+
+/* `bits` and `affine` are compile-time constants, and there is at least one block. */
+OPQ_INLINE int32_t opq_dot_int(const uint8_t *block, uint32_t blocks, const int16_t *levels, const int8_t *x,
+                               int32_t zero, uint32_t bits, int affine)
+{
+    const uint8_t *const end = block + blocks * bits;
+    int32_t sum = 0;
+    do {
+#if OPQ_HAS_DSP && defined(__ARM_FEATURE_UNALIGNED)
+        if (!affine) {
+            OPQ_UNROLL
+            for (uint32_t i = 0; i < 8; i += 4)
+                sum = opq_add_four(sum, levels, &x, opq_block_code(block, i, bits),
+                                   opq_block_code(block, i + 1, bits), opq_block_code(block, i + 2, bits),
+                                   opq_block_code(block, i + 3, bits));
+            continue;
+        }
+#endif
+        OPQ_UNROLL
+        for (uint32_t i = 0; i < 8; i++) {
+            const uint32_t code = opq_block_code(block, i, bits);
+            sum += (affine ? (int32_t)code - zero : levels[code]) * x[i];
+        }
+        x += 8;
+    } while ((block += bits) != end);
+    return sum;
+}
+
+OPQ_INLINE void opq_multiply_int(const opq_tensor_t *tensor, const int8_t *x, int32_t *y, opq_dot_int_t *dot)
+{
+    const uint32_t columns = tensor->columns, bits = tensor->bits;
     for (uint32_t row = 0; row < tensor->rows; row++) {
-        const uint8_t *const codes = opq_row_codes(tensor, row, bits);
-        const int8_t *input = x;
-        uint32_t group = opq_first_group(tensor, row);
+        const uint8_t *const codes = opq_row_codes(tensor, row);
         int64_t total = 0;
-        for (uint32_t column = 0; column < columns; group++) {
-            const uint32_t group_end = opq_span_end(column, tensor->group_size, columns);
+        for (uint32_t column = 0, group = opq_first_group(tensor, row); column < columns; group++) {
+            const uint32_t end = opq_span_end(column, tensor->group_size, columns);
             const int32_t multiplier = opq_group_multiplier(tensor, group);
-            const int32_t zero = affine ? tensor->zeros[group] : 0;
+            const int32_t zero = tensor->zeros ? tensor->zeros[group] : 0;
             do {
-                const uint32_t end = opq_span_end(column, OPQ_LONGEST_SUM, group_end);
+                uint32_t blocks = opq_whole_blocks(column, end);
                 int32_t sum = 0;
-#define OPQ_ADD(i, code) sum += (affine ? (int32_t)(code) - zero : levels[code]) * input[i]
-#define OPQ_ADVANCE(count) input += count
-                OPQ_FOR_CODES(codes, column, end, bits, OPQ_ADD, OPQ_ADVANCE)
-#undef OPQ_ADD
-#undef OPQ_ADVANCE
+                if (blocks) {
+                    if (blocks > OPQ_MOST_BLOCKS) blocks = OPQ_MOST_BLOCKS;
+                    sum = dot(codes + column / 8 * bits, blocks, tensor->levels, x + column, zero);
+                    column += 8 * blocks;
+                } else {
+                    do sum += opq_level(tensor, opq_code_at(codes, column, bits), zero) * x[column];
+                    while (++column % 8 && column < end);
+                }
                 total += (int64_t)sum * multiplier;
-                column = end;
-            } while (column < group_end);
+            } while (column < end);
         }
         y[row] = opq_round_total(total, tensor->shift);
     }

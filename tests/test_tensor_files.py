@@ -165,6 +165,14 @@ def test_python_calls_the_c(tmp_path):
             call()
 
 
+def test_a_rewritten_folder_is_never_mistaken_for_the_one_opened(tmp_path):
+    first, _ = (
+        opq_embed.compile({"w": noise(2, 8, seed=seed)}, tmp_path / "out", check=False) for seed in (0, 1)
+    )
+    with pytest.raises(InputError, match="rewritten"):
+        first.dequantize("w")
+
+
 def test_a_corrupt_code_fails_verify_and_the_self_test(tmp_path):
     folder = compiled(tmp_path, {"a": noise(4, 8), "b": noise(4, 8, seed=1)}, bits=8)
     header = tmp_path / "net_weights.h"

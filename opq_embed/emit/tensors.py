@@ -28,7 +28,10 @@ _TEMPLATES = {
     "_self_test.h": "tensors/self_test.h.j2",
     "_self_test.c": "tensors/self_test.c.j2",
 }
-_STANDARD_NAME = re.compile(r".*_t|(U?INT\w*|SIZE|PTRDIFF|WCHAR|WINT|SIG_ATOMIC)_(MIN|MAX|C)")
+# Our micro-kernels, and what the standard headers may define. With "_2" after it, such a name is free.
+_RESERVED_NAME = re.compile(
+    r"opq_(look_up|scale|dot|dot_int)_(for|\dbit(_affine)?)|.*_t|(U?INT\w*|SIZE|PTRDIFF|WCHAR|WINT|SIG_ATOMIC)_(MIN|MAX|C)"
+)
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class _Names:
 
     def claim(self, wanted: str, endings: Sequence[str] = ("",)) -> str:
         name = wanted
-        while _STANDARD_NAME.fullmatch(name) or any((name + end).upper() in self._taken for end in endings):
+        while _RESERVED_NAME.fullmatch(name) or any((name + end).upper() in self._taken for end in endings):
             number = self._numbers[wanted.upper()] = self._numbers.get(wanted.upper(), 1) + 1
             name = f"{wanted}_{number}"
         self._taken.update((name + end).upper() for end in endings)
@@ -86,9 +89,7 @@ def write_tensors(
     """Write the library's files, without ever holding their text, and return each tensor's C name."""
     kinds = [Kind(each.bits, each.zeros is not None) for each in tensors]
     context = function_context(name, arithmetic, [*kinds, *more_kinds])
-    words = re.findall(r"\w+", context["runtime"])
-    variants = [f"{word}_{kind.label}" for word in set(words) for kind in context["kinds"]]
-    names = _Names([*words, *variants, *(f"{name}_{own}" for own in _OWN_NAMES)])
+    names = _Names([*re.findall(r"\w+", context["runtime"]), *(f"{name}_{own}" for own in _OWN_NAMES)])
     symbols = _symbols(names, name, tensors)
 
     has_strings = sum(array.size for tensor in tensors for array in tensor.arrays.values()) > LISTED_ELEMENTS

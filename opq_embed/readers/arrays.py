@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 import shutil
 import tempfile
@@ -25,6 +26,7 @@ from opq_embed.readers.files import check_file
 SUFFIXES = (".npy", ".npz", ".safetensors")
 MAX_ARRAYS = 20_000
 MAX_UNPACKED_BYTES = 16 << 30  # of all the arrays in a .npz file
+_LONGEST_HEADER = 10_012  # numpy's own limit, which it applies only after reading what the file claims
 _MAPPED_ABOVE = 64 << 20  # bytes; a larger array in a .npz file is unpacked to a temporary file
 _SAFETENSORS_TYPES = {
     "BOOL": np.bool_,
@@ -110,13 +112,10 @@ class _Header:
 
     @classmethod
     def read(cls, file: IO[bytes], file_bytes: int, path: Path, name: str) -> _Header:
-        formats = np.lib.format
-        parse = (
-            formats.read_array_header_1_0
-            if formats.read_magic(file) == (1, 0)
-            else formats.read_array_header_2_0
-        )
-        header = cls(*parse(file), file.tell())
+        formats, start = np.lib.format, io.BytesIO(file.read(_LONGEST_HEADER))
+        is_first_version = formats.read_magic(start) == (1, 0)
+        parse = formats.read_array_header_1_0 if is_first_version else formats.read_array_header_2_0
+        header = cls(*parse(start), start.tell())
         if header.dtype.hasobject:
             raise InputError(
                 f"{path}: array {name!r} holds pickled Python objects, which are never loaded."
