@@ -4,34 +4,36 @@
 
 #include "base.h"
 
-typedef struct {
-    const uint8_t *next;
-    uint32_t held, held_bits, bits;
-} opq_reader_t;
-
-/* Starts at code number `index`. The array has one spare byte at its end. */
-OPQ_INLINE opq_reader_t opq_reader(const uint8_t *codes, uint32_t index, uint32_t bits)
+/* The four codes from bit `position` on. The array has a spare word at its end. */
+OPQ_INLINE void opq_four_codes(const void *codes, uint32_t position, uint32_t bits, uint32_t *found)
 {
-    const uint32_t position = index * bits;
-    opq_reader_t reader;
-    reader.next = codes + position / 8 + 1;
-    reader.held = (uint32_t)codes[position / 8] >> position % 8;
-    reader.held_bits = 8 - position % 8;
-    reader.bits = bits;
-    return reader;
+    const uint32_t *const word = (const uint32_t *)codes + position / 32;
+    uint32_t window = word[0] >> position % 32 | word[1] << 1 << ~position % 32;
+    OPQ_UNROLL for (int index = 0; index < 4; index++, window >>= bits) found[index] =
+        window & ((1u << bits) - 1);
 }
 
-OPQ_INLINE uint32_t opq_next_code(opq_reader_t *reader)
+/* The same, looked up in `heights` if there are any. */
+OPQ_INLINE void opq_four_heights(const void *codes, uint32_t position, uint32_t bits, const uint8_t *heights,
+                                 uint32_t *found)
 {
-    uint32_t code;
-    if (reader->held_bits < reader->bits) {
-        reader->held |= (uint32_t)*reader->next++ << reader->held_bits;
-        reader->held_bits += 8;
+    opq_four_codes(codes, position, bits, found);
+    if (heights) {
+        OPQ_UNROLL for (int index = 0; index < 4; index++) found[index] = heights[found[index]];
     }
-    code = reader->held & ((1u << reader->bits) - 1);
-    reader->held >>= reader->bits;
-    reader->held_bits -= reader->bits;
-    return code;
+}
+
+/* The same, looked up in `levels` if there are any, less `zero`. */
+OPQ_INLINE void opq_four_levels(const void *codes, uint32_t position, uint32_t bits, const int16_t *levels,
+                                int32_t zero, int32_t *found)
+{
+    uint32_t four[4];
+    opq_four_codes(codes, position, bits, four);
+    if (levels) {
+        OPQ_UNROLL for (int index = 0; index < 4; index++) found[index] = levels[four[index]] - zero;
+    } else {
+        OPQ_UNROLL for (int index = 0; index < 4; index++) found[index] = (int32_t)four[index] - zero;
+    }
 }
 
 #endif

@@ -49,7 +49,7 @@ OPQ_FUNCTION void opq_dense(const opq_dense_t *step, void *arena)
         do {
             const uint32_t sum =
                 sums[row % 4] * (uint32_t)weights->step + base + (uint32_t)weights->biases[row];
-            const int32_t value = opq_scale((int32_t)sum, opq_multiplier(weights, row), weights->shift);
+            const int32_t value = opq_scale((int32_t)sum, opq_multiplier(weights, row));
             if (step->output_bytes == 1)
                 opq_store(out, row, opq_saturate(value, 1), 1);
             else

@@ -13,7 +13,7 @@ OPQ_INLINE uint32_t opq_crossed_products(uint32_t a, uint32_t even, uint32_t b, 
     if (mode == OPQ_ANY || bits == 8)
         return (a & 0xFFFF) * (even >> 16) + (a >> 16) * (even & 0xFFFF) + (b & 0xFFFF) * (odd >> 16) +
                (b >> 16) * (odd & 0xFFFF);
-    return bits == 7 ? (a * even >> 16) + (b * odd >> 16) : (a * even + b * odd) >> 16;
+    return bits == 7 || mode == OPQ_TABLE ? (a * even >> 16) + (b * odd >> 16) : (a * even + b * odd) >> 16;
 }
 
 OPQ_INLINE void opq_dense_pairs(const opq_weights_t *weights, uint32_t tile, const void *table, const void *x,

@@ -28,10 +28,11 @@ OPQ_FUNCTION void opq_fill_pair_table(const opq_weights_t *weights, opq_u32_t *t
 OPQ_FUNCTION void opq_expand_block(const opq_weights_t *weights, const uint32_t *block, uint32_t *pairs)
 {
     const uint8_t *const heights = weights->heights;
-    opq_reader_t reader = opq_reader((const uint8_t *)block, 0, weights->bits);
-    for (const uint32_t *const end = pairs + 16; pairs != end;) {
-        const uint32_t low = opq_next_code(&reader), high = opq_next_code(&reader);
-        *pairs++ = heights ? heights[low] | (uint32_t)heights[high] << 16 : low | high << 16;
+    const uint32_t bits = weights->bits;
+    for (uint32_t position = 0; position != 32 * bits; position += 4 * bits, pairs += 2) {
+        uint32_t found[4];
+        opq_four_heights(block, position, bits, heights, found);
+        pairs[0] = found[0] | found[1] << 16, pairs[1] = found[2] | found[3] << 16;
     }
 }
 

@@ -6,7 +6,7 @@
 #include "halves.h"
 
 typedef struct {
-    const uint8_t *codes;
+    const uint32_t *codes;
     const int16_t *levels;  /* NULL where a level is its code less half the number of codes */
     const int16_t *zeros;   /* for each group, or NULL */
     const int16_t *factors; /* each group's scale relative to its row's: 16 * mantissa + exponent; or NULL */
@@ -21,19 +21,25 @@ typedef struct {
 /* Writes an even number of weights to the word-aligned `out`; a spare last one is zero. */
 OPQ_FUNCTION void opq_decode_row(const opq_rows_t *rows, uint32_t row, opq_i16_t *out)
 {
-    opq_reader_t reader = opq_reader(rows->codes, row * rows->columns, rows->bits);
     const int16_t *const levels = rows->levels;
-    uint32_t group = row * rows->groups, left = rows->columns;
-    for (; left; group++) {
-        uint32_t count = left < rows->group_size ? left : rows->group_size;
-        const int32_t zero = (rows->zeros ? rows->zeros[group] : 0) + (levels ? 0 : 1 << (rows->bits - 1));
+    const uint32_t bits = rows->bits, *const codes = rows->codes;
+    uint32_t group = row * rows->groups, start = row * rows->columns * bits;
+    for (uint32_t left = rows->columns; left; group++) {
+        uint32_t count = left < rows->group_size ? left : rows->group_size, position = start;
+        const int32_t zero = (rows->zeros ? rows->zeros[group] : 0) + (levels ? 0 : 1 << (bits - 1));
         const int32_t factor =
             rows->factors ? (rows->factors[group] >> 4) * (1 << (rows->factors[group] & 15)) : 4096;
-        left -= count;
-        do {
-            const uint32_t code = opq_next_code(&reader);
-            *out++ = (int16_t)((((levels ? levels[code] : (int32_t)code) - zero) * factor + 2048) >> 12);
-        } while (--count);
+        int32_t found[4];
+        left -= count, start += count * bits;
+        for (; count >= 4; count -= 4, position += 4 * bits) {
+            opq_four_levels(codes, position, bits, levels, zero, found);
+            OPQ_UNROLL for (int index = 0; index < 4; index++) *out++ =
+                (int16_t)((found[index] * factor + 2048) >> 12);
+        }
+        for (; count; count--, position += bits) {
+            opq_four_levels(codes, position, bits, levels, zero, found);
+            *out++ = (int16_t)((found[0] * factor + 2048) >> 12);
+        }
     }
     if (rows->columns % 2) *out = 0;
 }

@@ -20,20 +20,25 @@ OPQ_FUNCTION const opq_f32_t *opq_decode_float_row(const opq_float_rows_t *rows,
                                                    opq_f32_t *scratch)
 {
     const int16_t *const levels = rows->levels;
-    uint32_t group = row * rows->groups, left = rows->columns;
+    const void *const codes = rows->codes;
+    const uint32_t bits = rows->bits;
+    uint32_t group = row * rows->groups, start = row * rows->columns * bits;
     opq_f32_t *out = scratch;
-    opq_reader_t reader;
-    if (rows->bits == 32) return (const opq_f32_t *)rows->codes + row * rows->columns;
-    reader = opq_reader(rows->codes, row * rows->columns, rows->bits);
-    for (; left; group++) {
-        uint32_t count = left < rows->group_size ? left : rows->group_size;
-        const int32_t zero = (rows->zeros ? rows->zeros[group] : 0) + (levels ? 0 : 1 << (rows->bits - 1));
+    if (bits == 32) return (const opq_f32_t *)codes + row * rows->columns;
+    for (uint32_t left = rows->columns; left; group++) {
+        uint32_t count = left < rows->group_size ? left : rows->group_size, position = start;
+        const int32_t zero = (rows->zeros ? rows->zeros[group] : 0) + (levels ? 0 : 1 << (bits - 1));
         const float scale = rows->scales[group];
-        left -= count;
-        do {
-            const uint32_t code = opq_next_code(&reader);
-            *out++ = (float)((levels ? levels[code] : (int32_t)code) - zero) * scale;
-        } while (--count);
+        int32_t found[4];
+        left -= count, start += count * bits;
+        for (; count >= 4; count -= 4, position += 4 * bits) {
+            opq_four_levels(codes, position, bits, levels, zero, found);
+            OPQ_UNROLL for (int index = 0; index < 4; index++) *out++ = (float)found[index] * scale;
+        }
+        for (; count; count--, position += bits) {
+            opq_four_levels(codes, position, bits, levels, zero, found);
+            *out++ = (float)found[0] * scale;
+        }
     }
     return scratch;
 }

@@ -5,22 +5,26 @@
 #include "base.h"
 
 /* A code's level is lowest + step * height, where its height is heights[code], or without them the code.
- * An output is saturate((sum + bias) * multiplier >> (16 + shift)): the bias holds both zero points and the
- * rounding. The compiler has proved that sum + bias fits 32 bits for every input. */
+ * A gain is 16 * mantissa + exponent, and an output is saturate((sum + bias) * mantissa >> (12 + exponent)).
+ * The bias holds both zero points and the rounding. The compiler has proved that no sum overflows. */
 typedef struct {
     const void *codes;
     const uint8_t *heights;
     const int32_t *biases;
-    const int16_t *multipliers;
-    uint32_t tile_blocks; /* blocks of codes in a tile of rows */
+    const int16_t *gains;
     int32_t lowest, step;
-    uint8_t bits, shift;
+    uint16_t tile_blocks; /* blocks of codes in a tile of rows */
+    uint8_t bits;
 } opq_weights_t;
 
-/* With the shift folded into the multiplier, scaling takes the upper word of one long multiply. */
+/* Decodes tile number `tile` into the order that the family's micro-kernel reads. */
+typedef void opq_unpack_t(const opq_weights_t *weights, uint32_t tile, const void *table, void *out);
+
+/* The gain in units of 2^-32, so that scaling takes the upper word of one long multiply. */
 OPQ_INLINE int32_t opq_long_multiplier(const opq_weights_t *weights, uint32_t row)
 {
-    return weights->multipliers[row] * (INT32_C(65536) >> weights->shift);
+    const int32_t gain = weights->gains[row];
+    return (gain & ~15) * 65536 >> (gain & 15);
 }
 
 OPQ_INLINE int32_t opq_long_scale(int32_t sum, int32_t multiplier)
@@ -38,7 +42,7 @@ OPQ_INLINE int8_t opq_long_output(int32_t sum, int32_t multiplier)
     return (int8_t)opq_saturate(opq_long_scale(sum, multiplier), 1);
 }
 
-/* Armv6-M has no long multiply, so it gets the same result from the sum's two halves. */
+/* Armv6-M has no long multiply. It keeps the exponent in the low byte, and multiplies the sum by halves. */
 #if defined(__ARM_ARCH_ISA_THUMB) && __ARM_ARCH_ISA_THUMB == 1
 #define OPQ_HAS_LONG_MULTIPLY 0
 #else
@@ -47,18 +51,20 @@ OPQ_INLINE int8_t opq_long_output(int32_t sum, int32_t multiplier)
 
 OPQ_INLINE int32_t opq_multiplier(const opq_weights_t *weights, uint32_t row)
 {
-    return OPQ_HAS_LONG_MULTIPLY ? opq_long_multiplier(weights, row) : weights->multipliers[row];
+    const int32_t gain = weights->gains[row];
+    return OPQ_HAS_LONG_MULTIPLY ? opq_long_multiplier(weights, row) : (gain & ~15) * 65536 + (gain & 15);
 }
 
-OPQ_INLINE int32_t opq_scale(int32_t sum, int32_t multiplier, uint32_t shift)
+OPQ_INLINE int32_t opq_scale(int32_t sum, int32_t multiplier)
 {
+    const int32_t mantissa = multiplier >> 16;
     if (OPQ_HAS_LONG_MULTIPLY) return opq_long_scale(sum, multiplier);
-    return ((sum >> 16) * multiplier + ((sum & 0xFFFF) * multiplier >> 16)) >> shift;
+    return ((sum >> 16) * mantissa + ((sum & 0xFFFF) * mantissa >> 16)) >> (multiplier & 0xFF);
 }
 
-OPQ_INLINE int8_t opq_output(int32_t sum, int32_t multiplier, uint32_t shift)
+OPQ_INLINE int8_t opq_output(int32_t sum, int32_t multiplier)
 {
-    return (int8_t)opq_saturate(opq_scale(sum, multiplier, shift), 1);
+    return (int8_t)opq_saturate(opq_scale(sum, multiplier), 1);
 }
 
 #endif

@@ -65,12 +65,12 @@ def place(buffers: Buffers, calls: Sequence[Call], settled: Buffers | None = Non
         lambda buffer: (-buffer.size, -buffer.first),
     ]
     attempts = []
-    for order in orders:
+    for order, joins in [(orders[0], True), *((order, False) for order in orders)]:
         placed = dict(settled or {})
         for name in sorted(buffers, key=lambda name: order(buffers[name])):
             if name not in placed:
                 others = {other: placed[other] for other in neighbours[name] if other in placed}
-                offset = _lowest_offset(name, buffers[name].size, others, leads)
+                offset = _offset(name, buffers[name].size, others, leads, joins)
                 placed[name] = replace(buffers[name], offset=offset)
         attempts.append({name: placed[name] for name in buffers})
     return min(attempts, key=height)
@@ -89,11 +89,14 @@ def _neighbours(buffers: Buffers) -> dict[str, list[str]]:
     return neighbours
 
 
-def _lowest_offset(name: str, size: int, others: Buffers, leads: dict[tuple[str, str], int]) -> int:
-    barred = []  # open intervals of offsets
+def _offset(name: str, size: int, others: Buffers, leads: dict[tuple[str, str], int], joins: bool) -> int:
+    """The lowest free offset; if `joins`, rather one that overlaps an output, which leaves wider gaps."""
+    barred, overlapping = [], []  # open intervals of offsets, and single ones
     for other_name, other in others.items():
         low, high = other.offset - size, other.offset + other.size
         as_output, as_input = leads.get((name, other_name)), leads.get((other_name, name))
+        if joins and as_input is not None and as_input < other.size:
+            overlapping.append(other.offset + whole_words(max(as_input, 0)))
         if SAME_START in (as_output, as_input):
             barred += [(low, other.offset), (other.offset, high)]
         elif as_output is not None:
@@ -102,6 +105,9 @@ def _lowest_offset(name: str, size: int, others: Buffers, leads: dict[tuple[str,
             barred.append((low, min(high, other.offset + whole_words(as_input))))
         else:
             barred.append((low, high))
+    for offset in overlapping:
+        if not any(low < offset < high for low, high in barred):
+            return offset
     offset = 0
     for low, high in sorted(barred):
         if low < offset < high:

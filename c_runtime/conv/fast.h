@@ -5,9 +5,6 @@
 #include "conv/driver.h"
 #include "weights.h"
 
-/* Decodes tile number `tile` into the order that the family's micro-kernel reads. */
-typedef void opq_unpack_t(const opq_weights_t *weights, uint32_t tile, const void *table, void *out);
-
 typedef struct {
     opq_blocks_t blocks;
     opq_weights_t weights;

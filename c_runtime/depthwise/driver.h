@@ -6,6 +6,7 @@
 #include "bytes.h"
 
 typedef struct {
+    const uint32_t *offsets;             /* bytes from the start of a window in the plane to each tap */
     uint32_t input, output, plane, taps; /* offsets in the arena */
     uint32_t channels, height, width, out_height, out_width;
     uint32_t band_rows;   /* of the output */
@@ -41,22 +42,37 @@ OPQ_INLINE void opq_filter_planes(const opq_planes_t *planes, void *arena, uint3
     }
 }
 
+OPQ_INLINE uint32_t opq_plane_element(const uint8_t *at, int bytes)
+{
+    return bytes == 4 ? *(const opq_u32_t *)(const void *)at : (uint32_t)opq_load(at, 0, bytes);
+}
+
+OPQ_INLINE void opq_set_plane_element(void *row, uint32_t index, uint32_t value, int bytes)
+{
+    if (bytes == 4)
+        ((opq_u32_t *)row)[index] = value;
+    else
+        opq_store(row, index, (int32_t)value, 2);
+}
+
 /* Loads one channel. Elements of one byte widen to two. */
 OPQ_INLINE void opq_load_plane(const opq_planes_t *planes, void *arena, uint32_t from, uint32_t to,
                                uint32_t rows, int bytes)
 {
-    const size_t channels = planes->channels, width = planes->width, size = bytes == 4 ? 4 : 2;
-    const uint8_t *const input = opq_at(arena, planes->input);
-    size_t at = from * (size_t)bytes;
-    for (uint8_t *row = opq_at(arena, planes->plane + to * (uint32_t)size); rows;
-         rows--, row += planes->pitch * size) {
-        for (uint8_t *out = row, *const end = row + width * size; out != end;
-             out += size, at += channels * (size_t)bytes) {
-            if (bytes == 4)
-                *(opq_u32_t *)(void *)out = *(const opq_u32_t *)(const void *)(input + at);
-            else
-                opq_store(out, 0, opq_load(input + at, 0, bytes), 2);
+    const uint32_t step = planes->channels * (uint32_t)bytes, width = planes->width,
+                   size = bytes == 4 ? 4 : 2;
+    const uint8_t *in = opq_at(arena, planes->input + from * (uint32_t)bytes);
+    for (uint8_t *out = opq_at(arena, planes->plane + to * size);; out += (planes->pitch - width) * size) {
+        for (uint8_t *const end = out + (width & ~3u) * size; out != end; out += 4 * size, in += 4 * step) {
+            uint32_t values[4];
+            OPQ_UNROLL for (uint32_t index = 0; index < 4; index++) values[index] =
+                opq_plane_element(in + index * step, bytes);
+            OPQ_UNROLL for (uint32_t index = 0; index < 4; index++)
+                opq_set_plane_element(out, index, values[index], bytes);
         }
+        for (uint32_t left = width % 4; left; left--, out += size, in += step)
+            opq_set_plane_element(out, 0, opq_plane_element(in, bytes), bytes);
+        if (!--rows) break;
     }
 }
 

@@ -21,25 +21,23 @@ OPQ_FUNCTION void opq_float_filter(const void *step, void *arena, uint32_t chann
 {
     const opq_float_depthwise_t *const layer = step;
     const opq_planes_t *const planes = step;
-    const opq_f32_t *const plane = opq_at(arena, planes->plane);
     const opq_f32_t *const taps = opq_decode_float_row(&layer->rows, channel, opq_at(arena, planes->taps));
-    const uint32_t down = planes->dilation_y * planes->pitch, across = planes->dilation_x,
-                   stride = planes->stride_x;
+    const uint32_t *const offsets = planes->offsets, count = layer->rows.columns, stride = planes->stride_x;
     const uint32_t width = planes->out_width, channels = planes->channels;
     const float bias = layer->rows.biases[channel], low = layer->low, high = layer->high;
     opq_f32_t *const output = opq_at(arena, planes->output);
     for (uint32_t y = 0; y < rows; y++) {
         for (uint32_t x = 0; x < width; x += 4) {
-            uint32_t start = y * planes->stride_y * planes->pitch + x * stride;
+            const uint8_t *const start =
+                opq_at(arena, planes->plane + 4 * (y * planes->stride_y * planes->pitch + x * stride));
             float sums[4] = {bias, bias, bias, bias};
-            for (const opq_f32_t *w = taps; w != taps + layer->rows.columns; start += down) {
-                const opq_f32_t *const end = w + planes->window_width;
-                for (uint32_t at = start; w != end; at += across, w++) {
-                    float products[4];
-                    OPQ_UNROLL for (uint32_t index = 0; index < 4; index++) products[index] =
-                        opq_product(*w, plane[at + index * stride]);
-                    OPQ_UNROLL for (uint32_t index = 0; index < 4; index++) sums[index] += products[index];
-                }
+            for (uint32_t tap = 0; tap < count; tap++) {
+                const opq_f32_t *const at = (const void *)(start + offsets[tap]);
+                float values[4];
+                OPQ_UNROLL for (uint32_t index = 0; index < 4; index++) values[index] = at[index * stride];
+                OPQ_UNROLL for (uint32_t index = 0; index < 4; index++) values[index] =
+                    opq_product(taps[tap], values[index]);
+                OPQ_UNROLL for (uint32_t index = 0; index < 4; index++) sums[index] += values[index];
             }
             OPQ_UNROLL for (uint32_t index = 0; index < 4; index++)
             {

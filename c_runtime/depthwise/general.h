@@ -24,18 +24,15 @@ OPQ_FUNCTION void opq_general_filter(const void *step, void *arena, uint32_t cha
 {
     const opq_general_depthwise_t *const layer = step;
     const opq_planes_t *const planes = step;
-    const opq_i16_t *const plane = opq_at(arena, planes->plane);
-    const uint32_t down = planes->dilation_y * planes->pitch, across = planes->dilation_x;
     opq_i16_t *const taps = opq_at(arena, planes->taps);
     opq_decode_row(&layer->rows, channel, taps);
     for (uint32_t y = 0; y < rows; y++) {
         for (uint32_t x = 0; x < planes->out_width; x++, to += planes->channels) {
-            uint32_t start = y * planes->stride_y * planes->pitch + x * planes->stride_x;
+            const uint8_t *const start = opq_at(
+                arena, planes->plane + 2 * (y * planes->stride_y * planes->pitch + x * planes->stride_x));
             int64_t sum = 0;
-            for (const opq_i16_t *w = taps; w != taps + layer->rows.columns; start += down) {
-                const opq_i16_t *const end = w + planes->window_width;
-                for (uint32_t at = start; w != end; at += across) sum += *w++ * plane[at];
-            }
+            for (uint32_t tap = 0; tap < layer->rows.columns; tap++)
+                sum += taps[tap] * opq_load(start + planes->offsets[tap], 0, 2);
             opq_store(opq_at(arena, planes->output), to,
                       opq_saturate(opq_rescale_row(&layer->rows, channel, sum), layer->output_bytes),
                       layer->output_bytes);

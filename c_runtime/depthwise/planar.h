@@ -1,4 +1,5 @@
-/* int8 depthwise convolution with any window, for 32-bit words: four outputs of a row at a time. */
+/* int8 depthwise convolution with any window, for 32-bit words: four outputs of a row at a time. The plane
+ * has room for the last four's spare ones. */
 #ifndef OPQ_DEPTHWISE_PLANAR_H
 #define OPQ_DEPTHWISE_PLANAR_H
 
@@ -17,65 +18,59 @@ OPQ_FUNCTION void opq_planar_load(const void *step, void *arena, uint32_t from, 
     opq_load_plane(step, arena, from, to, rows, 1);
 }
 
-/* Adds a row of the window to `outputs` sums, whose inputs are `stride` apart. */
-OPQ_INLINE void opq_planar_row(const opq_i16_t *w, uint32_t count, const opq_i16_t *x, uint32_t stride,
-                               uint32_t across, int32_t *sums, uint32_t outputs)
+OPQ_INLINE uint32_t opq_two_halves(const uint8_t *at)
 {
-    const opq_i16_t *const end = w + count;
-#if OPQ_HAS_DSP && OPQ_HAS_UNALIGNED
-    if (across == 1) {
-        for (const opq_i16_t *const pairs = w + (count & ~1u); w != pairs; w += 2, x += 2) {
-            const uint32_t pair = ((const opq_unaligned_t *)w)->value;
-            uint32_t values[4];
-            OPQ_UNROLL for (uint32_t index = 0; index < outputs; index++) values[index] =
-                ((const opq_unaligned_t *)(x + index * stride))->value;
-            OPQ_UNROLL for (uint32_t index = 0; index < outputs; index++) sums[index] =
-                (int32_t)opq_dot_halves(pair, values[index], (uint32_t)sums[index]);
-        }
-    }
+#if OPQ_HAS_UNALIGNED
+    return ((const opq_unaligned_t *)at)->value;
+#else
+    return (uint16_t)opq_load(at, 0, 2) | (uint32_t)opq_load(at, 1, 2) << 16;
 #endif
-    for (; w != end; w++, x += across) {
-        OPQ_UNROLL for (uint32_t index = 0; index < outputs; index++) sums[index] += *w * x[index * stride];
-    }
 }
 
-OPQ_INLINE void opq_planar_outputs(const opq_planar_depthwise_t *layer, const opq_i16_t *w,
-                                   const opq_i16_t *x, int32_t bias, int32_t multiplier, int8_t *out,
-                                   uint32_t stride, uint32_t across, uint32_t outputs)
+/* Adds every tap to four sums, whose inputs are `stride` bytes apart. */
+OPQ_INLINE void opq_planar_sums(const uint8_t *x, const uint32_t *offset, const uint8_t *w,
+                                const uint8_t *end, size_t stride, uint32_t *sums, int in_pairs)
 {
-    const opq_planes_t *const planes = &layer->planes;
-    const uint32_t count = planes->window_width, channels = planes->channels, shift = layer->weights.shift;
-    int32_t sums[4];
-    OPQ_UNROLL for (uint32_t index = 0; index < outputs; index++) sums[index] = bias;
-    for (uint32_t rows = planes->window_height;; w += count, x += planes->dilation_y * planes->pitch) {
-        opq_planar_row(w, count, x, stride, across, sums, outputs);
-        if (!--rows) break;
-    }
-    OPQ_UNROLL for (uint32_t index = 0; index < outputs; index++) out[index * channels] =
-        opq_output(sums[index], multiplier, shift);
+    do {
+        const uint8_t *const at = x + *offset++;
+        const uint32_t weight = in_pairs ? *(const opq_u32_t *)(const void *)w : (uint32_t)opq_load(w, 0, 2);
+        uint32_t values[4];
+        OPQ_UNROLL for (size_t index = 0; index < 4; index++) values[index] =
+            in_pairs ? opq_two_halves(at + index * stride) : (uint32_t)opq_load(at + index * stride, 0, 2);
+        OPQ_UNROLL for (size_t index = 0; index < 4; index++) sums[index] =
+            in_pairs ? opq_dot_halves(weight, values[index], sums[index])
+                     : sums[index] + weight * values[index];
+        w += in_pairs ? 4 : 2;
+    } while (w != end);
 }
 
-/* With `is_plain`, the stride and the dilation across are 1, and addresses become constants. */
+/* With `in_pairs`, two neighbouring taps share an offset. With `unit_stride`, addresses become constants. */
 OPQ_INLINE void opq_planar_filter(const void *step, void *arena, uint32_t channel, uint32_t to, uint32_t rows,
-                                  int is_plain)
+                                  int in_pairs, int unit_stride)
 {
     const opq_planar_depthwise_t *const layer = step;
     const opq_planes_t *const planes = step;
-    const uint32_t count = (uint32_t)planes->window_height * planes->window_width,
-                   channels = planes->channels;
-    const uint32_t stride = is_plain ? 1 : planes->stride_x, across = is_plain ? 1 : planes->dilation_x;
-    const int32_t bias = layer->weights.biases[channel],
-                  multiplier = opq_multiplier(&layer->weights, channel);
-    opq_i16_t *const taps = opq_at(arena, planes->taps);
-    int8_t *const output = opq_at(arena, planes->output);
-    opq_decode_taps(&layer->weights, channel * count, count, taps);
-    for (uint32_t y = 0; y < rows; y++) {
-        const opq_i16_t *x = opq_at(arena, planes->plane + 2 * y * planes->stride_y * planes->pitch);
-        uint32_t left = planes->out_width;
-        for (; left >= 4; left -= 4, x += 4 * stride, to += 4 * channels)
-            opq_planar_outputs(layer, taps, x, bias, multiplier, output + to, stride, across, 4);
-        for (; left; left--, x += stride, to += channels)
-            opq_planar_outputs(layer, taps, x, bias, multiplier, output + to, stride, across, 1);
+    const uint32_t pitch = in_pairs ? (planes->window_width + 1u) & ~1u : planes->window_width;
+    const size_t channels = planes->channels, stride = unit_stride ? 2 : 2u * planes->stride_x;
+    const uint32_t bias = (uint32_t)layer->weights.biases[channel], *const offsets = planes->offsets;
+    const int32_t multiplier = opq_multiplier(&layer->weights, channel);
+    uint8_t *const taps = opq_at(arena, planes->taps), *const end = taps + 2 * pitch * planes->window_height;
+    const uint8_t *row = opq_at(arena, planes->plane);
+    int8_t *out = opq_at(arena, planes->output + to);
+    opq_decode_taps(&layer->weights, channel, planes->window_height, planes->window_width, pitch,
+                    (void *)taps);
+    for (;; row += 2 * planes->stride_y * planes->pitch) {
+        const uint8_t *x = row;
+        for (int32_t left = (int32_t)planes->out_width; left > 0; left -= 4, x += 4 * stride) {
+            uint32_t sums[4] = {bias, bias, bias, bias};
+            opq_planar_sums(x, offsets, taps, end, stride, sums, in_pairs);
+            OPQ_UNROLL for (int index = 0; index < 4; index++)
+            {
+                if (index == left) break;
+                *out = opq_output((int32_t)sums[index], multiplier), out += channels;
+            }
+        }
+        if (!--rows) break;
     }
 }
 

@@ -1,22 +1,27 @@
-/* Decodes the filters of the int8 depthwise kernels. */
+/* Decodes the filters of the int8 depthwise kernels for 32-bit words. */
 #ifndef OPQ_DEPTHWISE_TAPS_H
 #define OPQ_DEPTHWISE_TAPS_H
 
 #include "codes.h"
 #include "weights.h"
 
-/* Decodes `count` levels, from code number `first` on. Each fits 16 bits. */
-OPQ_FUNCTION void opq_decode_taps(const opq_weights_t *weights, uint32_t first, uint32_t count,
-                                  opq_i16_t *out)
+/* Decodes a channel's `rows` by `columns` levels to rows `pitch` apart, with a zero after each if there is
+ * room. Writes up to four levels past the last. */
+OPQ_INLINE void opq_decode_taps(const opq_weights_t *weights, uint32_t channel, uint32_t rows,
+                                uint32_t columns, uint32_t pitch, opq_i16_t *out)
 {
     const uint8_t *const heights = weights->heights;
     const int32_t lowest = weights->lowest, step = weights->step;
-    opq_reader_t reader = opq_reader(weights->codes, first, weights->bits);
-    opq_i16_t *const end = out + count;
-    do {
-        const uint32_t code = opq_next_code(&reader);
-        *out++ = (int16_t)(lowest + step * (int32_t)(heights ? heights[code] : code));
-    } while (out != end);
+    const uint32_t bits = weights->bits;
+    for (uint32_t row = channel * rows * columns * bits; rows; rows--, row += columns * bits, out += pitch) {
+        for (uint32_t column = 0; column < columns; column += 4) {
+            uint32_t found[4];
+            opq_four_heights(weights->codes, row + column * bits, bits, heights, found);
+            OPQ_UNROLL for (uint32_t index = 0; index < 4; index++) out[column + index] =
+                (int16_t)(lowest + step * (int32_t)found[index]);
+        }
+        out[columns] = 0;
+    }
 }
 
 #endif

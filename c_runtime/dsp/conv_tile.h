@@ -15,7 +15,15 @@ typedef struct {
 
 #if OPQ_HAS_DSP
 /* clang-format off */
-/* The loop is entered part of the way through, so that it ends on the tile's last column. */
+/* Two columns, in 52 bytes. r4, r6, r5 and r7 are the first pixel's sums; r8, r10, r9 and r11 the second's. */
+#define OPQ_DSP_STEP \
+    "ldr.n r2, [r1, #4]\n ldr.n r3, [r0, #4]\n ldr r12, [r1], #8\n ldr lr, [r0], #8\n" \
+    "smlad r6, r12, lr, r6\n smlad r7, r12, r3, r7\n smlad r10, r2, lr, r10\n smlad r11, r2, r3, r11\n" \
+    "sxtb16 lr, lr\n sxtb16 r3, r3\n" \
+    "smlad r4, r12, lr, r4\n smlad r5, r12, r3, r5\n smlad r8, r2, lr, r8\n smlad r9, r2, r3, r9\n"
+
+/* The first step starts from the biases. The loop is then entered part of the way through, so that it ends on
+ * the tile's last column. */
 __attribute__((naked)) OPQ_FUNCTION void opq_dsp_tile(OPQ_UNUSED const void *tile, OPQ_UNUSED const void *panel,
     OPQ_UNUSED uint32_t pitch, OPQ_UNUSED uint32_t pairs, OPQ_UNUSED int8_t *out, OPQ_UNUSED uint32_t stride)
 {
@@ -26,30 +34,23 @@ __attribute__((naked)) OPQ_FUNCTION void opq_dsp_tile(OPQ_UNUSED const void *til
         "add r8, r1, r3, lsl #1\n"      /* the panel's end */
         "add r5, r0, r2, lsl #1\n"
         "adds r5, #8\n"                 /* the footer */
-        "negs r2, r2\n"
-        "ubfx r2, r2, #2, #4\n"         /* steps to skip, of 52 bytes each */
+        "rsb r2, r2, #4\n"
+        "ubfx r2, r2, #2, #4\n"         /* steps to skip */
         "movs r3, #52\n"
         "adr r4, 2f\n"
         "mla r4, r2, r3, r4\n"
         "adds r4, #1\n"
         "push {r0, r4-r8}\n"
         "1: ldr r0, [sp]\n"
-        "ldr r2, [sp, #4]\n"
-        "ldr r5, [r0, #4]\n"
-        "ldr r4, [r0], #8\n"
-        "mov r6, r4\n mov r8, r4\n mov r10, r4\n"
-        "mov r7, r5\n mov r9, r5\n mov r11, r5\n"
-        "bx r2\n"
-        ".balign 4\n"
-        "2: .rept 16\n"
-        "ldr.n r2, [r1, #4]\n"
-        "ldr.n r3, [r0, #4]\n"
-        "ldr r12, [r1], #8\n"
-        "ldr lr, [r0], #8\n"
-        "smlad r6, r12, lr, r6\n smlad r7, r12, r3, r7\n smlad r10, r2, lr, r10\n smlad r11, r2, r3, r11\n"
+        "ldr r2, [r1, #4]\n ldr r12, [r1], #8\n"
+        "ldr r4, [r0]\n ldr r5, [r0, #4]\n ldr r3, [r0, #12]\n ldr lr, [r0, #8]\n"
+        "smlad r6, r12, lr, r4\n smlad r7, r12, r3, r5\n smlad r10, r2, lr, r4\n smlad r11, r2, r3, r5\n"
         "sxtb16 lr, lr\n sxtb16 r3, r3\n"
-        "smlad r4, r12, lr, r4\n smlad r5, r12, r3, r5\n smlad r8, r2, lr, r8\n smlad r9, r2, r3, r9\n"
-        ".endr\n"
+        "smlad r8, r2, lr, r4\n smlad r9, r2, r3, r5\n smlad r4, r12, lr, r4\n smlad r5, r12, r3, r5\n"
+        "adds r0, #16\n"
+        "ldr pc, [sp, #4]\n"
+        ".balign 4\n"
+        "2: .rept 16\n" OPQ_DSP_STEP ".endr\n"
         "ldr r2, [sp, #8]\n"
         "cmp r0, r2\n"
         "bne 2b\n"

@@ -7,29 +7,6 @@
 #include "helium/codes.h"
 #include "helium/output.h"
 
-OPQ_INLINE void opq_helium_unpack(const opq_weights_t *weights, uint32_t tile, const void *table, void *out,
-                                  int bits, int has_table)
-{
-    const uint8_t *block = (const uint8_t *)weights->codes + tile * weights->tile_blocks * 16 * weights->bits;
-    const uint8_t *const heights = weights->heights;
-    const uint8_t lowest = (uint8_t)weights->lowest, step = has_table ? 1 : (uint8_t)weights->step;
-    uint8_t *to = out;
-    (void)table;
-    for (uint32_t left = weights->tile_blocks; left; left--, block += 16 * bits, to += 128) {
-        OPQ_UNROLL for (int row = 0; row < 8; row++)
-        {
-#if OPQ_HAS_HELIUM
-            const uint8x16_t found = opq_helium_heights(block, heights, row, bits, has_table);
-            vstrbq_u8(to + 16 * row, vaddq_n_u8(has_table ? found : vmulq_n_u8(found, step), lowest));
-#else
-            for (int lane = 0; lane < 16; lane++)
-                to[16 * row + lane] =
-                    (uint8_t)(opq_helium_height(block, heights, row, lane, bits, has_table) * step + lowest);
-#endif
-        }
-    }
-}
-
 OPQ_FUNCTION void opq_helium_decode(const void *step, void *arena, uint32_t row, void *tile)
 {
     const opq_conv_t *const conv = step;

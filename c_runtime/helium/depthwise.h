@@ -1,25 +1,24 @@
-/* int8 depthwise convolution for Helium. An element of the plane is eight channels as int16, and the codes of
- * eight channels come tap by tap. */
+/* int8 depthwise convolution for Helium. An element of the plane is eight channels as int16. The codes of
+ * eight channels come tap by tap, and a layer's are all decoded first, as one tile. */
 #ifndef OPQ_HELIUM_DEPTHWISE_H
 #define OPQ_HELIUM_DEPTHWISE_H
 
 #include "depthwise/driver.h"
-#include "depthwise/taps.h"
 #include "helium/output.h"
 
 typedef struct {
     opq_planes_t planes;
     opq_weights_t weights;
+    opq_unpack_t *unpack;
 } opq_helium_depthwise_t;
 
 /* Lanes past the last channel read the next pixel, and are not stored. */
 OPQ_FUNCTION void opq_helium_load(const void *step, void *arena, uint32_t from, uint32_t to, uint32_t rows)
 {
     const opq_planes_t *const planes = step;
-    const uint32_t channels = planes->channels, width = planes->width;
+    const uint32_t channels = planes->channels, width = planes->width, gap = 8 * (planes->pitch - width);
     const int8_t *in = opq_at(arena, planes->input + from);
-    for (; rows; rows--, to += planes->pitch) {
-        opq_i16_t *out = opq_at(arena, planes->plane + 16 * to);
+    for (opq_i16_t *out = opq_at(arena, planes->plane + 16 * to);; out += gap) {
 #if OPQ_HAS_HELIUM
         __asm volatile("dls lr, %2\n"
                        "1: vldrb.s16 q0, [%1]\n"
@@ -33,89 +32,106 @@ OPQ_FUNCTION void opq_helium_load(const void *step, void *arena, uint32_t from, 
         for (uint32_t x = 0; x < width; x++, in += channels, out += 8)
             for (int lane = 0; lane < 8; lane++) out[lane] = in[lane];
 #endif
+        if (!--rows) break;
     }
 }
 
-/* Filters two neighbouring pixels, the second `stride` bytes on. `offsets` has the bytes from `x` to each
- * tap. */
-OPQ_INLINE void opq_helium_pixels(const opq_helium_stage_t *stage, const opq_i16_t *w,
-                                  const opq_u32_t *offsets, uint32_t taps, const uint8_t *x, uint32_t stride,
-                                  int8_t *first, int8_t *second, uint32_t lanes)
-{
+/* What filtering eight channels needs, in the order that the micro-kernel loads it. Steps are in bytes. */
+typedef struct {
+    const uint8_t *x;
+    int8_t *out;
+    const int8_t *taps;
+    const uint32_t *offsets;
+    uint32_t count, stride, channels, lanes;
+    uint32_t rows, width, row_step;
+    opq_helium_stage_t stage;
+} opq_helium_band_t;
+
 #if OPQ_HAS_HELIUM
-    const mve_pred16_t used = vctp16q(lanes);
-    int32x4_t even0 = vldrwq_s32(stage->biases[0]), odd0 = vldrwq_s32(stage->biases[1]), even1 = even0,
-              odd1 = odd0;
-    int32x4_t even_multipliers, odd_multipliers;
-    uint32_t at;
-    __asm("dls lr, %[taps]\n"
-          "1: ldr %[at], [%[offsets]], #4\n"
-          "vldrh.16 q0, [%[w]], #16\n"
-          "add %[at], %[x]\n"
-          "vldrh.16 q1, [%[at]]\n"
-          "vmullb.s16 q2, q0, q1\n"
-          "vadd.i32 %q[even0], %q[even0], q2\n"
-          "vmullt.s16 q2, q0, q1\n"
-          "add %[at], %[stride]\n"
-          "vldrh.16 q1, [%[at]]\n"
-          "vadd.i32 %q[odd0], %q[odd0], q2\n"
-          "vmullb.s16 q2, q0, q1\n"
-          "vadd.i32 %q[even1], %q[even1], q2\n"
-          "vmullt.s16 q2, q0, q1\n"
-          "vadd.i32 %q[odd1], %q[odd1], q2\n"
-          "le lr, 1b"
-          : [even0] "+w"(even0), [odd0] "+w"(odd0), [even1] "+w"(even1), [odd1] "+w"(odd1), [at] "=&r"(at),
-            [w] "+&r"(w), [offsets] "+&r"(offsets)
-          : [taps] "r"(taps), [x] "r"(x), [stride] "r"(stride)
-          : "lr", "q0", "q1", "q2", "memory");
-    even_multipliers = vldrwq_s32(stage->multipliers[0]), odd_multipliers = vldrwq_s32(stage->multipliers[1]);
-    vstrbq_p_s16(second, opq_helium_outputs(even1, odd1, even_multipliers, odd_multipliers), used);
-    vstrbq_p_s16(first, opq_helium_outputs(even0, odd0, even_multipliers, odd_multipliers), used);
+/* clang-format off */
+#define OPQ_HELIUM_STORE(even, odd) \
+    "vmulh.s32 " even ", " even ", q0\n vqmovnb.s32 " even ", " even "\n vmulh.s32 " odd ", " odd ", q1\n" \
+    "vqmovnt.s32 " even ", " odd "\n vqmovnb.s16 " even ", " even "\n" \
+    "vpst\n vstrbt.16 " even ", [r2]\n add r2, r7\n"
+
+/* Two neighbouring pixels at a time. An odd last pixel's neighbour is computed, and not stored. */
+__attribute__((naked)) OPQ_FUNCTION void opq_helium_band(OPQ_UNUSED opq_helium_band_t *band)
+{
+    __asm volatile(
+        "push {r4-r11, lr}\n"
+        "vpush {d8-d15}\n"
+        "ldm r0, {r1-r8}\n"
+        "vctp.16 r8\n"
+        "mov r8, r3\n mov r9, r4\n"
+        "1: ldr r10, [r0, #36]\n"
+        "2: vldrw.32 q4, [r0, #44]\n mov r3, r8\n vldrw.32 q5, [r0, #60]\n vmov q6, q4\n mov r11, r9\n vmov q7, q5\n"
+        "dls lr, r5\n"
+        "3: ldr r4, [r11], #4\n"
+        "vldrb.s16 q0, [r3], #8\n"
+        "add r4, r1\n"
+        "vldrh.16 q1, [r4]\n"
+        "vmullb.s16 q2, q0, q1\n"
+        "vadd.i32 q4, q4, q2\n"
+        "vmullt.s16 q2, q0, q1\n"
+        "add r4, r6\n"
+        "vldrh.16 q1, [r4]\n"
+        "vadd.i32 q5, q5, q2\n"
+        "vmullb.s16 q2, q0, q1\n"
+        "vadd.i32 q6, q6, q2\n"
+        "vmullt.s16 q2, q0, q1\n"
+        "vadd.i32 q7, q7, q2\n"
+        "le lr, 3b\n"
+        "vldrw.32 q0, [r0, #76]\n add r1, r1, r6, lsl #1\n vldrw.32 q1, [r0, #92]\n"
+        OPQ_HELIUM_STORE("q4", "q5")
+        "subs r10, #2\n"
+        "bmi 4f\n"
+        OPQ_HELIUM_STORE("q6", "q7")
+        "bne 2b\n"
+        "4: ldr r1, [r0]\n ldr r3, [r0, #40]\n ldr r4, [r0, #32]\n"
+        "add r1, r3\n str r1, [r0]\n subs r4, #1\n str r4, [r0, #32]\n"
+        "bne 1b\n"
+        "vpop {d8-d15}\n"
+        "pop {r4-r11, pc}\n");
+}
+/* clang-format on */
 #else
-    for (uint32_t pixel = 2; pixel--;) {
-        for (uint32_t lane = 0; lane < lanes; lane++) {
-            int32_t sum = stage->biases[lane % 2][lane / 2];
-            for (uint32_t tap = 0; tap < taps; tap++)
-                sum += w[8 * tap + lane] * opq_load(x + pixel * stride + offsets[tap], lane, 2);
-            (pixel ? second : first)[lane] = opq_long_output(sum, stage->multipliers[lane % 2][lane / 2]);
+OPQ_FUNCTION void opq_helium_band(opq_helium_band_t *band)
+{
+    for (uint32_t y = 0; y < band->rows; y++) {
+        for (uint32_t x = 0; x < band->width; x++) {
+            const uint8_t *const start = band->x + y * band->row_step + x * band->stride;
+            for (uint32_t lane = 0; lane < band->lanes; lane++) {
+                int32_t sum = band->stage.biases[lane % 2][lane / 2];
+                for (uint32_t tap = 0; tap < band->count; tap++)
+                    sum += band->taps[8 * tap + lane] * opq_load(start + band->offsets[tap], lane, 2);
+                band->out[(y * band->width + x) * band->channels + lane] =
+                    opq_long_output(sum, band->stage.multipliers[lane % 2][lane / 2]);
+            }
         }
     }
-#endif
 }
+#endif
 
-/* An odd last pixel is its own neighbour. */
 OPQ_FUNCTION void opq_helium_filter(const void *step, void *arena, uint32_t channel, uint32_t to,
                                     uint32_t rows)
 {
-    const opq_helium_depthwise_t *const layer = step;
     const opq_planes_t *const planes = step;
-    const uint32_t taps = (uint32_t)planes->window_height * planes->window_width, channels = planes->channels;
-    const uint32_t lanes = (uint32_t)opq_min(8, (int32_t)(channels - channel)),
-                   stride = 16u * planes->stride_x;
-    opq_u32_t *const offsets = opq_at(arena, planes->taps);
-    opq_i16_t *const w = (void *)(offsets + taps);
-    int8_t *out = opq_at(arena, planes->output + to);
-    opq_helium_stage_t stage;
-    opq_helium_fill_stage(&layer->weights, channel, &stage);
-    opq_decode_taps(&layer->weights, channel * taps, 8 * taps, w);
-    for (uint32_t y = 0; y < rows; y++) {
-        const uint8_t *x = opq_at(arena, planes->plane + 16 * y * planes->stride_y * planes->pitch);
-        for (uint32_t left = planes->out_width; left;) {
-            const uint32_t more = left > 1;
-            opq_helium_pixels(&stage, w, offsets, taps, x, more * stride, out, out + more * channels, lanes);
-            left -= 1 + more, x += 2 * stride, out += channels << more;
-        }
-    }
+    opq_helium_band_t band;
+    band.count = (uint32_t)planes->window_height * planes->window_width;
+    band.x = opq_at(arena, planes->plane), band.out = opq_at(arena, planes->output + to);
+    band.taps = opq_at(arena, planes->taps + channel * band.count), band.offsets = planes->offsets;
+    band.stride = 16u * planes->stride_x, band.row_step = 16 * planes->stride_y * planes->pitch;
+    band.channels = planes->channels,
+    band.lanes = (uint32_t)opq_min(8, (int32_t)(planes->channels - channel));
+    band.rows = rows, band.width = planes->out_width;
+    opq_helium_fill_stage(&((const opq_helium_depthwise_t *)step)->weights, channel, &band.stage);
+    opq_helium_band(&band);
 }
 
 OPQ_FUNCTION void opq_helium_depthwise(const opq_helium_depthwise_t *step, void *arena)
 {
-    const opq_planes_t *const planes = &step->planes;
-    opq_u32_t *offset = opq_at(arena, planes->taps);
-    for (uint32_t y = 0; y < planes->window_height; y++)
-        for (uint32_t x = 0; x < planes->window_width; x++)
-            *offset++ = 16 * (y * planes->dilation_y * planes->pitch + x * planes->dilation_x);
-    opq_filter_planes(planes, arena, 8, opq_helium_load, opq_helium_filter);
+    step->unpack(&step->weights, 0, NULL, opq_at(arena, step->planes.taps));
+    opq_filter_planes(&step->planes, arena, 8, opq_helium_load, opq_helium_filter);
 }
 
 #endif

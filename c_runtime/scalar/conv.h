@@ -60,7 +60,7 @@ OPQ_FUNCTION void opq_scalar_multiply(const opq_conv_t *conv, const void *tile, 
 {
     const opq_scalar_header_t *const header = tile;
     const uint8_t *const chunks = ((const opq_scalar_conv_t *)(const void *)conv)->chunks + header->chunks;
-    const uint32_t pitch = conv->blocks.patches.pitch, shift = conv->weights.shift;
+    const uint32_t pitch = conv->blocks.patches.pitch;
     const int8_t *x = panel;
     for (; count; x += OPQ_SCALAR_PIXELS * pitch) {
         opq_lanes_t sums[OPQ_SCALAR_PIXELS];
@@ -73,12 +73,12 @@ OPQ_FUNCTION void opq_scalar_multiply(const opq_conv_t *conv, const void *tile, 
                 {
                     const int32_t high = sum->high[index],
                                   low = (int32_t)(sum->both[index] - ((uint32_t)high << 16));
-                    out[2 * index] = opq_output(low, header->multipliers[2 * index], shift);
-                    out[2 * index + 1] = opq_output(high, header->multipliers[2 * index + 1], shift);
+                    out[2 * index] = opq_output(low, header->multipliers[2 * index]);
+                    out[2 * index + 1] = opq_output(high, header->multipliers[2 * index + 1]);
                 }
             } else {
                 for (int index = 0; index < 4; index++)
-                    out[index] = opq_output((int32_t)sum->both[index], header->multipliers[index], shift);
+                    out[index] = opq_output((int32_t)sum->both[index], header->multipliers[index]);
             }
         }
     }

@@ -49,7 +49,7 @@ class Depthwise(WeightedOp):
         source, target = lowering.encoding(node.inputs[0]), lowering.encoding(node.outputs[0])
         weights = None
         if target.type == "int8":
-            weights = small_levels(lowering.plan.weights[node.name], source, target, limit=32767)
+            weights = small_levels(lowering.plan.weights[node.name], source, target, limit=127)
         may_roll = lowering.kernels != "helium" and not lowering.is_frugal
         if not (weights and may_roll and lower_rolling(node, lowering, geometry, weights)):
             lower_planes(node, lowering, geometry, weights)

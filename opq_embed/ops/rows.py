@@ -35,8 +35,15 @@ def lower_rows(node: Node, lowering: Lowering, source: Encoding, target: Encodin
 
 
 def packed_codes(codes: np.ndarray, bits: int) -> Constant:
-    """For `opq_reader_t`: one stream with no padding between rows, and a spare byte."""
-    return Constant("codes", np.append(pack(codes.ravel(), bits), np.uint8(0)))
+    """For codes.h: one stream with no padding between rows, in little-endian words, and a spare word."""
+    data = pack(codes.ravel(), bits)
+    return Constant("codes", np.pad(data, (0, -len(data) % 4 + 4)).view("<u4"))
+
+
+def unpacked_codes(fields: Fields, rows: int, columns: int) -> np.ndarray:
+    return unpack(fields["codes"].values.view(np.uint8), fields["bits"], rows * columns).reshape(
+        rows, columns
+    )
 
 
 def _code_fields(matrix: QuantizedMatrix) -> Fields:
@@ -91,8 +98,7 @@ def _by_column(fields: Fields, name: str, rows: int) -> np.ndarray:
 
 
 def _levels(fields: Fields, rows: int) -> np.ndarray:
-    bits, columns = fields["bits"], fields["columns"]
-    codes = unpack(fields["codes"].values, bits, rows * columns).reshape(rows, columns).astype(np.int64)
+    bits, codes = fields["bits"], unpacked_codes(fields, rows, fields["columns"]).astype(np.int64)
     levels = codes - 2 ** (bits - 1) if fields["levels"] is None else fields["levels"].values[codes]
     return levels.astype(np.int64) - (0 if fields["zeros"] is None else _by_column(fields, "zeros", rows))
 

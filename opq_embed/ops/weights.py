@@ -21,5 +21,5 @@ def level_rule(op: WeightedOp, uses: int, bits: int) -> LevelRule:
     if not isinstance(op, Conv):
         return LevelRule(127, linear=bits > 6)
     if uses == 1:
-        return LevelRule(31 if bits <= 4 else 127, linear=bits > 4)
+        return LevelRule(63 if bits <= 4 else 127, linear=bits > 4)
     return LevelRule(SMALL_LEVEL_LIMITS.get(bits, 127), linear=bits > 5 or (bits > 4 and uses < MANY_USES))

@@ -44,6 +44,10 @@ def helium_layout(rows: int) -> Layout:
     return Layout(rows, tuple(range(16)), block=128, lanes=16)
 
 
+def helium_unpack(bits: int, levels: np.ndarray) -> Function:
+    return Function("opq_helium_unpack", "helium/codes.h", (bits, int(not is_linear(levels))))
+
+
 def is_linear(levels: np.ndarray) -> bool:
     steps = np.diff(levels.astype(np.int32))
     return bool(steps[0] > 0 and (steps == steps[0]).all())

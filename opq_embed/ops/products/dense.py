@@ -11,7 +11,7 @@ from opq_embed.ops.rows import integer_product
 from opq_embed.program import Constant, Function
 from opq_embed.twins import ELEMENT_TYPES, Memory, Step, twin
 
-CROSSED_HEIGHT = 64  # the most for which four products with unsigned bytes fit 16 bits
+CROSSED_HEIGHT = 128  # the most for which two products with unsigned bytes fit 16 bits
 
 
 def lower_dense(node: Node, lowering: Lowering) -> bool:

@@ -7,7 +7,14 @@ import numpy as np
 from opq_embed.graph import Node
 from opq_embed.lowering import Lowering
 from opq_embed.ops.products.blocks import Tiling, gather_patches, lower_blocks
-from opq_embed.ops.products.decoding import Decoder, Mode, choose_decoder, helium_layout, is_linear
+from opq_embed.ops.products.decoding import (
+    Decoder,
+    Mode,
+    choose_decoder,
+    helium_layout,
+    helium_unpack,
+    is_linear,
+)
 from opq_embed.ops.products.geometry import Geometry, call_for_each_image
 from opq_embed.ops.products.layout import Layout, round_up
 from opq_embed.ops.products.small_levels import SmallLevels, levels_of, outputs_of, small_levels
@@ -91,7 +98,7 @@ def _helium(weights: SmallLevels, _: Decoder) -> Choice:
     tiling = Tiling(
         "opq_pack_rows", 8, 2, 16, 1, tile_bytes, 0.18, 0.9 if has_table else 0.45, bounces=True, overread=96
     )
-    unpack = Function("opq_helium_unpack", "helium/conv.h", (weights.bits, int(has_table)))
+    unpack = helium_unpack(weights.bits, weights.levels)
     return Choice(unpack, tiling, {"fill_table": None})
 
 

@@ -30,20 +30,20 @@ class Layout:
         return self.block // self.rows
 
     def pack(self, codes: np.ndarray, bits: int) -> np.ndarray:
-        """Little-endian words. Code 0 completes the last tile and the last block of each."""
+        """Little-endian words and a spare one. Code 0 completes the last tile, and the last block of each."""
         rows, columns = codes.shape
         padded = np.pad(codes, ((0, -rows % self.rows), (0, -columns % self.block_columns)))
         groups = padded.reshape(-1, self.rows, padded.shape[1] // len(self.order), len(self.order))
         sequence = groups[..., self.order].swapaxes(1, 2)
         streams = pack(sequence.reshape(-1, self.block // self.lanes, self.lanes).swapaxes(1, 2), bits)
         interleaved = streams.reshape(len(streams), self.lanes, -1, self.lane_bytes).swapaxes(1, 2)
-        return np.frombuffer(interleaved.tobytes(), "<u4")
+        return np.frombuffer(interleaved.tobytes() + bytes(4), "<u4")
 
     def unpack(self, words: np.ndarray, bits: int, tile_blocks: int) -> np.ndarray:
         """The padded codes."""
         lane_codes = self.block // self.lanes
         units = lane_codes * bits // 8 // self.lane_bytes
-        interleaved = words.view(np.uint8).reshape(-1, units, self.lanes, self.lane_bytes)
+        interleaved = words[:-1].view(np.uint8).reshape(-1, units, self.lanes, self.lane_bytes)
         streams = interleaved.swapaxes(1, 2).reshape(len(interleaved), self.lanes, -1)
         sequence = unpack(streams, bits, lane_codes).swapaxes(1, 2)
         columns = tile_blocks * self.block_columns

@@ -1,9 +1,12 @@
 """Depthwise convolution with any window, through a padded plane: depthwise/driver.h and its kernels."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from opq_embed.graph import Node
 from opq_embed.lowering import Lowering
+from opq_embed.ops.products.decoding import helium_layout, helium_unpack
 from opq_embed.ops.products.general_conv import finish, output_fields
 from opq_embed.ops.products.geometry import (
     Geometry,
@@ -15,50 +18,47 @@ from opq_embed.ops.products.geometry import (
 )
 from opq_embed.ops.products.layout import round_up
 from opq_embed.ops.products.small_levels import SmallLevels, levels_of, outputs_of
-from opq_embed.ops.rows import decode_rows, lower_rows, packed_codes, rescale_rows
-from opq_embed.packing import unpack
-from opq_embed.program import SAME_START, Fields, Function
+from opq_embed.ops.rows import decode_rows, lower_rows, packed_codes, rescale_rows, unpacked_codes
+from opq_embed.program import SAME_START, Constant, Fields, Function
 from opq_embed.twins import ELEMENT_TYPES, Memory, Step, twin
 
-SMALL_PLANE_BYTES = 1536  # a plane may take this much, or half of its tensor if that is more
+SMALL_PLANE_BYTES = 1536  # a plane may take this much, or a share of its tensor if that is more
 HELIUM_LANES = 8
+
+
+@dataclass(frozen=True)
+class Filter:
+    """A kernel, and what it needs of the driver."""
+
+    kernel: Function
+    fields: Fields
+    element_bytes: int  # in the plane
+    taps_bytes: int
+    outputs: int  # computed together
+    taps_together: int = 1
 
 
 def lower_planes(node: Node, lowering: Lowering, geometry: Geometry, weights: SmallLevels | None) -> None:
     """`weights` is None for the general kernels."""
-    source, target = lowering.encoding(node.inputs[0]), lowering.encoding(node.outputs[0])
-    window, lanes = geometry.window, 1
-    tap_bytes = element_bytes = 4 if lowering.is_float else 2
     if weights is None:
-        fields = {"rows": lower_rows(node, lowering, source, target), **output_fields(node, lowering)}
-        if lowering.is_float:
-            kernel = Function("opq_float_depthwise", "depthwise/floating.h")
-        else:
-            kernel = Function("opq_general_depthwise", "depthwise/general.h")
-            fields["input_bytes"] = source.dtype.itemsize
+        chosen = _general(node, lowering, geometry)
     else:
-        lanes = HELIUM_LANES if lowering.kernels == "helium" else 1
-        padded = np.pad(weights.codes, ((0, -geometry.channels % lanes), (0, 0)))
-        codes = packed_codes(padded.reshape(-1, lanes, window.taps).swapaxes(1, 2), weights.bits)
-        fields = {"weights": weights.fields(codes, lanes, step_is_one=False)}
-        if lanes > 1:
-            kernel, element_bytes, tap_bytes = Function("opq_helium_depthwise", "helium/depthwise.h"), 16, 20
-        else:
-            kernel = Function("opq_planar_depthwise", "depthwise/planar.h")
-            is_plain = window.stride[1] == window.dilation[1] == 1
-            fields["filter"] = Function("opq_planar_filter", kernel.header, (int(is_plain),))
-
-    out_height, out_width = geometry.output
-    computed = round_up(out_width, 4) if lowering.is_float else out_width
-    pitch = max(window.before[1] + geometry.width, (computed - 1) * window.stride[1] + window.span[1])
-    allowed_rows = max(
-        SMALL_PLANE_BYTES, lowering.nbytes(node.inputs[0]) // (8 if lowering.is_frugal else 2)
-    ) // (pitch * element_bytes)
-    bands = -(-out_height // max((allowed_rows - window.span[0]) // window.stride[0] + 1, 1))
+        chosen = _helium(weights) if lowering.kernels == "helium" else _planar(weights, lowering, geometry)
+    window, (out_height, out_width) = geometry.window, geometry.output
+    last_start = (round_up(out_width, chosen.outputs) - 1) * window.stride[1]
+    pitch = max(
+        window.before[1] + geometry.width, last_start + round_up(window.span[1], chosen.taps_together)
+    )
+    row_bytes = pitch * chosen.element_bytes
+    allowed = max(SMALL_PLANE_BYTES, lowering.nbytes(node.inputs[0]) // (8 if lowering.is_frugal else 2))
+    bands = -(-out_height // max((allowed // row_bytes - window.span[0]) // window.stride[0] + 1, 1))
     band_rows = -(-out_height // bands)
-    plane_bytes = round_up(((band_rows - 1) * window.stride[0] + window.span[0]) * pitch * element_bytes, 4)
-    scratch = lowering.scratch(plane_bytes + round_up(window.taps, 2) * tap_bytes)
+    plane_bytes = round_up(((band_rows - 1) * window.stride[0] + window.span[0]) * row_bytes, 4)
+    down, across = np.ogrid[: window.size[0], : window.size[1] : chosen.taps_together]
+    offsets = down * window.dilation[0] * row_bytes + across * window.dilation[1] * chosen.element_bytes
+    scratch, source = lowering.scratch(plane_bytes + chosen.taps_bytes), lowering.encoding(node.inputs[0])
     planes = {
+        "offsets": Constant("offsets", offsets.astype(np.uint32).ravel()),
         "input": None,
         "output": None,
         "plane": scratch,
@@ -74,22 +74,56 @@ def lower_planes(node: Node, lowering: Lowering, geometry: Geometry, weights: Sm
         "padding": padding_word(source, None if lowering.is_float else "int16"),
         **geometry.window_fields(),
     }
-    if bands == 1:
-        lead = SAME_START if source.type == target.type else None
-    else:
-        # A band's output must end before its input starts, as later channels still read that.
-        starts = np.maximum(geometry.starts(0)[::band_rows], 0) * geometry.width * source.dtype.itemsize
-        ends = (
-            np.minimum(np.arange(1, len(starts) + 1) * band_rows, out_height)
-            * out_width
-            * target.dtype.itemsize
-        )
-        lead = int((ends - starts).max()) * geometry.channels
-    call_for_each_image(node, lowering, geometry, kernel, {"planes": planes, **fields}, lead)
+    lead = _lead(geometry, band_rows, source.dtype.itemsize, lowering.element_bytes(node.outputs[0]))
+    call_for_each_image(node, lowering, geometry, chosen.kernel, {"planes": planes, **chosen.fields}, lead)
 
 
-def filtered(windows: np.ndarray, filters: np.ndarray, start: np.ndarray) -> np.ndarray:
-    """`start` plus each tap's product in turn, for filters [channels, taps]."""
+def _lead(geometry: Geometry, band_rows: int, input_bytes: int, output_bytes: int) -> int | None:
+    out_height, out_width = geometry.output
+    if band_rows == out_height:
+        return SAME_START if input_bytes == output_bytes else None
+    # A band's output must end before its input starts, as later channels still read that.
+    starts = np.maximum(geometry.starts(0)[::band_rows], 0) * geometry.width * input_bytes
+    ends = np.minimum(np.arange(1, len(starts) + 1) * band_rows, out_height) * out_width * output_bytes
+    return int((ends - starts).max()) * geometry.channels
+
+
+def _general(node: Node, lowering: Lowering, geometry: Geometry) -> Filter:
+    source, target = lowering.encoding(node.inputs[0]), lowering.encoding(node.outputs[0])
+    fields = {"rows": lower_rows(node, lowering, source, target), **output_fields(node, lowering)}
+    taps = geometry.window.taps
+    if lowering.is_float:
+        return Filter(Function("opq_float_depthwise", "depthwise/floating.h"), fields, 4, 4 * taps, 4)
+    fields["input_bytes"] = source.dtype.itemsize
+    return Filter(Function("opq_general_depthwise", "depthwise/general.h"), fields, 2, 2 * taps + 2, 1)
+
+
+def _planar(weights: SmallLevels, lowering: Lowering, geometry: Geometry) -> Filter:
+    window, kernel = geometry.window, Function("opq_planar_depthwise", "depthwise/planar.h")
+    in_pairs = lowering.kernels == "dsp" and window.span[1] == window.size[1]
+    fields = {
+        "weights": weights.fields(packed_codes(weights.codes, weights.bits), 1, step_is_one=False),
+        "filter": Function("opq_planar_filter", kernel.header, (int(in_pairs), int(window.stride[1] == 1))),
+    }
+    return Filter(kernel, fields, 2, 2 * (window.taps + window.size[0] + 4), 4, 1 + in_pairs)
+
+
+def _helium(weights: SmallLevels) -> Filter:
+    padded = np.pad(weights.codes, ((0, -len(weights.codes) % HELIUM_LANES), (0, 0)))
+    sequence = padded.reshape(-1, HELIUM_LANES, padded.shape[1]).swapaxes(1, 2).reshape(1, -1)
+    layout = helium_layout(1)
+    codes, blocks = Constant("codes", layout.pack(sequence, weights.bits)), -(-sequence.size // layout.block)
+    fields = {
+        "weights": weights.fields(codes, HELIUM_LANES, blocks, step_is_one=True),
+        "unpack": helium_unpack(weights.bits, weights.levels),
+    }
+    kernel = Function("opq_helium_depthwise", "helium/depthwise.h")
+    return Filter(kernel, fields, 2 * HELIUM_LANES, blocks * layout.block, 2)
+
+
+def filtered(windows: np.ndarray, filters: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
+    """`start`, or an integer zero, plus each tap's product in turn, for filters [channels, taps]."""
+    start = np.zeros(1, np.int64) if start is None else start
     sums = np.broadcast_to(start, (*windows.shape[:3], len(filters))).copy()
     for tap, (y, x) in enumerate(np.ndindex(windows.shape[3:5])):
         sums += windows[:, :, :, y, x] * filters[:, tap]
@@ -103,35 +137,36 @@ def _windows(planes: Fields, memory: Memory, type: str) -> np.ndarray:
     return slide_fields(planes, images, (planes["out_height"], planes["out_width"]), padding)
 
 
-def _fast_depthwise(step: Step, memory: Memory, lanes: int) -> None:
-    planes, weights = step.planes, step.weights
-    channels, taps = planes["channels"], planes["window_height"] * planes["window_width"]
-    codes = unpack(weights["codes"].values, weights["bits"], round_up(channels, lanes) * taps)
-    filters = levels_of(weights, codes.reshape(-1, taps, lanes).swapaxes(1, 2).reshape(-1, taps)[:channels])
-    sums = filtered(_windows(planes, memory, "int8"), filters, np.zeros(1, np.int64))
-    memory.write(planes["output"], outputs_of(weights, sums))
+def _taps(planes: Fields) -> int:
+    return planes["window_height"] * planes["window_width"]
+
+
+def _fast_depthwise(step: Step, memory: Memory, codes: np.ndarray) -> None:
+    sums = filtered(_windows(step.planes, memory, "int8"), levels_of(step.weights, codes))
+    memory.write(step.planes["output"], outputs_of(step.weights, sums))
 
 
 @twin("opq_planar_depthwise")
 def planar_depthwise(step: Step, memory: Memory) -> None:
-    _fast_depthwise(step, memory, 1)
+    _fast_depthwise(step, memory, unpacked_codes(step.weights, step.planes["channels"], _taps(step.planes)))
 
 
 @twin("opq_helium_depthwise")
 def helium_depthwise(step: Step, memory: Memory) -> None:
-    _fast_depthwise(step, memory, HELIUM_LANES)
+    weights, channels, taps = step.weights, step.planes["channels"], _taps(step.planes)
+    sequence = helium_layout(1).unpack(weights["codes"].values, weights["bits"], weights["tile_blocks"])
+    groups = sequence[0, : round_up(channels, HELIUM_LANES) * taps].reshape(-1, taps, HELIUM_LANES)
+    _fast_depthwise(step, memory, groups.swapaxes(1, 2).reshape(-1, taps)[:channels])
 
 
 @twin("opq_general_depthwise")
 def general_depthwise(step: Step, memory: Memory) -> None:
-    windows = _windows(step.planes, memory, ELEMENT_TYPES[step.input_bytes])
-    sums = filtered(windows, decode_rows(step.rows), np.zeros(1, np.int64))
+    sums = filtered(_windows(step.planes, memory, ELEMENT_TYPES[step.input_bytes]), decode_rows(step.rows))
     memory.write(step.planes["output"], finish(step, rescale_rows(step.rows, sums)))
 
 
 @twin("opq_float_depthwise")
 def float_depthwise(step: Step, memory: Memory) -> None:
-    sums = filtered(
-        _windows(step.planes, memory, "float32"), decode_rows(step.rows), step.rows["biases"].values
-    )
+    windows = _windows(step.planes, memory, "float32")
+    sums = filtered(windows, decode_rows(step.rows), step.rows["biases"].values)
     memory.write(step.planes["output"], finish(step, sums))

@@ -11,8 +11,8 @@ from opq_embed.ops.products.decoding import is_linear
 from opq_embed.plan import LayerWeights
 from opq_embed.program import Constant, Fields
 
-INT32_LIMIT = 2**31
-LARGEST_MULTIPLIER = 32767
+LARGEST_GAIN = 2047 / 4096
+MOST_COLUMNS = 4 * 65535
 FINE_GAIN = 1 / 16  # a bias is a whole number of sums, so a smaller gain places it more exactly
 
 
@@ -22,9 +22,8 @@ class SmallLevels:
     codes: np.ndarray
     levels: np.ndarray  # before `gain_up`
     gain_up: int  # a power of two that multiplies the levels
-    multipliers: np.ndarray
+    gains: np.ndarray
     biases: np.ndarray
-    shift: int
 
     @property
     def integers(self) -> np.ndarray:
@@ -44,61 +43,51 @@ class SmallLevels:
             "codes": codes,
             "heights": table,
             "biases": Constant("biases", np.pad(self.biases, spare).astype(np.int32)),
-            "multipliers": Constant("multipliers", np.pad(self.multipliers, spare).astype(np.int16)),
+            "gains": Constant("gains", np.pad(self.gains, spare).astype(np.int16)),
             "tile_blocks": tile_blocks,
             "lowest": int(self.levels[0]) * self.gain_up,
             "step": step,
             "bits": self.bits,
-            "shift": self.shift,
         }
 
 
 def small_levels(
     layer: LayerWeights, source: Encoding, target: Encoding, *, limit: int, input_offset: int = 0
 ) -> SmallLevels | None:
-    """None unless levels stay within `limit`, no sum can overflow and no channel can be a step off.
+    """None unless levels stay within `limit`, no sum can overflow and no channel can be half a step off.
 
     `input_offset` is what the kernel adds to each int8 input.
     """
     matrix = layer.matrix
     levels = matrix.levels.astype(np.int64)
-    if (
-        source.type != "int8"
-        or matrix.zeros is not None
-        or matrix.scales.shape[1] > 1
-        or np.ptp(levels) > 255
-    ):
+    is_plain = matrix.zeros is None and matrix.scales.shape[1] == 1 and np.ptp(levels) <= 255
+    if source.type != "int8" or not is_plain or matrix.codes.shape[1] > MOST_COLUMNS:
         return None
     gains = matrix.scales[:, 0].astype(np.float64) * source.scale / target.scale
-    magnitudes = np.abs(levels)[matrix.codes]
-    largest_gain, gain_up = np.abs(gains).max(), 1
+    integers, gain_up = levels[matrix.codes], 1
     # Where levels are held in int8, the small ones are also the fast ones, so raise them only if need be.
-    aim = FINE_GAIN if limit > 127 else LARGEST_MULTIPLIER / 2**16
-    while largest_gain / gain_up > aim and np.abs(levels).max() * gain_up * 2 <= limit:
+    aim = FINE_GAIN if limit > 127 else LARGEST_GAIN
+    while np.abs(gains).max() / gain_up > aim and np.abs(levels).max() * gain_up * 2 <= limit:
         gain_up *= 2
-    if magnitudes.max() > limit or largest_gain / gain_up > LARGEST_MULTIPLIER / 2**16:
-        return None
     gains /= gain_up
-    swing = (
-        255 * gain_up * magnitudes.sum(axis=1)
-    )  # the most that a row's sum can differ from that of real zeros
-
-    shift = int(min(16, np.log2(LARGEST_MULTIPLIER / 2**16 / max(largest_gain / gain_up, 1e-30))))
-    unit = 2.0 ** -(16 + shift)
-    steps = 2 ** (8 * target.dtype.itemsize)
-    reach = np.abs(gains) * swing + steps  # a channel with a larger offset saturates on every input
-    offsets = np.clip(layer.bias.astype(np.float64) / target.scale + target.zero_point + 0.5, -reach, reach)
-    least = np.maximum(np.ceil(np.abs(offsets) / unit / (INT32_LIMIT / 2)), 1)  # keeps the bias in range
-    multipliers = np.copysign(np.maximum(np.rint(np.abs(gains) / unit), least), gains)
-    totals = gain_up * levels[matrix.codes].sum(axis=1)
-    biases = np.rint(offsets / (multipliers * unit)) - (source.zero_point + input_offset) * totals
-    if (
-        (np.abs(multipliers * unit - gains) * swing > steps / 256).any()
-        or (np.abs(multipliers) > LARGEST_MULTIPLIER).any()
-        or (np.abs(biases) + swing >= INT32_LIMIT).any()
-    ):
+    if np.abs(integers).max() > limit or np.abs(gains).max() > LARGEST_GAIN:
         return None
-    return SmallLevels(matrix.bits, matrix.codes, levels, gain_up, multipliers, biases, shift)
+
+    # Sums are taken from that of real zeros. Each row is exact at the reachable sum nearest to mid-range.
+    swing, steps = 255 * gain_up * np.abs(integers).sum(axis=1), 2 ** (8 * target.dtype.itemsize)
+    offsets = layer.bias.astype(np.float64) / target.scale + target.zero_point + 0.5
+    pivots = np.clip(-offsets / np.where(gains == 0, np.inf, gains), -swing, swing)
+    at_pivots = np.clip(offsets + gains * pivots, -steps, steps)
+    sizes = np.maximum(np.abs(gains), np.maximum(np.abs(at_pivots), 8) / 2**30)  # keeps the bias in range
+    exponents = np.clip(-1 - np.frexp(sizes)[1], 0, 15)
+    mantissas = np.copysign(np.minimum(np.rint(np.ldexp(sizes, 12 + exponents)), 2047), gains)
+    stored = np.ldexp(mantissas, -12 - exponents)
+    totals = gain_up * integers.sum(axis=1)
+    biases = np.rint(at_pivots / stored - pivots) - (source.zero_point + input_offset) * totals
+    errors = np.abs(stored - gains) * np.minimum(2 * swing, steps / 2 / np.maximum(np.abs(gains), 1e-30))
+    if (errors > steps / 512).any() or (np.abs(biases) + swing >= 2**31).any():
+        return None
+    return SmallLevels(matrix.bits, matrix.codes, levels, gain_up, 16 * mantissas + exponents, biases)
 
 
 def levels_of(weights: Fields, codes: np.ndarray) -> np.ndarray:
@@ -109,5 +98,6 @@ def levels_of(weights: Fields, codes: np.ndarray) -> np.ndarray:
 def outputs_of(weights: Fields, sums: np.ndarray, type: str = "int8") -> np.ndarray:
     """The twin of the output stage, on [..., rows]."""
     rows, info = sums.shape[-1], np.iinfo(type)
-    scaled = (sums + weights["biases"].values[:rows]) * weights["multipliers"].values[:rows]
-    return np.clip(scaled >> (16 + weights["shift"]), info.min, info.max).astype(type)
+    gains = weights["gains"].values[:rows]
+    scaled = (sums + weights["biases"].values[:rows]) * (gains >> 4) >> (12 + (gains & 15))
+    return np.clip(scaled, info.min, info.max).astype(type)
