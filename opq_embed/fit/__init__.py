@@ -5,16 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-from threadpoolctl import threadpool_limits
-
 from opq_embed.errors import CheckError, InputError
 from opq_embed.fit.calibration import FEWEST_TO_JUDGE, Calibration
 from opq_embed.fit.encodings import Encoder, has_own_ranges, passes_values
 from opq_embed.fit.equalise import equalise
 from opq_embed.fit.planner import Attempt, Planner
 from opq_embed.fit.progress import Progress, quietly
-from opq_embed.fit.simulate import layers_of
+from opq_embed.fit.simulate import layers_of, one_thread
 from opq_embed.fit.summary import summarise
 from opq_embed.fit.widen import widen, widen_outputs
 from opq_embed.fit.widths import LinkedBytes, Mixes, most_faithful, smallest, smallest_faithful
@@ -47,8 +44,7 @@ def fit(
     """`linked_bytes` measures a plan's flash, and is called only for a budget."""
     arithmetic = _arithmetic(graph, samples, options)
     _check_options(graph, samples, options, arithmetic)
-    # The products are too small to gain from threads, and one thread gives the same sums on every run.
-    with threadpool_limits(1), np.errstate(over="ignore", under="ignore"):
+    with one_thread():
         calibration = None if samples is None else Calibration(graph, samples, options.stream)
         graph, encoder = _rewrite(graph, calibration, options, arithmetic, progress)
         planner = Planner(graph, calibration, options, encoder, progress)
@@ -85,9 +81,12 @@ def _check_options(graph: Graph, samples: Samples | None, options: Options, arit
 def _rewrite(
     graph: Graph, calibration: Calibration | None, options: Options, arithmetic: str, progress: Progress
 ) -> tuple[Graph, Encoder | None]:
+    if options.bits != UNQUANTIZED:
+        inputs = calibration.survey.encodings if calibration and arithmetic == "fixed" else {}
+        graph = remove_dead_channels(graph, {name: encoding.limits for name, encoding in inputs.items()})
     # Equalising relies on a scale for each row, and would bend the weights that a clip ratio is meant for.
     is_free = options.granularity != "tensor" and options.clip is None and options.bits != UNQUANTIZED
-    if EQUALISE and calibration and calibration.kept_back and is_free:
+    if EQUALISE and calibration and is_free:
         graph = equalise(graph, calibration.chosen)
     if arithmetic == "float":
         return graph, None

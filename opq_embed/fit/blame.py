@@ -32,7 +32,7 @@ def loss_shares(judge: Judge, plan: Plan, runs: Runs, progress: Progress) -> dic
         return {}
     runs = runs.first(affordable_probes(graph, 4 * len(stages)))
     means = np.array(
-        [terms.mean(axis=0) for terms in judge.measure(runs, stages, progress, "Tracing the error")]
+        [terms[..., 0].mean(axis=0) for terms in judge.measure(runs, stages, progress, "Tracing the error")]
     )
     rises = np.maximum(np.diff(means.sum(axis=1), prepend=0), 0)
     return dict(zip(layers, (rises / max(rises.sum(), 1e-300)).tolist(), strict=True))

@@ -17,8 +17,6 @@ from opq_embed.ops.recurrent import Recurrent
 from opq_embed.plan import LayerWeights
 from opq_embed.quant.moments import Moments, Objective
 
-RESIDUAL = True
-
 
 def sweep(
     graph: Graph,
@@ -58,7 +56,7 @@ def sweep(
 def _partner(graph: Graph, node: Node, readers: list[Node]) -> str | None:
     """The tensor that a layer's output is added to, if that is its only use: the layer can mend that one too."""
     output = node.outputs[0]
-    if RESIDUAL and len(readers) == 1 and readers[0].op == Binary("add") and output not in graph.outputs:
+    if len(readers) == 1 and readers[0].op == Binary("add") and output not in graph.outputs:
         others = [name for name in readers[0].inputs if name != output]
         if others and graph.tensors[others[0]].shape == graph.tensors[output].shape:
             return others[0]

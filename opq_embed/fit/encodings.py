@@ -38,7 +38,7 @@ class Group:
     tensors: list[str]
     given: Encoding | None  # by the source, an operator, or the survey of the inputs
     is_wide: bool = False  # an operator needs int16
-    is_exact: bool = False  # an operator needs the given encoding itself
+    is_exact: bool = False  # an operator needs the given encoding itself, or else int8
 
     @property
     def may_widen(self) -> bool:
@@ -64,8 +64,9 @@ def group_tensors(graph: Graph, input_encodings: Mapping[str, Encoding]) -> list
             if group := groups.get((*node.inputs, *node.outputs)[position]):
                 if isinstance(need, Encoding):
                     group.given, group.is_exact = need, True
-                elif need == "int16":
-                    group.is_wide = True
+                else:
+                    group.is_wide |= need == "int16"
+                    group.is_exact |= need == "int8"
 
     def merge(kept: Group, other: Group) -> None:
         if kept is not other:
@@ -159,10 +160,10 @@ class Encoder:
         ]
 
     def _encoding(self, group: Group, is_wide: bool) -> Encoding:
-        is_wide |= group.is_wide
+        is_loose = group.given is None and bool(self._bounds)  # a proven bound needs the finer steps
+        is_wide = (is_wide or group.is_wide or is_loose) and not group.is_exact
         if group.given is not None:
-            return widened(group.given) if is_wide and not group.is_exact else group.given
-        is_wide |= bool(self._bounds)  # a proven bound is loose, so it needs the finer steps
+            return widened(group.given) if is_wide else group.given
         ends = np.array([self._range(name, is_wide) for name in self._origins(group)])
         if not np.all(np.abs(ends) < np.finfo(np.float32).max):
             remedy = "use --arithmetic float" if self._observers else "give samples with --calibration"

@@ -20,8 +20,9 @@ from opq_embed.ops.pool import Pool
 from opq_embed.ops.reshape import Reshape
 from opq_embed.ops.unary import Unary
 
-GAIN = 8.0  # the most that a quiet channel is raised: the samples may never have excited it
-POWER = 0.5
+HEADROOM = 2.0  # between a raised channel and the loudest
+_MOST_GAIN = 1024.0
+_LEAST_IMBALANCE = 0.5
 
 
 @dataclass(frozen=True)
@@ -34,24 +35,21 @@ class _Link:
 def equalise(graph: Graph, runs: Runs) -> Graph:
     readers = readers_of(graph)
     links = [link for node in graph.nodes if (link := _link(graph, node, readers))]
-    if not links:
-        return graph
-    peaks, variances = _channel_statistics(graph, runs, [link.tensor for link in links])
+    peaks = _channel_peaks(graph, runs, [link.tensor for link in links]) if links else {}
+    headroom = HEADROOM * (1 + 16 / len(runs))  # few samples tell little of one channel's peak
     nodes = {node.name: node for node in graph.nodes}
     for link in reversed(links):  # a reader's rows are settled before its columns are weighed
         peak = peaks[link.tensor]
+        ops = [_weighted(nodes[name]) for name in link.readers]
+        norms = np.sqrt(sum(_squares_by_channel(op, len(peak)) for op in ops)) + 1e-300
         if not 0 < peak.max() < math.inf:
             continue
-        ops = [_weighted(nodes[name]) for name in link.readers]
-        divisors = np.maximum(peak / peak.max(), 1 / GAIN)
-        if convs := [op for op in ops if isinstance(op, Conv)]:
-            # The readers' rounding error is least with the channel's signal and its weights in balance.
-            norms = sum(
-                np.square(op.weights, dtype=np.float64).reshape(-1, len(peak)).sum(axis=0) for op in convs
-            )
-            balance = (_floored(np.sqrt(variances[link.tensor])) / _floored(np.sqrt(norms))) ** POWER
-            # No channel may stretch the range far past the others.
-            divisors = np.maximum(balance * np.quantile(divisors / balance, 0.9), divisors)
+        # Quiet on the samples is weak evidence. A channel is raised only as far as larger weights confirm it.
+        divisors = np.clip(
+            np.maximum(headroom * peak / peak.max(), norms[peak.argmax()] / norms), 1 / _MOST_GAIN, 1
+        )
+        if divisors.min() > _LEAST_IMBALANCE:
+            continue
         writer = _weighted(nodes[link.writer])
         nodes[link.writer] = with_weights(
             nodes[link.writer], writer.weights / divisors[:, None], writer.bias / divisors
@@ -67,8 +65,9 @@ def _weighted(node: Node) -> WeightedOp:
     return node.op
 
 
-def _floored(sizes: np.ndarray) -> np.ndarray:
-    return np.maximum(sizes, sizes.max() / GAIN + 1e-30)
+def _squares_by_channel(reader: WeightedOp, channels: int) -> np.ndarray:
+    squares = np.square(reader.weights, dtype=np.float64)
+    return squares.reshape(-1, channels).sum(axis=0) if isinstance(reader, Conv) else squares.sum(axis=1)
 
 
 def _link(graph: Graph, writer: Node, readers: dict[str, list[Node]]) -> _Link | None:
@@ -101,18 +100,11 @@ def _link(graph: Graph, writer: Node, readers: dict[str, list[Node]]) -> _Link |
     return _Link(writer.name, writer.outputs[0], tuple(found)) if found else None
 
 
-def _channel_statistics(graph: Graph, runs: Runs, names: list[str]) -> tuple[dict[str, np.ndarray], ...]:
-    """Each channel's largest magnitude and its variance."""
-    peaks, sums, squares = (
-        {name: np.zeros(graph.tensors[name].shape[-1]) for name in names} for _ in range(3)
-    )
+def _channel_peaks(graph: Graph, runs: Runs, names: list[str]) -> dict[str, np.ndarray]:
+    peaks = {name: np.zeros(graph.tensors[name].shape[-1]) for name in names}
     simulation = Simulation(graph)
     for part in runs.split(graph):
         (values,) = simulation.trace(part, names)
         for name, x in values.items():
-            rows = x.reshape(-1, x.shape[-1])
-            share = np.full(len(rows), len(x) / (len(rows) * len(runs)), np.float32)
             peaks[name] = np.maximum(peaks[name], np.abs(x).max(axis=0).reshape(-1, x.shape[-1]).max(axis=0))
-            sums[name] += share @ rows
-            squares[name] += share @ np.square(rows)
-    return peaks, {name: np.maximum(squares[name] - np.square(sums[name]), 0) for name in names}
+    return peaks

@@ -19,7 +19,9 @@ from opq_embed.interpret import Values
 from opq_embed.ops.softmax import Softmax
 
 # Few samples lie near a decision boundary. Softer probabilities let more of them speak for it.
-TEMPERATURE = 2.0
+_TEMPERATURE = 2.0
+_WIDEST_LOGITS = 8.0  # standard deviation
+_TOTAL_LOSS = 1e6
 _QUIETEST_CHANNEL = 1e-4  # of the mean variance: a channel below it is not judged on its own scale
 
 
@@ -58,16 +60,21 @@ class Judge:
         )
 
     def terms(self, exact: Values, rough: Values) -> np.ndarray:
-        """Each sample's losses: [samples, measures]."""
+        """[samples, measures, 2]: each loss, then what it would be for a sample on a decision boundary."""
         terms = []
         for head, signal in zip(self.heads, self._signals, strict=True):
-            wanted, given = (values[head.judged].astype(np.float64) for values in (exact, rough))
-            noise = np.square(_informative(head, given - wanted))
-            terms.append(np.minimum(noise, 1e6 * signal) / signal)
+            wanted, given = (
+                _informative(head, values[head.judged].astype(np.float64)) for values in (exact, rough)
+            )
+            noise = np.fmin(np.square(given - wanted) / signal, _TOTAL_LOSS)
+            terms.append([noise.reshape(len(noise), -1).mean(axis=1), np.zeros(len(noise))])
             if head.meaning is not Meaning.VALUES:
-                overlap = np.sqrt(_probabilities(head, wanted) * _probabilities(head, given)).sum(axis=-1)
-                terms.append(TEMPERATURE * np.maximum(1 - np.square(overlap), 0))
-        return np.stack([term.reshape(len(term), -1).mean(axis=1) for term in terms], axis=1)
+                # Scores that spread far wider than logits do are some other quantity.
+                scale = (
+                    min(1, _WIDEST_LOGITS / np.sqrt(signal.mean())) if head.meaning is Meaning.SCORES else 1
+                )
+                terms.append(_decision_losses(head, wanted * scale, given * scale))
+        return np.moveaxis(np.array(terms), -1, 0)
 
     def measure(
         self, runs: Runs, simulations: list[Simulation], progress: Progress = quietly, label: str = ""
@@ -89,12 +96,14 @@ class Judge:
 
 
 def mean_loss(terms: np.ndarray) -> float:
-    return float(terms.mean(axis=0).max())
+    return float(terms[..., 0].mean(axis=0).max())
 
 
 def likely_worst_loss(terms: np.ndarray) -> float:
-    """A standard error above the mean, so that fewer samples buy fewer savings."""
-    return float((terms.mean(axis=0) + terms.std(axis=0) / np.sqrt(max(len(terms) - 1, 1))).max())
+    """Fewer samples buy fewer savings: add a standard error, and one more sample on a decision boundary."""
+    losses, count = terms[..., 0], len(terms)
+    doubt = losses.std(axis=0) / np.sqrt(max(count - 1, 1)) + terms[..., 1].mean(axis=0) / count
+    return float((losses.mean(axis=0) + doubt).max())
 
 
 def _all_tensors(graph: Graph) -> set[str]:
@@ -113,9 +122,12 @@ def _informative(head: Head, values: np.ndarray) -> np.ndarray:
     return values.reshape(len(values), -1) if head.meaning is Meaning.SCORES else values
 
 
-def _probabilities(head: Head, logits: np.ndarray) -> np.ndarray:
+def _decision_losses(head: Head, wanted: np.ndarray, given: np.ndarray) -> list[np.ndarray]:
     if head.meaning is Meaning.DETECTIONS:
-        logits = np.stack([logits, np.zeros_like(logits)], axis=-1)
-    elif head.meaning is Meaning.SCORES:
-        logits = logits.reshape(len(logits), -1)
-    return Softmax().run(logits / TEMPERATURE)[0]
+        wanted, given = (np.stack([logits, np.zeros_like(logits)], axis=-1) for logits in (wanted, given))
+    wanted, given = (logits.reshape(len(logits), -1, logits.shape[-1]) for logits in (wanted, given))
+    p, q = (Softmax().run(logits / _TEMPERATURE)[0] for logits in (wanted, given))
+    lost = _TEMPERATURE * np.clip(1 - np.square(np.sqrt(p * q).sum(axis=-1)), 0, 1)
+    leaders = np.take_along_axis(given - wanted, wanted.argsort(axis=-1)[..., -2:], axis=-1)
+    on_boundary = (1 - 1 / np.cosh(np.ptp(leaders, axis=-1) / 2)) / 2
+    return [np.fmin(lost, 1).mean(axis=1), np.fmin(on_boundary, 1).mean(axis=1) / lost.shape[1]]

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from opq_embed.encoding import Encoding
 from opq_embed.graph import Graph, Node, WeightedOp
@@ -14,6 +16,13 @@ from opq_embed.interpret import Values, run_node, starting_values
 from opq_embed.plan import LayerWeights
 
 _BATCH_ELEMENTS = 1 << 17  # of the largest tensor, so that a batch stays in cache
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """The products are too small to gain from threads, and one thread gives the same sums on every run."""
+    with threadpool_limits(1), np.errstate(over="ignore", under="ignore", invalid="ignore"):
+        yield
 
 
 def layers_of(graph: Graph) -> dict[str, WeightedOp]:

@@ -11,7 +11,7 @@ import numpy as np
 
 _WIDEST_BLOCK = 1536  # columns; the covariance of a wider layer is taken to be block-diagonal
 DAMPING = 0.003  # of the mean variance
-SHRINKAGE = 0.5  # of each column's own variance, when there are as many vectors as columns
+SHRINKAGE = 1.0  # of each column's own variance, when there are as many vectors as columns
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,7 +26,7 @@ class _Tail:
     def peak(self) -> float:
         return float(self.peaks[-1])
 
-    def best_end(self, other_end: float, noise: float, may_clip: bool) -> float:
+    def best_end(self, other_end: float, noise: float, may_clip: bool, margin: float) -> float:
         """Balance clipping against rounding, which costs `noise` times the square of the whole range.
 
         Another set of as many samples would pass the peak about once, by an exponential amount.
@@ -35,7 +35,7 @@ class _Tail:
         decay = float(np.mean(peaks[1:] - peaks[0])) if len(peaks) > 1 else self.peak / 2
         lowest = self.threshold if may_clip else self.peak
         inside = np.linspace(lowest, self.peak, _CANDIDATES)
-        ends = np.concatenate([inside, self.peak + decay * np.linspace(0, 12, _CANDIDATES)])
+        ends = np.concatenate([inside, self.peak + np.linspace(0, margin, _CANDIDATES)])
         seen = np.square(np.maximum(self.values - ends[:, None], 0)).sum(axis=1)
         short, beyond = np.maximum(self.peak - ends, 0), np.maximum(ends - self.peak, 0)
         unseen = (np.square(short + decay) + decay**2) * np.exp(-beyond / max(decay, 1e-300))
@@ -47,7 +47,7 @@ class RangeObserver:
 
     def __init__(self) -> None:
         self._low, self._high = _Tail(), _Tail()
-        self._count = 0
+        self._count = self._samples = 0
 
     def add(self, values: np.ndarray, count: int | None = None) -> None:
         """[samples, ...]. If these are only the extremes, `count` is how many values they stand for."""
@@ -56,6 +56,7 @@ class RangeObserver:
         below, above = rows[lows < -self._low.threshold], rows[highs > self._high.threshold]
         self._low.add(-below[below < -self._low.threshold], -lows)
         self._high.add(above[above > self._high.threshold], highs)
+        self._samples += len(rows)
         self._count += count or int(np.count_nonzero(rows))  # zero is stored exactly
 
     @property
@@ -65,7 +66,9 @@ class RangeObserver:
 
     def best_range(self, steps: int, may_clip: bool = True) -> tuple[float, float]:
         noise = self._count / (12 * steps**2)
+        # One sample in n passes the peak of n others, and losing one is not worth blurring all the rest.
+        margin = (self._low.peak + self._high.peak) / self._samples**0.5
         return (
-            -self._low.best_end(self._high.peak, noise, may_clip),
-            self._high.best_end(self._low.peak, noise, may_clip),
+            -self._low.best_end(self._high.peak, noise, may_clip, margin),
+            self._high.best_end(self._low.peak, noise, may_clip, margin),
         )

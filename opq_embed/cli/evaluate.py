@@ -1,0 +1,27 @@
+"""opq-embed evaluate"""
+
+import argparse
+
+from opq_embed.cli.common import add_folder, add_json, print_json
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_folder(parser)
+    parser.add_argument(
+        "--data", metavar="FILE", required=True, help="samples (.npy, .npz), with any labels as y"
+    )
+    parser.add_argument("--stream", action="store_true", help="the samples are consecutive: keep the state")
+    add_json(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from opq_embed.evaluate import evaluate
+    from opq_embed.report.progress import progress_bars
+    from opq_embed.report.summary import print_evaluation
+
+    with progress_bars() as progress:
+        evaluation = evaluate(arguments.folder, arguments.data, arguments.stream, progress)
+    if arguments.json:
+        print_json(evaluation)
+    else:
+        print_evaluation(evaluation)
