@@ -16,7 +16,6 @@ from opq_embed.quant.checks import is_real
 from opq_embed.readers.arrays import open_arrays
 
 _ELEMENTS_AT_ONCE = 1 << 22
-_LARGEST = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +37,7 @@ class Samples:
 
 
 def read_samples(source: Any, graph: Graph) -> Samples:
-    """`source` is a file's path, a dict of arrays as in a file, an array, or a list with one for each input."""
+    """`source` is a path, a dict of arrays as in a file, an array, or a list with one for each input."""
     if isinstance(source, Samples):
         return source
     if isinstance(source, str | os.PathLike):
@@ -148,7 +147,7 @@ def _check_finite(array: np.ndarray, key: str) -> None:
         sound = np.isfinite(part).reshape(len(part), -1).all(axis=1)
         if not sound.all():
             raise _Fault(
-                f"sample {start + sound.argmin()} of '{key}' holds NaN, infinity or a value past {_LARGEST:.1e}. "
+                f"sample {start + sound.argmin()} of '{key}' holds NaN, infinity or a value past float32. "
                 "Remove or repair it"
             )
 

@@ -22,7 +22,7 @@ _ADVICE_BY_SUFFIX = {
     **dict.fromkeys((".pkl", ".pickle", ".joblib"), _FROM_PICKLE),
 }
 _ADVICE_BY_START = {
-    b"version https://git-lfs": "this is a Git LFS pointer, not the file itself. Fetch it with `git lfs pull`",
+    b"version https://git-lfs": "this is a Git LFS pointer. Fetch the real file with `git lfs pull`",
     b"\x89HDF\r\n": _FROM_KERAS,
     b"<!doctype html": "this is a web page, not the file itself. Download the raw file",
     b"<html": "this is a web page, not the file itself. Download the raw file",

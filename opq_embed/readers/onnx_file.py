@@ -32,13 +32,13 @@ def load(path: Path) -> onnx.ModelProto:
         model = onnx.load_model_from_string(path.read_bytes())
     except DecodeError:
         model = onnx.ModelProto()
-    if not model.graph.output or opset(model) is None:
+    if not model.graph.output or not model.opset_import:
         raise InputError(
             "this is not an ONNX model, or is truncated or corrupt. Export or download it again."
         )
     version, newest = opset(model), onnx.defs.onnx_opset_version()
-    if version is None or not OLDEST_OPSET <= version <= newest:
-        upgrade = ", or upgrade the onnx package" if version and version > newest else ""
+    if not OLDEST_OPSET <= version <= newest:
+        upgrade = ", or upgrade the onnx package" if version > newest else ""
         raise InputError(
             f"opset {version} is not supported. Export with opset {OLDEST_OPSET} to {newest}{upgrade}."
         )
@@ -56,8 +56,9 @@ def load(path: Path) -> onnx.ModelProto:
     return model
 
 
-def opset(model: onnx.ModelProto) -> int | None:
-    return next((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), None)
+def opset(model: onnx.ModelProto) -> int:
+    versions = (each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
+    return next(versions, onnx.defs.onnx_opset_version())
 
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:

@@ -15,9 +15,11 @@ from opq_embed.readers.constants import Constant, real
 from opq_embed.readers.onnx_file import ONNX_FAULTS
 
 # Their work is proportional to their results, whose size is known beforehand.
-FOLDED = frozenset(
-    ["Abs", "Add", "And", "Cast", "CastLike", "Ceil", "Clip", "ConstantOfShape", "Cos", "CumSum", "Div", "Equal", "Exp", "Floor", "GatherElements", "GatherND", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Log", "Max", "Min", "Mod", "Mul", "Neg", "Not", "Or", "Pow", "Range", "Reciprocal", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", "Round", "ScatterElements", "ScatterND", "Sign", "Sin", "Sqrt", "Sub", "Sum", "Trilu", "Where", "Xor"]
-)
+_NAMES = """Abs Add And Cast CastLike Ceil Clip ConstantOfShape Cos CumSum Div Equal Exp Floor GatherElements
+    GatherND Greater GreaterOrEqual Less LessOrEqual Log Max Min Mod Mul Neg Not Or Pow Range Reciprocal
+    ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Round ScatterElements ScatterND Sign Sin
+    Sqrt Sub Sum Trilu Where Xor"""
+FOLDED = frozenset(_NAMES.split())
 
 
 def fold(node: onnx.NodeProto, constants: Mapping[str, Constant], opset: int) -> list[Constant]:

@@ -33,7 +33,7 @@ def read(path: Path, dimensions: Mapping[str, int]) -> Graph:
 class _Reader:
     def __init__(self, model: onnx.ModelProto) -> None:
         self.model = model
-        self.opset = onnx_file.opset(model) or 0
+        self.opset = onnx_file.opset(model)
         self.translation = Translation()
         self.network = self.translation.network
         self.shapes: dict[str, list[int]] = {}  # of the inputs
@@ -192,7 +192,11 @@ def _port(port: onnx.ValueInfoProto) -> Port:
             f"input {port.name!r} is not a tensor with a known number of axes. Export it with a shape."
         )
     return Port(
-        port.name, [axis.dim_value if axis.dim_value > 0 else str(axis.dim_param) for axis in type.shape.dim]
+        port.name,
+        [
+            axis.dim_value if axis.HasField("dim_value") and axis.dim_value >= 0 else str(axis.dim_param)
+            for axis in type.shape.dim
+        ],
     )
 
 

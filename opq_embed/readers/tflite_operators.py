@@ -519,7 +519,7 @@ _FOLDED: dict[str, Callable[..., Constant]] = {
 
 @reads(*_FOLDED)
 def folded(*inputs: Value, node: SourceNode) -> Value:
-    """Of constants and shapes only."""
+    """Only of constants and shapes, at compile time."""
     constants = [real(x) for x in inputs if isinstance(x, np.ndarray)]
     if len(constants) < len(inputs):
         raise InputError("the operator is supported only on constants and shapes")
@@ -529,7 +529,7 @@ def folded(*inputs: Value, node: SourceNode) -> Value:
 
 @reads("REDUCE_PROD")
 def product(x: Constant, axes: Constant, /, *, keep_dims: bool = False) -> Value:
-    """Of constants and shapes only."""
+    """Only of constants and shapes, at compile time."""
     return np.asarray(np.prod(real(x), tuple(integers(axes)), keepdims=keep_dims))
 
 
