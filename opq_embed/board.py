@@ -92,7 +92,7 @@ def _parse_board(name: str, table: dict[str, Any]) -> Board:
         if key not in _REQUIRED_KEYS + _OPTIONAL_KEYS:
             raise InputError(f"unknown key {_suggest(key, _REQUIRED_KEYS + _OPTIONAL_KEYS)}")
     if missing := [key for key in _REQUIRED_KEYS if key not in table]:
-        raise InputError(f"a board needs core, flash and ram; add {' and '.join(missing)}")
+        raise InputError(f"a board needs core, flash and ram; it lacks {', '.join(missing)}")
     core = _choice(table, "core", cores())
     defaults = cores()[core]
     table = {"machine": defaults["machine"], "flags": defaults["flags"]} | table

@@ -93,4 +93,4 @@ def _board(fields: dict[str, Any] | None) -> Board | None:
         return None
     if fields["core"] not in cores() or fields["machine"] not in machines():
         raise ValueError("its board has an unknown core or machine")
-    return Board(**fields | {"flags": tuple(fields["flags"])})
+    return dataclasses.replace(Board(**fields), flags=tuple(fields["flags"]))

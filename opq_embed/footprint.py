@@ -43,7 +43,7 @@ def link_alone(
         roots = [f"input{index}" for index in range(len(program.inputs))]
         roots += [f"output{index}" for index in range(len(program.outputs))]
         roots += ["reset"] if program.reset_calls else []
-        linking = [f"-Wl,-e,{name}_run", *(word for root in roots for word in ("-u", f"{name}_{root}"))]
+        linking = [f"-Wl,-e,{name}_run", *(f"-Wl,-u,{name}_{root}" for root in roots)]
     return build_image(
         board, library.sources, [library.path], build, flags, link_flags=linking, memory=_ANY_SIZE
     )

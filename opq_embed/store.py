@@ -104,10 +104,11 @@ def _encode(value: Any, arrays: dict[bytes, tuple[int, np.ndarray]]) -> Any:
             return {"tuple": _encode(list(value), arrays)}
         case dict():
             return {"dict": [_encode(list(pair), arrays) for pair in value.items()]}
-    if _classes().get(type(value).__name__) is not type(value):
+    kind = _classes().get(type(value).__name__)
+    if kind is None or kind is not type(value):
         raise TypeError(f"{type(value).__name__} cannot be stored")
-    names = [field.name for field in dataclasses.fields(value) if field.init]
-    return {type(value).__name__: {name: _encode(getattr(value, name), arrays) for name in names}}
+    names = [field.name for field in dataclasses.fields(kind) if field.init]
+    return {kind.__name__: {name: _encode(getattr(value, name), arrays) for name in names}}
 
 
 def _decode(value: Any, archive: zipfile.ZipFile) -> Any:

@@ -100,7 +100,7 @@ def test_a_users_board_takes_its_defaults_from_the_core(tmp_path, text):
         (MINE + "description = 1", "description must be text"),
         (MINE.encode("utf-16"), "save it as UTF-8"),
         ("[board]\n" + MINE, "unknown key 'board'"),
-        ('core = "cortex-m4f"', "add flash and ram"),
+        ('core = "cortex-m4f"', "it lacks flash, ram"),
     ],
 )
 def test_a_fault_in_a_board_file_is_named(tmp_path, text, message):

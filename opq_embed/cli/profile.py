@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _print(result: dict[str, Any]) -> None:
-    rows = [*result["layers"], result | {"layer": "total", "kernel": ""}]
+    rows: list[dict[str, Any]] = [*result["layers"], result | {"layer": "total", "kernel": ""}]
     columns = ("layer", "kernel", "macs", "instructions", "cycles")
     print_table(
         ("layer", "kernel", "MACs", "instructions", "cycles", "cycles/MAC"),

@@ -1,0 +1,62 @@
+"""A small ONNX classifier for tests of the commands. Run this to write tests/data/format-N again."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+import opq_embed
+
+SHAPE = (1, 2, 5, 4)
+DATA = Path(__file__).parent / "data"
+
+
+def weights(seed=0):
+    random = np.random.default_rng(seed)
+    shapes = {"filters": (4, 2, 3, 3), "bias": (4,), "matrix": (3, 24)}
+    return {name: random.normal(0, 0.25, shape).astype(np.float32) for name, shape in shapes.items()}
+
+
+def samples(count=40):
+    return np.random.default_rng(1).normal(0, 1, (count, *SHAPE[1:])).astype(np.float32)
+
+
+def expected(x, seed=0):
+    """The model's meaning, written out apart from the package."""
+    w = weights(seed)
+    windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3), axis=(2, 3))
+    hidden = np.einsum("nchwij,ocij->nohw", windows, w["filters"]) + w["bias"][:, None, None]
+    return np.maximum(hidden, 0).reshape(len(x), -1) @ w["matrix"].T
+
+
+def write(path, seed=0, input_name="image"):
+    nodes = [
+        helper.make_node("Conv", [input_name, "filters", "bias"], ["a"], name="first"),
+        helper.make_node("Relu", ["a"], ["b"]),
+        helper.make_node("Flatten", ["b"], ["c"]),
+        helper.make_node("Gemm", ["c", "matrix"], ["scores"], name="last", transB=1),
+    ]
+    graph = helper.make_graph(
+        nodes,
+        "tiny",
+        [helper.make_tensor_value_info(input_name, TensorProto.FLOAT, SHAPE)],
+        [helper.make_tensor_value_info("scores", TensorProto.FLOAT, (1, 3))],
+        [numpy_helper.from_array(values, name) for name, values in weights(seed).items()],
+    )
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), path)
+    return path
+
+
+if __name__ == "__main__":
+    from opq_embed.store import FORMAT_VERSION
+
+    with tempfile.TemporaryDirectory() as scratch:
+        source = write(Path(scratch, "tiny.onnx"))
+        opq_embed.compile(source, Path(scratch, "out"), calibration=samples(), bits=6, board="pico")
+        stored = DATA / f"format-{FORMAT_VERSION}"
+        stored.mkdir(parents=True, exist_ok=True)
+        # Without the generated C, which the test renders again from the stored program.
+        for name in ("summary.json", "model.opq"):
+            (stored / name).write_bytes(Path(scratch, "out", name).read_bytes())
