@@ -1,4 +1,4 @@
-"""Time and peak memory of `opq-embed compile` on a file of 100 million weights. Needs a Unix and 2 GB of disk.
+"""Time and peak memory of `opq-embed compile` on a file of 100 million weights. Needs a Unix.
 
 Arguments that it does not know go to `compile`.
 """
@@ -34,9 +34,8 @@ def main() -> int:
         )
         _, status, usage = os.wait4(child.pid, 0)
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(
-        f"{usage.ru_utime + usage.ru_stime:.1f} s of CPU; the largest process, C compiler included, took {peak / 1e9:.2f} GB"
-    )
+    seconds = usage.ru_utime + usage.ru_stime
+    print(f"{seconds:.1f} s of CPU; the largest process, C compiler included, took {peak / 1e9:.2f} GB")
     return os.waitstatus_to_exitcode(status)
 
 

@@ -39,11 +39,10 @@ def compare(model: str) -> None:
         rows.append((*errors, middle - start, end - middle, 8 * ours.nbytes, weights.size))
     their_db, our_db = np.mean(rows, axis=0)[:2]
     their_seconds, our_seconds, bits, count = np.sum(rows, axis=0)[2:]
+    ratio = our_seconds / their_seconds
     print(f"{model}: {len(rows)} tensors, {count:,.0f} weights, {bits / count:.3f} bits a weight")
     print(f"  mean SQNR  Q4_0 {their_db:.2f} dB, ours {our_db:.2f} dB ({our_db - their_db:+.2f})")
-    print(
-        f"  CPU time   Q4_0 {their_seconds:.3f} s, ours {our_seconds:.3f} s ({our_seconds / their_seconds:.1f}x)"
-    )
+    print(f"  CPU time   Q4_0 {their_seconds:.3f} s, ours {our_seconds:.3f} s ({ratio:.1f}x)")
 
 
 if __name__ == "__main__":

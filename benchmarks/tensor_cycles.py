@@ -1,4 +1,4 @@
-"""Modelled cycles of the runtime and the tensor functions, beside libm and plain C loops over float32 weights."""
+"""Modelled cycles of the runtime and the tensor functions, beside libm and plain float32 loops."""
 
 import argparse
 import tempfile

@@ -91,7 +91,7 @@ class PackedTensor:
         )
 
     def matrix(self, rows: slice) -> QuantizedMatrix:
-        """Some rows, decoded from the stored bytes. An unquantized weight is a level of 1 with its own scale."""
+        """Some rows, from the stored bytes. An unquantized weight is a level of 1 with its own scale."""
         if self.values is not None:
             values = self.values[rows]
             return QuantizedMatrix(

@@ -277,12 +277,12 @@ def test_large_files_are_spelt_as_strings(tmp_path, monkeypatch, need_tool):
 
 def test_two_outputs_and_the_runtime_link_into_one_cpp_program(tmp_path, need_tool):
     need_tool("clang++")
-    first, second = (
-        compiled(tmp_path, {"w": noise(2, 8)}, name, bits=bits) for name, bits in (("a", 3), ("b", 8))
-    )
+    for name, bits in (("a", 3), ("b", 8)):
+        compiled(tmp_path, {"w": noise(2, 8)}, name, bits=bits)
     write_files(tmp_path, render_runtime(bits=4))
     (tmp_path / "main.cpp").write_text(
-        '#include "a.h"\n#include "b.h"\n#include "opq.h"\n#include "a_self_test.h"\n#include "b_self_test.h"\n'
+        '#include "a.h"\n#include "b.h"\n#include "opq.h"\n'
+        '#include "a_self_test.h"\n#include "b_self_test.h"\n'
         "int main() { float out[A_W_COLUMNS]; a_row(&a_w, 1, out); b_row(&b_w, 1, out);\n"
         "return a_self_test() || b_self_test() || opq_pow04f(32.0f) != 4.0f; }\n"
     )
@@ -327,7 +327,7 @@ def test_pins_and_the_summary(tmp_path):
     error = np.linalg.norm(expected.dequantize() - source["fc2.weight"]) / np.linalg.norm(
         source["fc2.weight"]
     )
-    assert (rows[2]["alpha"], rows[2]["bytes"], rows[2]["error"]) == (
+    assert (rows[2]["alpha"], rows[2]["bytes"], rows[2]["weight_error"]) == (
         0.4,
         expected.nbytes,
         pytest.approx(error),
@@ -376,7 +376,7 @@ def test_the_commands_and_that_they_repeat_themselves(tmp_path, capsys, need_boa
         assert (
             main(["compile", str(tmp_path / "my weights.npy"), "-o", str(tmp_path / out), "--bits", "4"]) == 0
         )
-    assert re.search(r"my weights +1,024 +4 +power", capsys.readouterr().out)
+    assert re.search(r"my weights +1,024 +4 +0", capsys.readouterr().out)
     first, second = (
         {path.name: path.read_bytes() for path in (tmp_path / out).glob("*.*")} for out in ("first", "second")
     )

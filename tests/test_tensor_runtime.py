@@ -1,4 +1,4 @@
-"""The stand-alone runtime: x^0.4, and the encoder and decoder. benchmarks/power_sweep.py tries every input."""
+"""The runtime: x^0.4, the encoder and the decoder. benchmarks/power_sweep.py tries every input."""
 
 import re
 import subprocess

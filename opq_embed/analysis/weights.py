@@ -32,7 +32,7 @@ METHODS: dict[str, tuple[str, float | None]] = {
 }
 PARTS = ("rounding", "clipping", "zero_point")
 ALPHAS = [each / 40 for each in range(8, 41)]
-SMALL_WEIGHT = 0.1  # of the tensor's root mean square
+SMALL_WEIGHTS = (0.001, 0.1)  # of the root mean square; nearer to zero, a relative error says nothing
 SAMPLE = 1 << 16  # weights; a larger tensor is judged on evenly spaced rows
 
 
@@ -104,7 +104,8 @@ def _weights_of(source: Path) -> list[tuple[str, tuple[int, ...], Callable[[], n
 def _analyze(sample: _Sample, widths: Sequence[int], scalings: dict[str, Recipe]) -> dict[str, Any]:
     exact = sample.values.astype(np.float64)
     power = sample.mean(np.square(exact))
-    is_small = (exact != 0) & (np.abs(exact) < SMALL_WEIGHT * math.sqrt(power))
+    least, most = (share * math.sqrt(power) for share in SMALL_WEIGHTS)
+    is_small = (least < np.abs(exact)) & (np.abs(exact) < most)
     small_inverses = np.divide(1, np.abs(exact), out=np.zeros_like(exact), where=is_small)
     small_share = sample.mean(is_small)
 
@@ -146,7 +147,7 @@ def _analyze(sample: _Sample, widths: Sequence[int], scalings: dict[str, Recipe]
 
 
 def _causes(weights: np.ndarray, matrix: QuantizedMatrix, recipe: Recipe) -> list[np.ndarray]:
-    """Which weights were rounded, which clipped, and which only left out by the rounding of the zero point."""
+    """The weights that were rounded, clipped, and left out only by the rounding of the zero point."""
     first = 1 if recipe.method == "symmetric" else 0  # its code 0 is never used
     zeros = 0 if matrix.zeros is None else matrix.zeros.astype(np.float32)
     ends = [

@@ -155,7 +155,7 @@ def _print_weights(result: dict[str, Any]) -> None:
             for row in rows(overall, width)
         ),
     )
-    print("\nMean relative error in % on small weights, those below a tenth of the root mean square")
+    print("\nMean relative error in % on small weights, from 0.001 to 0.1 of the root mean square")
     print_table(
         ("bits", *methods),
         ([bits, *(_percent(row["small_weight_error"]) for row in rows(overall, bits))] for bits in widths),

@@ -6,28 +6,16 @@ from opq_embed.cli.common import print_table
 
 
 def print_summary(summary: dict[str, Any]) -> None:
+    from opq_embed.report.summary import _console, _print_table
+    from opq_embed.report.tables import layer_rows
+
     tensors = summary["tensors"]
-    rows = [
-        [
-            row["name"],
-            row["weights"],
-            row["bits"],
-            row["method"] or "-",
-            row["alpha"],
-            row["bytes"],
-            100 * row["error"],
-        ]
-        for row in tensors
-    ]
-    weights, size = (sum(row[key] for row in tensors) for key in ("weights", "bytes"))
-    mean_bits = sum(row["bits"] * row["weights"] for row in tensors) / weights if weights else None
-    total = ["total", weights, mean_bits, "", None, size, None]
-    print_table(("tensor", "weights", "bits", "method", "alpha", "bytes", "error %"), [*rows, total])
-    print(
-        "The error is the root mean square of the change, over that of the weights.",
-        *summary["notes"],
-        sep="\n",
-    )
+    _print_table(_console(), layer_rows({"layers": tensors, "activation_loss_share": None}))
+    if quantized := [row for row in tensors if row["method"]]:
+        weights, size = (sum(row[key] for row in quantized) for key in ("weights", "bytes"))
+        print(f"{weights:,} weights in {size:,} bytes: {8 * size / weights:.2f} bits each, with scales.")
+    for note in summary["notes"]:
+        print(note)
 
 
 def print_profile(result: dict[str, Any]) -> None:
@@ -44,7 +32,7 @@ def print_profile(result: dict[str, Any]) -> None:
         ),
     )
     print(
-        "Flash: {flash:,} bytes ({code:,} of code, {constants:,} of constants); --gc-sections drops what is unused.\n"
+        "Flash: {flash:,} bytes ({code:,} of code, {constants:,} of constants), with every function.\n"
         "RAM: {stack:,} bytes of stack, {static_ram:,} static.\n"
         "Instructions are exact, from QEMU for {board}. Cycles are a model, with no wait states.".format(
             **result

@@ -47,8 +47,8 @@ def render_runtime(
         ".h",
         "_tables.c",
         "_tensor.c",
-        *["_float.c"] * context["floats"],
-        *["_fixed.c"] * context["integers"],
+        *["_float.c"] * (arithmetic != "fixed"),
+        *["_fixed.c"] * (arithmetic != "float"),
     ]
     templates = {ending: f"runtime/opq{ending}.j2" for ending in endings} | {
         "_kernels.h": "tensors/kernels.h.j2"

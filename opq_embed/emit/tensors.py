@@ -16,10 +16,12 @@ LISTED_ELEMENTS = 1 << 20  # with more than this in all, the large arrays are sp
 _SHORTEST_STRING = 1024  # elements
 _LINE_BYTES = 256
 _LONGEST_NAME = 200
-_FUNCTIONS = ("dequantize", "row", "matvec", "dequantize_int", "row_int", "matvec_int", "self_test")
-_OWN_NAMES = (*_FUNCTIONS, "tensors", "tensor_count", "h_included", "weights_attribute")
-_OWN_NAMES += tuple(f"{header}_h_included" for header in ("kernels", "weights", "self_test"))
-_OWN_NAMES += tuple(f"self_test_{status}" for status in ("passed", "corrupt_constants", "wrong_answer"))
+_OWN_NAMES = (
+    *(function + suffix for function in ("dequantize", "row", "matvec") for suffix in ("", "_int")),
+    *("tensors", "tensor_count", "weights_attribute"),
+    *(f"{header}h_included" for header in ("", "kernels_", "weights_", "self_test_")),
+    *(f"self_test{status}" for status in ("", "_passed", "_corrupt_constants", "_wrong_answer")),
+)
 _TEMPLATES = {
     ".h": "tensors/tensors.h.j2",
     ".c": "tensors/tensors.c.j2",
@@ -80,15 +82,11 @@ def _string_lines(values: np.ndarray) -> Iterator[str]:
 
 
 def write_tensors(
-    folder: Path,
-    name: str,
-    tensors: Sequence[PackedTensor],
-    arithmetic: str | None,
-    more_kinds: Iterable[Kind] = (),
+    folder: Path, name: str, tensors: Sequence[PackedTensor], arithmetic: str | None
 ) -> list[str]:
     """Write the library's files, without ever holding their text, and return each tensor's C name."""
     kinds = [Kind(each.bits, each.zeros is not None) for each in tensors]
-    context = function_context(name, arithmetic, [*kinds, *more_kinds])
+    context = function_context(name, arithmetic, kinds)
     names = _Names([*re.findall(r"\w+", context["runtime"]), *(f"{name}_{own}" for own in _OWN_NAMES)])
     symbols = _symbols(names, name, tensors)
 

@@ -53,7 +53,7 @@ def finite_floats(values: ArrayLike, what: str = "the array", largest: float = L
         if floats.size and not (-largest <= floats.min() and floats.max() <= largest):
             index = np.unravel_index(np.argmin((floats >= -largest) & (floats <= largest)), floats.shape)
             raise InputError(
-                f"{what} holds {float(array[index]):g} at index {[int(each) for each in index]}. Weights must be"
+                f"{what} holds {float(array[index]):g} at index {list(map(int, index))}. Weights must be"
                 f" finite and at most {largest:.2g} in magnitude: repair them, or leave this tensor out."
             )
     return floats

@@ -94,9 +94,9 @@ def quantize_matrix(
 ) -> QuantizedMatrix:
     """Round each of weights[rows, columns] on its own.
 
-    The power method weights its squared error by `importance` ([columns] or [rows, columns]), keeps its levels
-    within ±`limit`, and tries only evenly spaced ones if `linear`. A recipe's own α outranks `linear`, and any
-    limit too low for its curve; code - 2^(bits-1) counts as within every limit.
+    The power method weights its squared error by `importance` ([columns] or [rows, columns]), keeps its
+    levels within ±`limit`, and tries only evenly spaced ones if `linear`. A recipe's own α outranks `linear`,
+    and any limit too low for its curve; code - 2^(bits-1) counts as within every limit.
     """
     weights = finite_floats(weights)
     rows, columns = weights.shape

@@ -50,18 +50,24 @@ class _Ladder:
     both_signs: bool = False
 
     @classmethod
-    def for_groups(cls, bits: int, length: int, weighted: bool, clip: float | None) -> _Ladder:
-        length = 1 << (length - 1).bit_length()  # few distinct ladders, so that their tables are reused
-        bins = max(8 << bits, 256 if length <= 4096 else 4096)
-        if clip is not None:
-            return cls(clip, clip, 1, bins)
-        step = 2.0 ** (1 - bits)
+    def for_block(cls, block: np.ndarray, peaks: np.ndarray, bits: int, weighted: bool) -> _Ladder:
+        # Sizes are rounded to powers of two: few distinct ladders, so that their tables are reused.
+        length = 1 << (block.shape[1] - 1).bit_length()
+        step, bins = 2.0 ** (1 - bits), max(8 << bits, 256)
         # Clipping the peak by more than this costs more than all the rounding in the group.
         lowest = max(1 - step * (length / 12) ** 0.5 * (3 if weighted else 1), min(0.4, 4 * length**-0.5))
         highest = 1 + min(2 * step, 0.25)
         if length <= 64 and not weighted:
             return cls(lowest, highest, 16, bins)
-        return cls(lowest, highest, 32 if length <= 4096 else 128, bins, both_signs=bits <= 3)
+        if length <= 4096:
+            return cls(lowest, highest, 32, bins, both_signs=bits <= 3)
+        # In a long group the peak may be far out, but no range below the root mean square is any good.
+        sample = divide(block[:, :: length // 4096 | 1], peaks)[peaks != 0]
+        least_power = np.square(sample).mean(axis=1).min(initial=1)
+        octaves = int(np.ceil(-np.log2(max(lowest, least_power**0.5))))
+        return cls(
+            max(lowest, 2.0**-octaves), highest, 16 + 12 * octaves, max(bins, 16 << octaves), bits <= 3
+        )
 
     def ratios(self, levels: np.ndarray) -> np.ndarray:
         if self.rungs == 1:
@@ -72,7 +78,7 @@ class _Ladder:
         return np.concatenate([ratios, -ratios]) if self.both_signs else ratios
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=512)
 def _error_table(level_bytes: bytes, ladder: _Ladder) -> tuple[np.ndarray, np.ndarray]:
     """The candidate scales for a peak of 1, and each one's squared error on each bin: [bins, candidates]."""
     levels = np.frombuffer(level_bytes, np.int16)
@@ -147,7 +153,7 @@ def search_scales(
     peaks = signed_peaks(block)
     if clip is not None:
         return peaks * np.float32(clip / levels[0])
-    ladder = _Ladder.for_groups(len(levels).bit_length() - 1, block.shape[1], importance is not None, None)
+    ladder = _Ladder.for_block(block, peaks, len(levels).bit_length() - 1, importance is not None)
     candidates, table = _error_table(levels.astype(np.int16).tobytes(), ladder)
     values = levels.astype(np.float32)
     step = max(1, TILE // block.shape[1])
@@ -183,7 +189,9 @@ class CurveErrors:
             block, peaks, share = block[chosen], peaks[chosen], draws.astype(np.float64)
             importance = None if importance is None else importance[chosen]
         self._share = share
-        self._ladder = _Ladder.for_groups(bits, block.shape[1], importance is not None, clip)
+        self._ladder = _Ladder.for_block(block, peaks, bits, importance is not None)
+        if clip is not None:
+            self._ladder = _Ladder(clip, clip, 1, self._ladder.bins)
         self._groups = _BinnedGroups(*_normalise(block, peaks, importance), self._ladder.bins)
         self.known: dict[Curve, float] = {}
 
@@ -206,8 +214,8 @@ def search_curve(
 ) -> Curve:
     """The levels of least squared error for a block with one group a row.
 
-    With a `limit` on their magnitude, the smallest levels that are nearly as good as the best. A given `alpha`
-    outranks `linear`, and any limit too low to draw its curve.
+    With a `limit` on their magnitude, the smallest levels that are nearly as good as the best. A given
+    `alpha` outranks `linear`, and any limit too low to draw its curve.
     """
     plain, odd = Curve.linear(bits), Curve.linear(bits, odd=True)
     has_room = limit is None or limit >= odd.top

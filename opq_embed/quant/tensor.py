@@ -131,8 +131,8 @@ def quantize(
     """Quantize an array to codes of 2 to 8 bits.
 
     `method` is "power" (searched), "paper", "symmetric" or "affine". Each row (the first axis) has a scale,
-    unless `granularity="tensor"` asks for one in all, or `group_size` for one to every so many weights of a row.
-    `alpha` fixes the curve, and `clip` the range as a ratio of the largest weight.
+    unless `granularity="tensor"` asks for one in all, or `group_size` for one to every so many weights
+    of a row. `alpha` fixes the curve, and `clip` the range as a ratio of the largest weight.
     """
     if granularity == "channel" and group_size is not None:
         raise InputError("One scale for each channel and a group size contradict each other. Give only one.")

@@ -39,7 +39,7 @@ _SAFETENSORS_TYPES = {
 
 @dataclass(frozen=True)
 class StoredArray:
-    """`load()` gives real numbers in the file's own type and order; a large array is a read-only memory map."""
+    """`load()` gives real numbers in the file's own type and order. They may be a read-only memory map."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -179,7 +179,8 @@ def _open_npz(path: Path) -> dict[str, StoredArray]:
     _check_count(path, len(members))
     if (total := sum(member.file_size for member in members)) > MAX_UNPACKED_BYTES:
         raise InputError(
-            f"{path}: unpacks to {total:,} bytes, past the limit of {MAX_UNPACKED_BYTES >> 30} GiB. Split the file."
+            f"{path}: unpacks to {total:,} bytes, past the limit of {MAX_UNPACKED_BYTES >> 30} GiB."
+            " Split the file."
         )
     arrays = {}
     for member in members:

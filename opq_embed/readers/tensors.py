@@ -53,7 +53,8 @@ class SourceTensor:
             with np.errstate(invalid="ignore"):
                 if (values.astype(stored.dtype) != stored).any():
                     raise InputError(
-                        f"{what} holds integers that float32 would round. Convert it to floats, or leave it out."
+                        f"{what} holds integers that float32 would round."
+                        " Convert it to floats, or leave it out."
                     )
         return values
 
@@ -68,7 +69,8 @@ def read_tensors(source: TensorSource) -> list[SourceTensor]:
     longest = max(max(array.shape, default=0) for array in arrays.values())
     if max(total, longest) > MAX_WEIGHTS:
         raise InputError(
-            f"{origin}: {max(total, longest):,} weights are past the limit of {MAX_WEIGHTS:,}. Split the tensors up."
+            f"{origin}: {max(total, longest):,} weights are past the limit of {MAX_WEIGHTS:,}."
+            " Split the tensors up."
         )
     return [SourceTensor(name, origin, array) for name, array in arrays.items()]
 

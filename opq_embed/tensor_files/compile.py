@@ -1,5 +1,6 @@
 """Quantize a source's tensors one at a time, and write them as C."""
 
+import functools
 import math
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from opq_embed.tensor_files.stored import Stored
 from opq_embed.tensor_format import UNQUANTIZED, PackedTensor
 
 DEFAULT_BITS = 8
+_Packed = tuple[PackedTensor, dict[str, Any]]  # and its row of the summary
 
 
 def compile_tensors(
@@ -33,14 +35,14 @@ def compile_tensors(
     tensors = read_tensors(source)
     weights = [tensor for tensor in tensors if tensor.is_weights]
     options.check_pins([tensor.name for tensor in weights])
-    results: dict[str, tuple[PackedTensor, dict[str, Any]]] = {}
+
+    @functools.cache  # a budget tries some tensors at the same width again
+    def pack(index: int, bits: int) -> _Packed:
+        return _pack(tensors[index], bits, options)
 
     def pack_all(widths: dict[str, int]) -> list[PackedTensor]:
-        for tensor in progress(tensors, "Quantizing"):
-            bits = widths.get(tensor.name, UNQUANTIZED)
-            if tensor.name not in results or results[tensor.name][0].bits != bits:
-                results[tensor.name] = _pack(tensor, bits, options)
-        return [packed for packed, _ in results.values()]
+        steps = progress(list(enumerate(tensors)), "Quantizing")
+        return [pack(index, widths.get(tensor.name, UNQUANTIZED))[0] for index, tensor in steps]
 
     if options.flash is None:
         packed = pack_all({tensor.name: options.width(tensor.name) or DEFAULT_BITS for tensor in weights})
@@ -50,7 +52,7 @@ def compile_tensors(
     stored = Stored(options.arithmetic, packed)
     stored.save(folder)
 
-    rows = [row | {"symbol": symbol} for (_, row), symbol in zip(results.values(), symbols, strict=True)]
+    rows = [pack(index, each.bits)[1] | {"symbol": symbols[index]} for index, each in enumerate(packed)]
     return {
         "arithmetic": options.arithmetic or "both",
         "constant_bytes": stored.constant_bytes,
@@ -59,8 +61,7 @@ def compile_tensors(
     }
 
 
-def _pack(tensor: SourceTensor, bits: int, options: Options) -> tuple[PackedTensor, dict[str, Any]]:
-    """The tensor, and its row of the summary."""
+def _pack(tensor: SourceTensor, bits: int, options: Options) -> _Packed:
     values = tensor.read()
     row: dict[str, Any] = {
         "name": tensor.name,
@@ -70,7 +71,7 @@ def _pack(tensor: SourceTensor, bits: int, options: Options) -> tuple[PackedTens
     }
     if bits == UNQUANTIZED:
         packed = PackedTensor.unquantized(tensor.name, values)
-        return packed, row | {"method": None, "alpha": None, "bytes": packed.nbytes, "error": 0.0}
+        return packed, row | {"method": None, "alpha": None, "bytes": packed.nbytes, "weight_error": 0.0}
     quantized = quantize_tensor(values, options.recipe(tensor.name, bits))
     packed = PackedTensor.quantized(tensor.name, quantized)
     error = math.sqrt(quantized.relative_squared_error(values))
@@ -78,7 +79,7 @@ def _pack(tensor: SourceTensor, bits: int, options: Options) -> tuple[PackedTens
         "method": quantized.recipe.method,
         "alpha": quantized.alpha,
         "bytes": packed.nbytes,
-        "error": error,
+        "weight_error": error,
     }
 
 
@@ -91,12 +92,12 @@ def _notes(tensors: list[SourceTensor], options: Options) -> list[str]:
         )
     elif options.bits is None and options.flash is None:
         notes.append(
-            f"Weights have {DEFAULT_BITS} bits by default. --bits or --flash gives fewer, and `opq-embed analyze`"
-            " shows what each width costs."
+            f"Weights have {DEFAULT_BITS} bits by default. --bits or --flash gives fewer, and"
+            " `opq-embed analyze` shows what each width costs."
         )
     if indices := [each.name for each in tensors if each.is_indices and len(each.shape) > 1]:
         notes.append(
-            f"Booleans and wide integers, as in {indices[0]!r}, are taken for masks and indices and stay exact."
-            " Convert them to floats to quantize them."
+            f"Booleans and wide integers, as in {indices[0]!r}, are taken for masks and indices and"
+            " stay exact. Convert them to floats to quantize them."
         )
     return notes

@@ -98,7 +98,7 @@ class Tensors:
         return status.st_ino, status.st_mtime_ns, status.st_size
 
     def _check_unchanged(self) -> None:
-        """The folder may be too large to read before it is needed, so it must still be the one that was opened."""
+        """The folder is read only when needed, and must then still be the one that was opened."""
         if self._read_stamp() != self._stamp:
             raise InputError(
                 f"{self.folder.path} was rewritten or removed after it was opened; load it again"
@@ -117,7 +117,8 @@ class Tensors:
         ffi.cdef(f"extern void *const {name}_tensors[{len(self.names)}];")
         for suffix in (family.suffix for family in self._stored.families):
             ffi.cdef(
-                f"void {name}_dequantize{suffix}(void *, void *); void {name}_row{suffix}(void *, uint32_t, void *);"
+                f"void {name}_dequantize{suffix}(void *, void *);"
+                f"void {name}_row{suffix}(void *, uint32_t, void *);"
                 f"void {name}_matvec{suffix}(void *, void *, void *);"
             )
         return ffi, ffi.dlopen(str(build_library(self.folder.sources, self.folder.path)))

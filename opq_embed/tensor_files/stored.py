@@ -88,6 +88,6 @@ class Stored:
         for memory, needed in (("flash", self.constant_bytes), ("ram", ram)):
             if needed + _CODE_ALLOWANCE > machine[memory][1]:
                 raise CheckError(
-                    f"running these tensors takes {needed:,} bytes of {memory}, and QEMU's {board.machine} has"
-                    f" {machine[memory][1]:,}; compile fewer tensors or fewer bits, or verify on the host"
+                    f"running these tensors takes {needed:,} bytes of {memory}, and {board.machine} in QEMU"
+                    f" has {machine[memory][1]:,}; use fewer tensors or fewer bits, or verify on the host"
                 )
