@@ -15,6 +15,7 @@ from opq_embed.errors import InputError
 from opq_embed.graph import UNLIMITED, Graph, Limits
 from opq_embed.readers import layers
 from opq_embed.readers.constants import activation_encoding, finite
+from opq_embed.readers.loops import Loop
 from opq_embed.readers.moves import expand
 from opq_embed.readers.tflite_file import File, FileOperator, FileTensor, Subgraph, parse
 from opq_embed.readers.tflite_operators import LSTM_STATE_INPUTS, OPERATORS
@@ -167,22 +168,16 @@ class _Reader:
                 self.initial, self.variables = self.initial | self.variables, {}
                 return []
             case "WHILE":
-                return self.unroll(options["cond_subgraph_index"], options["body_subgraph_index"], inputs)
+                return self.loop(options["cond_subgraph_index"], options["body_subgraph_index"], inputs)
         return None
 
-    def unroll(self, condition: int, body: int, carried: list[Any]) -> list[Any]:
-        while True:
-            (again,) = self.run(condition, carried)
-            if not isinstance(again, np.ndarray):
-                raise InputError("how often it loops is not known at compile time")
-            if not again.item():
-                return carried
-            refusals = len(self.translation.refusals)
-            carried = self.run(body, carried)
-            if len(self.translation.refusals) > refusals or not self.file.subgraphs[body].operators:
-                raise InputError("its body cannot be compiled")
+    def loop(self, condition: int, body: int, carried: list[Any]) -> list[Any]:
+        loop = Loop(lambda values: self.run(condition, values)[0], partial(self.run, body))
+        return self.translation.loop(loop, carried)
 
     def read_variable(self, variable: str, tensor: FileTensor) -> Value:
+        if len(self.running) > 1:
+            raise InputError("variables are not supported inside a loop")
         if variable not in self.variables:
             initial = self.initial.get(variable, expand(np.zeros((), np.float32), tensor.shape))
             assert isinstance(initial, np.ndarray)
@@ -196,6 +191,8 @@ class _Reader:
     def write_variable(self, variable: str, x: Value) -> None:
         if not isinstance(variable, str) or not isinstance(x, Value):
             raise InputError("it does not assign a tensor to a variable")
+        if isinstance(x, Activation) and len(self.running) > 1:
+            raise InputError("variables are not supported inside a loop")
         if variable in self.states:
             state = self.network.builder.tensors[self.states[variable]]
             x = reshape(x, state.shape)

@@ -545,4 +545,4 @@ def variable(
 
 @reads("WHILE")
 def loop(*inputs: Value, cond_subgraph_index: int, body_subgraph_index: int) -> None:
-    """Unrolled, so the number of steps must be fixed."""
+    """A fixed number of steps. A GRU or LSTM becomes that layer; any other loop is unrolled."""

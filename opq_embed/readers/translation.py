@@ -16,6 +16,7 @@ from opq_embed import limits
 from opq_embed.errors import InputError
 from opq_embed.graph import Graph
 from opq_embed.ops.unary import Unary
+from opq_embed.readers.loops import Loop
 from opq_embed.readers.values import Activation, Network, TooLarge, Value
 
 # What numpy and the parsers raise when a file's numbers contradict each other.
@@ -149,9 +150,7 @@ class Translation:
         return f"{label}{self._ordinals[label]}"
 
     def attempt(self, node: SourceNode, translate: Callable[[], Any]) -> bool:
-        self._attempts += 1
-        if self._attempts > limits.NODES:
-            raise TooLarge(f"the model is past the limit of {limits.NODES:,} nodes. Use a smaller one.")
+        self._count_attempt()
         try:
             with np.errstate(all="ignore"):
                 translate()
@@ -163,6 +162,30 @@ class Translation:
             self.refusals[f"  '{name}' ({node.operator}): {cause}"] = None
             return False
         return True
+
+    def loop(self, loop: Loop, carried: list[Any]) -> list[Any]:
+        """The results of a loop: from a recurrent layer if it is one, or else unrolled."""
+        refusals, ordinals = len(self.refusals), self._ordinals.copy()
+
+        def body(values: list[Any]) -> list[Any]:
+            self._count_attempt()
+            results = loop.body(values)
+            if len(self.refusals) > refusals:
+                raise InputError("its body cannot be compiled")
+            return results
+
+        checked = Loop(loop.condition, body)
+        build = checked.as_layer(carried)
+        self._ordinals = ordinals
+        if build is None:
+            return checked.unrolled(carried)
+        self.network.label = self.numbered("recurrent")
+        return build()
+
+    def _count_attempt(self) -> None:
+        self._attempts += 1
+        if self._attempts > limits.NODES:
+            raise TooLarge(f"the model is past the limit of {limits.NODES:,} nodes. Use a smaller one.")
 
     def stand_in(self, shape: Sequence[int] | None) -> Activation | None:
         """Takes the place of a refused node's output, if its shape is known."""
