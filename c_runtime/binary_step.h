@@ -16,11 +16,10 @@ typedef struct {
 } opq_broadcast_t;
 
 typedef struct {
-    opq_broadcast_t loops;
     opq_term_t a_term, b_term;
     opq_factor_t product;
     int16_t a_zero, b_zero; /* widened */
     int16_t shift;          /* of the terms */
-} opq_binary_t;
+} opq_binary_rule_t;
 
 #endif

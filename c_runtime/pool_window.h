@@ -2,7 +2,7 @@
 #ifndef OPQ_POOL_WINDOW_H
 #define OPQ_POOL_WINDOW_H
 
-#include "base.h"
+#include "bytes.h"
 
 /* What is known of every window: nothing; that it is inside the image; that it also has two rows of two
  * taps; or that it is the only one, and a single row. */
@@ -52,8 +52,9 @@ OPQ_INLINE int opq_pool_next(opq_pool_cursor_t *at, const opq_pool_t *pool, int 
 OPQ_INLINE int32_t opq_pool_clip(const opq_pool_axis_t *axis, int32_t *first, int32_t low, int32_t high)
 {
     int32_t taps = axis->taps;
-    for (; *first < low && taps; taps--) *first += axis->tap_step;
-    while (*first + (taps - 1) * axis->tap_step >= high && taps) taps--;
+    /* Were `taps` not hidden, a compiler could count these rounds with a division. */
+    for (; *first < low && taps; taps--, *first += axis->tap_step) OPQ_HIDE(taps);
+    for (; *first + (taps - 1) * axis->tap_step >= high && taps; taps--) OPQ_HIDE(taps);
     return taps;
 }
 

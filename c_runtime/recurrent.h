@@ -78,8 +78,8 @@ OPQ_INLINE void opq_start_hidden(const opq_recurrent_t *layer, void *arena, uint
     const uint32_t units = layer->rows.columns, padded = opq_padded_units(layer);
     opq_i16_t *state = opq_state_vector(layer, arena, 0);
     for (uint32_t unit = 0; unit < padded; unit++) {
-        const int32_t value =
-            unit < units ? opq_read_scaled(&layer->first_hidden, arena, item * units + unit) : 0;
+        int32_t value = unit < units ? opq_read_scaled(&layer->first_hidden, arena, item * units + unit) : 0;
+        OPQ_HIDE(value);
         state[unit] = state[padded + unit] = state[2 * padded + unit] = (int16_t)opq_saturate(value, 2);
     }
 }

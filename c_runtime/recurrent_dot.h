@@ -39,7 +39,7 @@ OPQ_INLINE void opq_dot_codes(const opq_rows_t *rows, uint32_t row, const opq_i1
     const int together = bits == 7 ? 2 : bits <= 3 ? 8 : 4;
     const int most_skipped = bits % 2 ? 7 : bits == 4 ? 4 : bits == 8 ? 0 : 6;
     const int16_t *const levels = rows->levels;
-    const uint8_t *codes = rows->codes + position / 8;
+    const uint8_t *codes = (const uint8_t *)rows->codes + position / 8;
     const opq_i16_t *const end = state + ((rows->columns + 7) & ~7u);
     int32_t total = 0;
     int64_t long_total = 0;

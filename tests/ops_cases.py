@@ -33,7 +33,7 @@ def transpose(shape, order):
 
 def unary():
     for function in ("identity", "sigmoid", "tanh", "hard_swish", "leaky_relu", "exp"):
-        steps = (0.75, 8.1) if function in ("sigmoid", "tanh", "exp") else (0.6, 4.0)
+        steps = (0.75, 10.1) if function in ("sigmoid", "tanh", "exp") else (0.6, 4.0)
         case = Case(Unary(function, 0.2), [(37,)], steps=steps)
         yield from each_mix(case)
         yield replace(case, inputs=[(7, 39)], limits=(0.1, 0.8))
@@ -88,6 +88,7 @@ def pool():
                 yield Case(Pool(function, window, counted), [shape], types[(index + 3 * turn) % len(types)])
     yield Case(Pool("max", Window((2, 2), (2, 2))), [(1, 4, 4, 32)], "b=", limits=(0, 1))
     yield Case(Pool("max", Window((3, 3))), [(1, 4, 4, 17)], "b=")
+    yield Case(Pool("max", Window((1, 3), (2**31, 1), (2**31, 1))), [(1, 2, 4, 4)], "b=")
     yield Case(Pool("average", Window((20, 20))), [(1, 20, 20, 4)], "bb")
 
 

@@ -13,27 +13,27 @@ OPQ_INLINE int32x4_t opq_binary_load4(const void *x, int bytes, int moves)
     return bytes == 1 ? vshlq_n_s32(opq_load4(x, 1), 8) : opq_load4(x, 2);
 }
 
-OPQ_INLINE int32x4_t opq_binary_product4(const opq_binary_t *step, int32x4_t a, int32x4_t b)
+OPQ_INLINE int32x4_t opq_binary_product4(const opq_binary_rule_t *rule, int32x4_t a, int32x4_t b)
 {
-    const int32x4_t half = vqdmulhq_s32(vshlq_n_s32(vsubq_n_s32(a, step->a_zero), 15),
-                                        vshlq_n_s32(vsubq_n_s32(b, step->b_zero), 15));
-    return opq_factor4(half, step->product.multiplier, step->product.shift, step->product.zero);
+    const int32x4_t half = vqdmulhq_s32(vshlq_n_s32(vsubq_n_s32(a, rule->a_zero), 15),
+                                        vshlq_n_s32(vsubq_n_s32(b, rule->b_zero), 15));
+    return opq_factor4(half, rule->product.multiplier, rule->product.shift, rule->product.zero);
 }
 
-OPQ_INLINE int32x4_t opq_binary_value4(const opq_binary_t *step, int32x4_t a, int32x4_t b, int function)
+OPQ_INLINE int32x4_t opq_binary_value4(const opq_binary_rule_t *rule, int32x4_t a, int32x4_t b, int function)
 {
-    const int32x4_t first = opq_term4(&step->a_term, a), second = opq_term4(&step->b_term, b);
-    const int32x4_t right = vdupq_n_s32(-step->shift);
+    const int32x4_t first = opq_term4(&rule->a_term, a), second = opq_term4(&rule->b_term, b);
+    const int32x4_t right = vdupq_n_s32(-rule->shift);
     switch (function) {
     case OPQ_MULTIPLY:
-        return opq_binary_product4(step, a, b);
+        return opq_binary_product4(rule, a, b);
     case OPQ_PRELU:
-        return vpselq_s32(opq_binary_product4(step, a, b), vshlq_s32(first, right),
-                          vcmpltq_n_s32(a, step->a_zero));
+        return vpselq_s32(opq_binary_product4(rule, a, b), vshlq_s32(first, right),
+                          vcmpltq_n_s32(a, rule->a_zero));
     case OPQ_SELF_GATE:
         /* Saturating by vqmovnb and vmovlb is shorter, but clang 14 miscompiles that pair. */
         b = vmaxq_s32(vminq_s32(vshlq_s32(first, right), vdupq_n_s32(INT16_MAX)), vdupq_n_s32(INT16_MIN));
-        return opq_binary_product4(step, a, b);
+        return opq_binary_product4(rule, a, b);
     case OPQ_MAXIMUM:
         return vshlq_s32(vmaxq_s32(first, second), right);
     case OPQ_MINIMUM:

@@ -105,7 +105,7 @@ def lower_binary(node: Node, lowering: Lowering, function: str, a: Operand, b: O
     else:
         sizes = (encoding.dtype.itemsize for encoding in (a.encoding, b.encoding, target))
         kernel = Function("opq_binary", "binary.h", (0 if function == "subtract" else code, *sizes, *moves))
-        fields = {"loops": loops} | _scaling_fields(function, a.encoding, b.encoding, target)
+        fields = {"loops": loops, "rule": _scaling_fields(function, a.encoding, b.encoding, target)}
     tensors = lowering.graph.tensors
     whole = [
         name
@@ -180,20 +180,21 @@ def _binary(
     b_moves: int,
 ) -> None:
     a, b = map(arith.widen, _broadcast(step.loops, memory, (a_bytes, b_bytes), (a_moves, b_moves)))
+    rule = Step(**step.rule)
 
     def product(other: np.ndarray) -> np.ndarray:
-        return arith.apply_factor(step.product, (a - step.a_zero) * (other - step.b_zero) >> 1)
+        return arith.apply_factor(rule.product, (a - rule.a_zero) * (other - rule.b_zero) >> 1)
 
     match KERNEL_FUNCTIONS[code]:
         case "multiply":
             y = product(b)
         case "prelu":
-            y = np.where(a < step.a_zero, product(b), arith.apply_term(step.a_term, a) >> step.shift)
+            y = np.where(a < rule.a_zero, product(b), arith.apply_term(rule.a_term, a) >> rule.shift)
         case "self_gate":
-            y = product(arith.widen(arith.saturate(arith.apply_term(step.a_term, a) >> step.shift, 2)))
+            y = product(arith.widen(arith.saturate(arith.apply_term(rule.a_term, a) >> rule.shift, 2)))
         case function:
-            terms = arith.apply_term(step.a_term, a), arith.apply_term(step.b_term, b)
-            y = FUNCTIONS[function](*terms) >> step.shift
+            terms = arith.apply_term(rule.a_term, a), arith.apply_term(rule.b_term, b)
+            y = FUNCTIONS[function](*terms) >> rule.shift
     memory.write(step.loops["y"], arith.saturate(y, y_bytes))
 
 

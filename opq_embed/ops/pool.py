@@ -92,22 +92,19 @@ class Pool(Op):
             fields |= self._average_fields(node, lowering, form, (down["taps"], across["taps"]))
         lowering.call(node, kernel, fields, leads={x: lead})
 
+    def _axis(self, axis: int, shape: Shape, pitch: int) -> arith.Integers:
+        window, outputs = self.window, self.shapes(shape)[0][1 + axis]
+        # A distance that is never travelled may be too long for 32 bits.
+        stride = pitch * (window.stride[axis] if outputs > 1 else 1)
+        tap_step = pitch * (window.dilation[axis] if window.size[axis] > 1 else 1)
+        start = -window.before[axis] * pitch
+        windows = {"start": start, "stop": start + outputs * stride, "stride": stride}
+        return windows | {"taps": window.size[axis], "tap_step": tap_step, "extent": shape[1 + axis] * pitch}
+
     def _axes(self, shape: Shape, may_repeat_taps: bool) -> tuple[int, arith.Integers, arith.Integers]:
         """The fastest form that fits, and an `opq_pool_axis_t` for each direction."""
         window, (_, height, width, channels) = self.window, shape
-        down, across = (
-            {
-                "start": -window.before[axis] * pitch,
-                "stop": (outputs * window.stride[axis] - window.before[axis]) * pitch,
-                "stride": window.stride[axis] * pitch,
-                "taps": window.size[axis],
-                "tap_step": window.dilation[axis] * pitch,
-                "extent": shape[1 + axis] * pitch,
-            }
-            for axis, (outputs, pitch) in enumerate(
-                zip(window.output(height, width), (width * channels, channels), strict=True)
-            )
-        )
+        down, across = self._axis(0, shape, width * channels), self._axis(1, shape, channels)
         if not all(_tap_positions(axis)[1].all() for axis in (down, across)):
             return BORDERED, down, across
         if window.size == (height, width):

@@ -23,7 +23,7 @@ from opq_embed.quant.matrix import QuantizedMatrix
 GATE_INPUT = Encoding("int16", 2.0**-12)  # the kernels hold these two in 32 bits
 CELL = Encoding("int16", 2.0**-16)
 LARGEST_CELL = 2**29
-CODES_OVERREAD = 12  # bytes, by opq_dot_codes
+SPARE_WORDS = 2  # that opq_dot_codes may read, beyond the one that all codes have
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +88,7 @@ class Recurrent(WeightedOp):
         rows = lower_rows(node, lowering, state, GATE_INPUT)
         vector_bytes = 16 * math.ceil(self.units / 8)
         if rows["zeros"] is None and rows["factors"] is None:
-            rows["codes"] = Constant("codes", np.pad(rows["codes"].values, (0, CODES_OVERREAD)))
+            rows["codes"] = Constant("codes", np.pad(rows["codes"].values, (0, SPARE_WORDS)))
             variant = rows["bits"], rows["levels"] is not None, rows["chunk"] < self.units
             dot = Function("opq_dot_codes", "recurrent_dot.h", variant)
             scratch = lowering.scratch(4 * vector_bytes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,7 +26,7 @@ from opq_embed.twins import ELEMENT_TYPES, Memory, Step, twin
 
 FUNCTIONS = "identity", "sigmoid", "tanh", "hard_swish", "leaky_relu", "exp"  # in the C enumeration's order
 TABLE_COUNT = 256  # from this many int8 elements, speed is worth a table of every result
-CURVE_TOLERANCE = {"int8": 0.75, "int16": 8.0}  # in steps of the output
+CURVE_TOLERANCE = {"int8": 0.75, "int16": 10.0}  # in steps of the output
 
 
 def sigmoid(x: np.ndarray) -> np.ndarray:
@@ -94,7 +95,7 @@ class Unary(Op):
         else:
             kernel = Function("opq_curve", "unary.h", (source.dtype.itemsize, target.dtype.itemsize))
             fields = {"x": lowering.place(x), "y": lowering.place(y), "count": count}
-            fields |= self.curve_fields(source, target)
+            fields |= _curve_fields(self, source, target)
         lowering.call(node, kernel, fields, leads={x: in_order_lead(lowering, x, y)})
 
     def on_stored(self, source: Encoding, stored: np.ndarray) -> np.ndarray:
@@ -108,29 +109,31 @@ class Unary(Op):
         variant = FUNCTIONS.index(self.function), limits != UNLIMITED
         return Function("opq_unary_float", "unary_float.h", variant), fields
 
-    def curve_fields(self, source: Encoding, target: Encoding) -> Fields:
-        """The fewest knots that keep a rising function within tolerance on every possible input."""
-        inputs = np.arange(np.iinfo(source.type).min, np.iinfo(source.type).max + 1)
-        exact = np.clip(self.on_stored(source, inputs), *target.limits) / target.scale + target.zero_point
-        first = max(int(np.searchsorted(exact, exact[0] + 0.125)) - 1, 0)
-        last = min(max(int(np.searchsorted(exact, exact[-1] - 0.125)), first + 1), len(inputs) - 1)
-        first = min(first, last - 1)
-        # The kernel rounds down, so the knots are raised by half of its step.
-        heights = (
-            (exact[first : last + 1] + 0.5) * 64 if target.type == "int8" else exact[first : last + 1] / 2
-        )
-        for spacing in range(14, -1, -1):
-            fields = {"knots": _knots(heights, spacing), "low": inputs[first], "high": inputs[last]}
-            fields["spacing"] = spacing
-            error = np.abs(_along_curve(Step(**fields), inputs, target.dtype.itemsize) - exact).max()
-            if error <= CURVE_TOLERANCE[target.type]:
-                break
-        return fields
+
+@functools.lru_cache(1024)  # a model is lowered several times
+def _curve_fields(op: Unary, source: Encoding, target: Encoding) -> Fields:
+    """The fewest knots that keep a rising function within tolerance on every possible input."""
+    inputs = np.arange(np.iinfo(source.type).min, np.iinfo(source.type).max + 1)
+    exact = np.clip(op.on_stored(source, inputs), *target.limits) / target.scale + target.zero_point
+    first = max(int(np.searchsorted(exact, exact[0] + 0.125)) - 1, 0)
+    last = min(max(int(np.searchsorted(exact, exact[-1] - 0.125)), first + 1), len(inputs) - 1)
+    first = min(first, last - 1)
+    # The kernel rounds down, so the knots are raised by half of its step.
+    heights = (exact[first : last + 1] + 0.5) * 64 if target.type == "int8" else exact[first : last + 1] / 2
+    for spacing in range(14, -1, -1):
+        fields = {"knots": _knots(heights, spacing), "low": inputs[first], "high": inputs[last]}
+        fields["spacing"] = spacing
+        error = np.abs(_along_curve(Step(**fields), inputs, target.dtype.itemsize) - exact).max()
+        if error <= CURVE_TOLERANCE[target.type]:
+            break
+    return fields
 
 
 def _knots(heights: np.ndarray, spacing: int) -> Constant:
-    """Every 2^spacing-th height, and one more that puts the last height on the last line."""
+    """About every 2^spacing-th height, and one more that puts the last height on the last line."""
     knots, rest = heights[:: 2**spacing], (len(heights) - 1) % 2**spacing
+    if spacing:  # let the lines cross the curve, which halves their error
+        knots = np.concatenate([knots[:1], knots[1:-1] - np.diff(knots, 2) / 16, knots[1:][-1:]])
     beyond = knots[-1] + (heights[-1] - knots[-1]) * 2**spacing / max(rest, 1)
     return Constant("knots", arith.saturate(np.rint(np.append(knots, beyond)), 2))
 
