@@ -35,7 +35,7 @@ def render_runtime(
     context = function_context(name, arithmetic, kinds, ["tensor_encode.h"]) | {
         "widths": widths,
         "steps": newton.STEPS,
-        "float_guess_offset": newton.FLOAT_GUESS_OFFSET,
+        "float_guess": newton.FLOAT_GUESS,
         "fraction_bits": fraction_bits,
         "word_bits": word_bits,
         "fixed_guess": newton.FIXED_GUESS,

@@ -5,8 +5,8 @@ from decimal import Decimal
 import numpy as np
 
 STEPS = 3
-# 0.4 times a float's bits, plus this, is within 4% of its 0.4th power.
-FLOAT_GUESS_OFFSET = 0x26162000
+# The slope (0.4 in Q16) and offset that turn a float's bits into a guess at its 0.4th power, 4% off at most.
+FLOAT_GUESS = (26214, 0x26166200)
 _QUIET_NAN = 0x7FC00000
 FIXED_GUESS = (20939, round(0.6883 * 2**31))  # the slope (Q16) and intercept (Q31) of a line near m^0.4
 MAX_FRACTION_BITS = 31
@@ -24,7 +24,7 @@ def pow04f(x: np.ndarray) -> np.ndarray:
     fifths = (normal >> 23) // 5 - np.uint32(25)
     reduced = normal - fifths * np.uint32(5 << 23)
     square = np.square(reduced.view(np.float32))
-    y = (reduced // 5 * 2 + np.uint32(FLOAT_GUESS_OFFSET)).view(np.float32)
+    y = ((reduced >> 16) * FLOAT_GUESS[0] + FLOAT_GUESS[1]).view(np.float32)
     fifth_of_square = square * np.float32(0.2)
     for _ in range(STEPS - 1):
         y = y * np.float32(0.8) + fifth_of_square / np.square(np.square(y))
