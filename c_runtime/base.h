@@ -32,6 +32,19 @@
 #define OPQ_UNROLL
 #endif
 
+/* OPQ_HIDE keeps a value in a register and from the optimizer, which would turn a plain loop into a call of
+ * libc. OPQ_IN_ORDER stops loads being hoisted across it until the registers run out. */
+#if defined(__GNUC__)
+#define OPQ_HIDE(value) __asm volatile("" : "+r"(value))
+#else
+#define OPQ_HIDE(value) (void)0
+#endif
+#if defined(__GNUC__) && (defined(__arm__) || defined(__riscv))
+#define OPQ_IN_ORDER() __asm volatile("" : : : "memory")
+#else
+#define OPQ_IN_ORDER() (void)0
+#endif
+
 #if defined(__ARM_FEATURE_DSP) && defined(__ARM_FEATURE_SIMD32) && defined(__thumb2__) && defined(__GNUC__)
 #define OPQ_HAS_DSP 1
 #else

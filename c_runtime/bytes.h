@@ -4,13 +4,6 @@
 
 #include "base.h"
 
-/* Hides a pointer's value, or the compiler would turn the loop around it into a call of libc. */
-#ifdef __GNUC__
-#define OPQ_HIDE(value) __asm("" : "+r"(value))
-#else
-#define OPQ_HIDE(value) (void)0
-#endif
-
 #if defined(__ARM_FEATURE_UNALIGNED) && defined(__GNUC__)
 #define OPQ_HAS_UNALIGNED 1
 typedef struct __attribute__((packed, may_alias)) {
@@ -36,26 +29,41 @@ OPQ_INLINE uint8_t *opq_copy_run(uint8_t *to, const uint8_t *from, uint32_t coun
                    : "lr", "q0", "memory");
 #else
     if (in_words) {
-        for (; count >= 16; count -= 16, to += 16, from += 16) {
-            const opq_u32_t *const source = (const void *)from;
-            opq_u32_t *const target = (void *)to;
+        const opq_u32_t *source = (const void *)from;
+        opq_u32_t *target = (void *)to;
+        if (count & 4) *target++ = *source++;
+        if (count & 8) {
+            const uint32_t a = source[0], b = source[1];
+            target[0] = a, target[1] = b, source += 2, target += 2;
+        }
+        for (; (uint8_t *)target != end; source += 4, target += 4) {
             const uint32_t a = source[0], b = source[1], c = source[2], d = source[3];
             target[0] = a, target[1] = b, target[2] = c, target[3] = d;
         }
-        for (; to != end; to += 4, from += 4)
-            *(opq_u32_t *)(void *)to = *(const opq_u32_t *)(const void *)from;
         return end;
     }
-    do {
 #if OPQ_HAS_UNALIGNED
-        ((opq_unaligned_t *)to)->value = ((const opq_unaligned_t *)from)->value;
-        to += 4, from += 4;
+    do ((opq_unaligned_t *)to)->value = ((const opq_unaligned_t *)from)->value, from += 4;
+    while ((to += 4) < end);
 #else
-        *to++ = *from++;
+    if (count % 2) *to++ = *from++;
+    for (; to != end; to += 2, from += 2) {
+        const uint8_t a = from[0], b = from[1];
+        to[0] = a, to[1] = b;
+    }
 #endif
-    } while (to < end);
 #endif
     return end;
+}
+
+/* Zeroes what a copy that was not `in_words` may have written past its end. */
+OPQ_INLINE void opq_clear_overrun(uint8_t *end)
+{
+#if OPQ_HAS_UNALIGNED && !OPQ_HAS_HELIUM
+    ((opq_unaligned_t *)end)->value = 0;
+#else
+    (void)end;
+#endif
 }
 
 /* Fills with a word, or unless `in_words` with its low half where `to` and `count` are even or its bytes are

@@ -1,23 +1,28 @@
 /* A dense layer on one int8 vector. Each weight is used once, so it goes from its code to the sum undecoded.
- * Inputs are made unsigned, by adding 128, and meet heights instead of levels. Spare columns have height 0.
- */
+ * Inputs meet heights instead of levels, and spare columns have height 0. */
 #ifndef OPQ_DENSE_H
 #define OPQ_DENSE_H
 
 #include "halves.h"
 #include "weights.h"
 
-/* Sums height * (x + 128) for each of a tile's four rows. */
-typedef void opq_dense_tile_t(const opq_weights_t *weights, uint32_t tile, const void *table, const void *x,
-                              uint32_t *sums);
+#if OPQ_HAS_HELIUM
+#include <arm_mve.h>
+#endif
+
+#define OPQ_DENSE_BATCH 32
+
+/* Sums height * (x + input_offset) for each row of `count` tiles of four. */
+typedef void opq_dense_tiles_t(const opq_weights_t *weights, uint32_t first, uint32_t count,
+                               const void *table, const void *x, uint32_t *sums);
 
 typedef struct {
     opq_weights_t weights;
-    opq_dense_tile_t *tile;
+    opq_dense_tiles_t *tiles;
     void (*fill_table)(const opq_weights_t *weights, opq_u32_t *table); /* or NULL */
     uint32_t input, output, table;                                      /* offsets in the arena */
     uint32_t columns, rows;
-    uint8_t output_bytes;
+    uint8_t input_offset, output_bytes;
 } opq_dense_t;
 
 OPQ_INLINE uint32_t opq_unsigned_total(const int8_t *x, uint32_t count)
@@ -36,25 +41,47 @@ OPQ_INLINE uint32_t opq_unsigned_total(const int8_t *x, uint32_t count)
     return total;
 }
 
+OPQ_INLINE void opq_dense_outputs(const opq_weights_t *weights, const uint32_t *sums, uint32_t base,
+                                  uint32_t row, uint32_t count, void *out, int bytes)
+{
+    const int32_t *biases = weights->biases + row;
+    const int16_t *gains = weights->gains + row;
+    const uint32_t step = (uint32_t)weights->step;
+    uint8_t *to = opq_at(out, row * (uint32_t)bytes);
+#if OPQ_HAS_HELIUM
+    for (; bytes == 1 && count >= 4; count -= 4, sums += 4, biases += 4, gains += 4, to += 4) {
+        const int32x4_t four = vldrhq_s32(gains),
+                        multipliers = vshlq_s32(vshrq_n_s32(four, 4), 20 - (four & 15));
+        int32x4_t values = vmlaq_n_s32(vaddq_n_s32(vldrwq_s32(biases), (int32_t)base),
+                                       vldrwq_s32((const int32_t *)sums), (int32_t)step);
+        values = vminq_s32(vmaxq_s32(vmulhq_s32(values, multipliers), vdupq_n_s32(-128)), vdupq_n_s32(127));
+        vstrbq_s32((int8_t *)to, values);
+    }
+#endif
+    for (const uint32_t *const end = sums + count; sums != end; to += bytes) {
+        const uint32_t sum = *sums++, bias = (uint32_t)*biases++;
+        const int32_t multiplier = opq_multiplier(*gains++);
+        opq_store(to, 0, opq_saturate(opq_scale((int32_t)(sum * step + base + bias), multiplier), bytes),
+                  bytes);
+    }
+}
+
 OPQ_FUNCTION void opq_dense(const opq_dense_t *step, void *arena)
 {
     const opq_weights_t *const weights = &step->weights;
     const int8_t *const x = opq_at(arena, step->input);
-    const uint32_t base = (uint32_t)weights->lowest * opq_unsigned_total(x, step->columns), rows = step->rows;
+    const uint32_t total = opq_unsigned_total(x, step->columns) - (128u - step->input_offset) * step->columns;
+    const uint32_t base = (uint32_t)weights->lowest * total;
     void *const table = opq_at(arena, step->table), *const out = opq_at(arena, step->output);
     if (step->fill_table) step->fill_table(weights, table);
-    for (uint32_t row = 0; row < rows;) {
-        uint32_t sums[4];
-        step->tile(weights, row / 4, table, x, sums);
-        do {
-            const uint32_t sum =
-                sums[row % 4] * (uint32_t)weights->step + base + (uint32_t)weights->biases[row];
-            const int32_t value = opq_scale((int32_t)sum, opq_multiplier(weights, row));
-            if (step->output_bytes == 1)
-                opq_store(out, row, opq_saturate(value, 1), 1);
-            else
-                opq_store(out, row, opq_saturate(value, 2), 2);
-        } while (++row % 4 && row < rows);
+    for (uint32_t row = 0; row < step->rows; row += OPQ_DENSE_BATCH) {
+        const uint32_t count = (uint32_t)opq_min(OPQ_DENSE_BATCH, (int32_t)(step->rows - row));
+        uint32_t sums[OPQ_DENSE_BATCH];
+        step->tiles(weights, row / 4, (count + 3) / 4, table, x, sums);
+        if (step->output_bytes == 1)
+            opq_dense_outputs(weights, sums, base, row, count, out, 1);
+        else
+            opq_dense_outputs(weights, sums, base, row, count, out, 2);
     }
 }
 

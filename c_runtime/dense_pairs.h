@@ -5,8 +5,8 @@
 #include "dense.h"
 #include "pairs.h"
 
-/* Without SIMD: the upper half of (a + 65536 * b) * (y + 65536 * x) is a * x + b * y: two products for one
- * multiply. With heights up to 64, two such words can be added before their halves overflow. */
+/* Without SIMD: the upper half of (a + 65536 * b) * (y + 65536 * x) is a * x + b * y, two products for one
+ * multiply, if all are unsigned and heights have seven bits. With six, two such words can be added first. */
 OPQ_INLINE uint32_t opq_crossed_products(uint32_t a, uint32_t even, uint32_t b, uint32_t odd, int bits,
                                          int mode)
 {
@@ -16,31 +16,55 @@ OPQ_INLINE uint32_t opq_crossed_products(uint32_t a, uint32_t even, uint32_t b, 
     return bits == 7 || mode == OPQ_TABLE ? (a * even >> 16) + (b * odd >> 16) : (a * even + b * odd) >> 16;
 }
 
-OPQ_INLINE void opq_dense_pairs(const opq_weights_t *weights, uint32_t tile, const void *table, const void *x,
-                                uint32_t *sums, int bits, int mode, int crossed)
+/* Adds four columns of two rows: pairs `first` to `first` + 3. */
+OPQ_INLINE void opq_dense_step(const opq_pairs_t *pairs, const uint32_t *block, int first, uint32_t even,
+                               uint32_t odd, uint32_t *totals, int bits, int mode, int crossed)
 {
-    opq_pairs_t pairs = opq_pairs(weights, tile, table, bits, mode);
-    const opq_u32_t *in = x, *const end = in + 2 * weights->tile_blocks;
-    uint32_t totals[4] = {0};
-    do {
-        uint32_t expanded[16];
-        const uint32_t *const block = opq_next_block(&pairs, weights, expanded, bits, mode);
-        OPQ_UNROLL for (int first = 0; first < 16; first += 8)
+    uint32_t found[4];
+    if (crossed) {
+        OPQ_UNROLL for (int row = 0; row < 2; row++)
         {
-            const uint32_t word = *in++ ^ 0x80808080u;
-            const uint32_t even = word & 0x00FF00FFu, odd = word >> 8 & 0x00FF00FFu;
-            OPQ_UNROLL for (int row = 0; row < 4; row++)
-            {
-                const uint32_t a = opq_pair(&pairs, block, first + 2 * row, bits, mode);
-                const uint32_t b = opq_pair(&pairs, block, first + 2 * row + 1, bits, mode);
-                if (crossed)
-                    totals[row] += opq_crossed_products(a, even, b, odd, bits, mode);
-                else
-                    totals[row] = opq_dot_halves(b, odd, opq_dot_halves(a, even, totals[row]));
-            }
+            found[0] = opq_pair(pairs, block, first + 2 * row, bits, mode),
+            found[1] = opq_pair(pairs, block, first + 2 * row + 1, bits, mode);
+            totals[row] += opq_crossed_products(found[0], even, found[1], odd, bits, mode);
+            OPQ_HIDE(totals[row]);
         }
-    } while (in != end);
-    OPQ_UNROLL for (int row = 0; row < 4; row++) sums[row] = totals[row];
+        return;
+    }
+    opq_four_pairs(pairs, block, first, 1, found, bits, mode);
+    totals[0] = opq_dot_halves(found[1], odd, opq_dot_halves(found[0], even, totals[0]));
+    totals[1] = opq_dot_halves(found[3], odd, opq_dot_halves(found[2], even, totals[1]));
+    OPQ_HIDE(totals[0]);
+    OPQ_HIDE(totals[1]);
+}
+
+/* `crossed` kernels add 128 to each input. */
+OPQ_INLINE void opq_dense_pairs(const opq_weights_t *weights, uint32_t first, uint32_t count,
+                                const void *table, const void *x, uint32_t *sums, int bits, int mode,
+                                int crossed)
+{
+    opq_pairs_t pairs = opq_pairs(weights, first, table, bits, mode);
+    const opq_u32_t *const end = (const opq_u32_t *)x + 2 * weights->tile_blocks;
+    for (; count; count--, sums += 4) {
+        const opq_u32_t *in = x;
+        uint32_t totals[4] = {0};
+        do {
+            uint32_t expanded[16];
+            const uint32_t *const block = opq_block(&pairs, weights, expanded, mode);
+            OPQ_UNROLL for (int half = 0; half < 2; half++)
+            {
+                const uint32_t word = in[half] ^ (crossed ? 0x80808080u : 0);
+                const uint32_t even = crossed ? word & 0x00FF00FFu : opq_signed_halves(word, 0);
+                const uint32_t odd = crossed ? word >> 8 & 0x00FF00FFu : opq_signed_halves(word, 1);
+                opq_dense_step(&pairs, block, 8 * half, even, odd, totals, bits, mode, crossed);
+                opq_dense_step(&pairs, block, 8 * half + 4, even, odd, totals + 2, bits, mode, crossed);
+            }
+            opq_next_block(&pairs, weights, bits, mode);
+            in += 2;
+            OPQ_HIDE(in);
+        } while (in != end);
+        OPQ_UNROLL for (int row = 0; row < 4; row++) sums[row] = totals[row];
+    }
 }
 
 #endif

@@ -26,6 +26,16 @@ OPQ_INLINE uint32_t opq_add_halves(uint32_t a, uint32_t b)
 #endif
 }
 
+OPQ_INLINE uint32_t opq_subtract_halves(uint32_t a, uint32_t b)
+{
+#if OPQ_HAS_DSP
+    __asm("usub16 %0, %1, %2" : "=r"(a) : "r"(a), "r"(b) : "cc");
+    return a;
+#else
+    return ((a - b) & 0xFFFFu) | ((a & 0xFFFF0000u) - (b & 0xFFFF0000u));
+#endif
+}
+
 /* Bytes 0 and 2, or if `odd` bytes 1 and 3, as signed halves. */
 OPQ_INLINE uint32_t opq_signed_halves(uint32_t word, int odd)
 {

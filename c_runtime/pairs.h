@@ -53,32 +53,65 @@ OPQ_INLINE opq_pairs_t opq_pairs(const opq_weights_t *weights, uint32_t tile, co
     return pairs;
 }
 
-/* The next block, for opq_pair. OPQ_ANY needs room for 16 words in `expanded`. */
-OPQ_INLINE const uint32_t *opq_next_block(opq_pairs_t *pairs, const opq_weights_t *weights,
-                                          uint32_t *expanded, int bits, int mode)
+/* The current block, for opq_pair. OPQ_ANY needs room for 16 words in `expanded`. */
+OPQ_INLINE const uint32_t *opq_block(const opq_pairs_t *pairs, const opq_weights_t *weights,
+                                     uint32_t *expanded, int mode)
 {
-    const uint32_t *const block = pairs->block;
-    pairs->block += mode == OPQ_ANY ? weights->bits : bits;
-    if (mode != OPQ_ANY) return block;
-    opq_expand_block(weights, block, expanded);
+    if (mode != OPQ_ANY) return pairs->block;
+    opq_expand_block(weights, pairs->block, expanded);
     return expanded;
+}
+
+OPQ_INLINE void opq_next_block(opq_pairs_t *pairs, const opq_weights_t *weights, int bits, int mode)
+{
+    pairs->block += mode == OPQ_ANY ? weights->bits : bits;
+    OPQ_HIDE(pairs->block);
+}
+
+OPQ_INLINE uint32_t opq_pair_index(const uint32_t *block, int index, int bits)
+{
+    const int word = 2 * bits * index / 32, shift = 2 * bits * index % 32;
+    uint32_t codes;
+    if (bits == 4) return ((const uint8_t *)block)[index];
+    codes = block[word] >> shift;
+    if (shift + 2 * bits > 32) codes |= block[word + 1] << (32 - shift) % 32;
+    return codes & ((1u << 2 * bits) - 1);
 }
 
 OPQ_INLINE uint32_t opq_pair(const opq_pairs_t *pairs, const uint32_t *block, int index, int bits, int mode)
 {
     if (mode == OPQ_ANY) return block[index];
+    if (mode == OPQ_TABLE) return pairs->table[opq_pair_index(block, index, bits)];
+    const int word = bits * index / 16, shift = bits * index % 16;
+    const uint32_t first = (0xFFFFu >> shift) * 0x10001u, rest = ((1u << bits) - 1) * 0x10001u & ~first;
+    if (shift + bits <= 16) return block[word] >> shift & pairs->mask;
+    return (block[word] >> shift & first) | (block[word + 1] << (16 - shift) & rest);
+}
+
+/* Pairs `first`, `first` + `step`... On Arm, neighbouring loads overlap, so the look-ups stay together. */
+OPQ_INLINE void opq_four_pairs(const opq_pairs_t *pairs, const uint32_t *block, int first, int step,
+                               uint32_t *found, int bits, int mode)
+{
+#if OPQ_HAS_DSP
     if (mode == OPQ_TABLE) {
-        const int word = 2 * bits * index / 32, shift = 2 * bits * index % 32;
-        uint32_t codes = block[word] >> shift;
-        if (shift + 2 * bits > 32) codes |= block[word + 1] << (32 - shift) % 32;
-        return pairs->table[codes & ((1u << 2 * bits) - 1)];
-    } else {
-        const int word = bits * index / 16, shift = bits * index % 16;
-        const uint32_t first = (0xFFFFu >> shift) * 0x10001u;
-        if (shift + bits <= 16) return block[word] >> shift & pairs->mask;
-        return (block[word] >> shift & first) |
-               (block[word + 1] << (16 - shift) & (((1u << bits) - 1) * 0x10001u & ~first));
+        const uint8_t *const bytes = (const uint8_t *)block + first;
+        if (bits == 4) {
+            __asm volatile("ldrb %0, %4\n ldrb %1, %5\n ldrb %2, %6\n ldrb %3, %7"
+                           : "=&r"(found[0]), "=&r"(found[1]), "=&r"(found[2]), "=&r"(found[3])
+                           : "m"(bytes[0]), "m"(bytes[step]), "m"(bytes[2 * step]), "m"(bytes[3 * step]));
+        } else {
+            OPQ_UNROLL for (int index = 0; index < 4; index++) found[index] =
+                opq_pair_index(block, first + index * step, bits);
+        }
+        __asm volatile("ldr %0, [%4, %0, lsl #2]\n ldr %1, [%4, %1, lsl #2]\n ldr %2, [%4, %2, lsl #2]\n ldr "
+                       "%3, [%4, %3, lsl #2]"
+                       : "+&r"(found[0]), "+&r"(found[1]), "+&r"(found[2]), "+&r"(found[3])
+                       : "r"(pairs->table), "m"(*(const uint32_t (*)[256])pairs->table));
+        return;
     }
+#endif
+    OPQ_UNROLL for (int index = 0; index < 4; index++) found[index] =
+        opq_pair(pairs, block, first + index * step, bits, mode);
 }
 
 #endif

@@ -21,11 +21,7 @@ typedef struct {
 typedef void opq_unpack_t(const opq_weights_t *weights, uint32_t tile, const void *table, void *out);
 
 /* The gain in units of 2^-32, so that scaling takes the upper word of one long multiply. */
-OPQ_INLINE int32_t opq_long_multiplier(const opq_weights_t *weights, uint32_t row)
-{
-    const int32_t gain = weights->gains[row];
-    return (gain & ~15) * 65536 >> (gain & 15);
-}
+OPQ_INLINE int32_t opq_long_multiplier(int32_t gain) { return (gain & ~15) * 65536 >> (gain & 15); }
 
 OPQ_INLINE int32_t opq_long_scale(int32_t sum, int32_t multiplier)
 {
@@ -49,10 +45,9 @@ OPQ_INLINE int8_t opq_long_output(int32_t sum, int32_t multiplier)
 #define OPQ_HAS_LONG_MULTIPLY 1
 #endif
 
-OPQ_INLINE int32_t opq_multiplier(const opq_weights_t *weights, uint32_t row)
+OPQ_INLINE int32_t opq_multiplier(int32_t gain)
 {
-    const int32_t gain = weights->gains[row];
-    return OPQ_HAS_LONG_MULTIPLY ? opq_long_multiplier(weights, row) : (gain & ~15) * 65536 + (gain & 15);
+    return OPQ_HAS_LONG_MULTIPLY ? opq_long_multiplier(gain) : (gain & ~15) * 65536 + (gain & 15);
 }
 
 OPQ_INLINE int32_t opq_scale(int32_t sum, int32_t multiplier)

@@ -56,8 +56,17 @@ GENERAL_RECIPES = [
     Recipe(3, "affine", group_size=4),
 ]
 
+WINOGRAD_SHAPES = [
+    Case((1, 6, 8, 8), 8, SAME),
+    Case((1, 5, 7, 12), 4, SAME),
+    Case((2, 6, 11, 16), 12, window((3, 3))),
+    Case((1, 33, 1, 24), 8, window((3, 1), before=(1, 0), after=(0, 0))),
+    Case((1, 9, 2, 8), 40, window((5, 3), before=(6, 1))),
+    Case((1, 4, 4, 64), 8, SAME, extreme=True),
+]
+
 SUITES = {
-    "shapes": ("fixed", CONV_SHAPES + DEPTHWISE_SHAPES),
+    "shapes": ("fixed", CONV_SHAPES + DEPTHWISE_SHAPES + WINOGRAD_SHAPES),
     "widths": (
         "fixed",
         [
@@ -130,8 +139,13 @@ def test_ordinary_layers_get_the_fast_kernels(family):
     assert not [call.layer for call in lower(graph, plan, family).calls if "general" in call.kernel.name]
 
 
+def test_windows_three_wide_take_fewer_products_with_dsp():
+    graph, plan, _, _ = build(WINOGRAD_SHAPES)
+    assert {call.kernel.name for call in lower(graph, plan, "dsp").calls} == {"opq_winograd_conv"}
+
+
 def test_families_give_the_same_bits():
-    graph, plan, inputs, _ = build(CONV_SHAPES + DEPTHWISE_SHAPES)
+    graph, plan, inputs, _ = build(SUITES["shapes"][1])
     first, *others = (
         Reference(lower(graph, plan, family), len(inputs[0])).run(inputs) for family in FAMILIES
     )
@@ -174,7 +188,7 @@ def test_random_layers(cases, family):
 
 @given(
     st.sampled_from(
-        [Layout(4, (2, 0, 3, 1)), Layout(8, (0,), 32, 2, 2), Layout(4, tuple(range(16)), 128, 16)]
+        [Layout(4, (2, 0, 3, 1)), Layout(8, (0,), 32, 2, 2), Layout(4, tuple(range(16)), 128, 8, 2, 2)]
     ),
     st.sampled_from(WIDTHS),
     pairs(1, 40),

@@ -8,6 +8,7 @@ typedef struct {
     opq_pack_t *pack;
     opq_patches_t patches;
     uint32_t input, output, panel, tiles; /* offsets in the arena */
+    uint32_t cleared, cleared_bytes;      /* the panel, if its patches have columns to spare */
     uint32_t pixels, channels;
     uint32_t kept_bytes; /* of a tile, if all stay decoded; 0 if each block decodes them again */
     uint16_t block_pixels, tile_rows;
@@ -24,6 +25,7 @@ OPQ_INLINE void opq_convolve(const opq_blocks_t *blocks, void *arena, opq_decode
 {
     opq_cursor_t cursor;
     cursor.y = -(int32_t)blocks->patches.top, cursor.x = -(int32_t)blocks->patches.left;
+    opq_fill_run(opq_at(arena, blocks->cleared), 0, blocks->cleared_bytes, 1);
     for (uint32_t pixel = 0; pixel < blocks->pixels; pixel += blocks->block_pixels) {
         const uint32_t count = (uint32_t)opq_min(blocks->block_pixels, (int32_t)(blocks->pixels - pixel));
         uint8_t *tile = opq_at(arena, blocks->tiles);

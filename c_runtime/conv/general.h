@@ -11,17 +11,6 @@ typedef struct {
     uint8_t output_bytes;
 } opq_general_conv_t;
 
-/* Gathers int8 patches, then widens each in place. */
-OPQ_INLINE void opq_pack_widened(const opq_patches_t *patches, const uint8_t *input, opq_cursor_t *cursor,
-                                 uint32_t count, uint8_t *panel, int shape, int form)
-{
-    for (; count; count--, panel += patches->pitch) {
-        opq_gather(patches, input, cursor, panel, shape, form);
-        for (uint32_t index = patches->pitch / 2; index--;)
-            opq_store(panel, index, opq_load(panel, index, 1), 2);
-    }
-}
-
 OPQ_FUNCTION void opq_general_decode(const void *step, void *arena, uint32_t row, void *tile)
 {
     const opq_general_conv_t *const conv = step;

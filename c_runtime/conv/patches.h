@@ -6,16 +6,15 @@
 #include "halves.h"
 
 typedef struct {
-    uint32_t pitch;   /* bytes of a patch in the panel */
+    uint32_t pitch;   /* bytes of a patch in the panel; those past its end stay zero */
     uint32_t depth;   /* bytes of an input pixel */
-    uint32_t spare;   /* bytes from the end of a patch to a whole step of the kernel: they become zero */
     uint32_t padding; /* a word of real zeros */
     int32_t height, width;
     int32_t last_x; /* the column at which the last window of a row starts */
     uint16_t window_height, window_width, stride_y, stride_x, dilation_y, dilation_x, top, left;
 } opq_patches_t;
 
-/* Where the next window starts. For a pointwise layer, `x` counts pixels. */
+/* Where the next window starts. */
 typedef struct {
     int32_t y, x;
 } opq_cursor_t;
@@ -36,15 +35,24 @@ OPQ_INLINE void opq_pair_word(opq_u32_t *to, uint32_t word)
 
 OPQ_INLINE uint8_t *opq_put_run(uint8_t *to, const uint8_t *from, uint32_t count, int form)
 {
-    const opq_u32_t *source = (const void *)from;
-    opq_u32_t *target = (void *)to;
+    const opq_u32_t *source, *end;
+    opq_u32_t *target;
     if (form != OPQ_PAIRED) return opq_copy_run(to, from, count, form == OPQ_WORDS);
-    for (uint32_t left = count / 16; left; left--, source += 4, target += 16) {
-        const uint32_t a = source[0], b = source[1], c = source[2], d = source[3];
+    source = (const void *)from, end = source + count / 4, target = (void *)to;
+    if (count & 4) opq_pair_word(target, *source++), target += 4;
+    if (count & 8) {
+        const uint32_t a = source[0], b = source[1];
         opq_pair_word(target, a), opq_pair_word(target + 4, b);
-        opq_pair_word(target + 8, c), opq_pair_word(target + 12, d);
+        source += 2, target += 8;
     }
-    for (uint32_t left = count / 4 % 4; left; left--, target += 4) opq_pair_word(target, *source++);
+    for (; source != end; source += 4, target += 16) {
+        const uint32_t a = source[0], b = source[1], c = source[2], d = source[3];
+        OPQ_IN_ORDER();
+        opq_pair_word(target, a), opq_pair_word(target + 4, b);
+        OPQ_IN_ORDER();
+        opq_pair_word(target + 8, c), opq_pair_word(target + 12, d);
+        OPQ_HIDE(source);
+    }
     return (uint8_t *)target;
 }
 
@@ -55,70 +63,102 @@ OPQ_INLINE uint8_t *opq_put_padding(uint8_t *to, uint32_t padding, uint32_t coun
     return to;
 }
 
-/* Writes the patch at the cursor, and moves the cursor on. */
-OPQ_INLINE void opq_gather(const opq_patches_t *patches, const uint8_t *input, opq_cursor_t *cursor,
-                           uint8_t *to, int shape, int form)
+/* A patch that meets padding, or whose rows are dilated into several runs of one pixel. */
+OPQ_INLINE uint8_t *opq_put_clipped(const opq_patches_t *patches, const uint8_t *input, opq_cursor_t at,
+                                    uint8_t *to, int shape, int form)
 {
     const int32_t depth = (int32_t)patches->depth, width = patches->width;
-    /* A dilated row of the window is several runs of one pixel. */
     const int32_t runs = shape == OPQ_DILATED ? patches->window_width : 1;
     const int32_t run = shape == OPQ_DILATED ? 1 : patches->window_width;
-    const int32_t left = cursor->x, top = cursor->y;
-    const int32_t bottom = top + (patches->window_height - 1) * patches->dilation_y;
-    if (shape == OPQ_POINTWISE) {
-        to = opq_put_run(to, input + cursor->x++ * depth, (uint32_t)depth, form);
-    } else if (shape == OPQ_WINDOWED && (left | top) >= 0 && left + run <= width &&
-               bottom < patches->height) {
-        const uint32_t step = (uint32_t)(width * depth) * patches->dilation_y,
-                       bytes = (uint32_t)(run * depth);
-        const uint8_t *from = input + (top * width + left) * depth;
-        for (uint32_t rows = patches->window_height;; from += step) {
-            to = opq_put_run(to, from, bytes, form);
-            if (!--rows) break;
-        }
-    } else {
-        for (int32_t y = top; y <= bottom; y += patches->dilation_y) {
-            for (int32_t index = 0; index < runs; index++) {
-                const int32_t x = left + index * patches->dilation_x, first = opq_max(x, 0);
-                const int32_t inside = opq_min(x + run, width) - first;
-                int32_t after = run;
-                if ((uint32_t)y < (uint32_t)patches->height && inside > 0) {
-                    to = opq_put_padding(to, patches->padding, (uint32_t)((first - x) * depth), form);
-                    to = opq_put_run(to, input + (y * width + first) * depth, (uint32_t)(inside * depth),
-                                     form);
-                    after -= first - x + inside;
-                }
-                to = opq_put_padding(to, patches->padding, (uint32_t)(after * depth), form);
+    int32_t owed = 0; /* pixels of padding not yet written */
+    for (uint32_t rows = patches->window_height; rows; rows--, at.y += patches->dilation_y) {
+        for (int32_t index = 0; index < runs; index++) {
+            const int32_t x = at.x + index * patches->dilation_x, first = opq_max(x, 0);
+            const int32_t inside = opq_min(x + run, width) - first;
+            if ((uint32_t)at.y < (uint32_t)patches->height && inside > 0) {
+                to = opq_put_padding(to, patches->padding, (uint32_t)((owed + first - x) * depth), form);
+                to =
+                    opq_put_run(to, input + (at.y * width + first) * depth, (uint32_t)(inside * depth), form);
+                owed = x - first - inside;
             }
+            owed += run;
         }
     }
-    if (form != OPQ_PAIRED) opq_fill_run(to, 0, patches->spare, form == OPQ_WORDS);
-    if (shape == OPQ_POINTWISE) return;
-    if (left == patches->last_x)
-        cursor->x = -(int32_t)patches->left, cursor->y = top + patches->stride_y;
-    else
-        cursor->x = left + patches->stride_x;
+    return opq_put_padding(to, patches->padding, (uint32_t)(owed * depth), form);
 }
 
-OPQ_INLINE void opq_pack_rows(const opq_patches_t *patches, const uint8_t *input, opq_cursor_t *cursor,
-                              uint32_t count, uint8_t *panel, int shape, int form)
+/* How patches go into the panel: as they are; as OPQ_PAIRED; or widened from int8 to int16. */
+enum { OPQ_AS_ROWS, OPQ_AS_PAIRS, OPQ_AS_WIDENED };
+
+/* Where the next patch goes. To be paired, one that is not whole words passes through a row below the panel.
+ */
+typedef struct {
+    uint8_t *patch, *row;
+    uint32_t step, pitch;
+} opq_sink_t;
+
+OPQ_INLINE uint8_t *opq_begin_patch(const opq_sink_t *sink, int form, int as)
 {
-    opq_cursor_t at = *cursor;
-    for (; count; count--, panel += patches->pitch) opq_gather(patches, input, &at, panel, shape, form);
-    *cursor = at;
+    return as == OPQ_AS_PAIRS && form != OPQ_PAIRED ? sink->row : sink->patch;
 }
 
-/* Patches that are not whole words pass through a row of bytes, which lies just below the panel. */
-OPQ_INLINE void opq_pack_pairs(const opq_patches_t *patches, const uint8_t *input, opq_cursor_t *cursor,
-                               uint32_t count, uint8_t *panel, int shape, int form)
+OPQ_INLINE void opq_end_patch(opq_sink_t *sink, uint8_t *end, int form, int as)
 {
-    const uint32_t bytes = patches->pitch / 2;
-    uint8_t *const row = form == OPQ_PAIRED ? NULL : panel - bytes - 4;
+    if (form == OPQ_BYTES) opq_clear_overrun(end);
+    if (as == OPQ_AS_PAIRS && form != OPQ_PAIRED)
+        opq_put_run(sink->patch, sink->row, sink->pitch / 2, OPQ_PAIRED);
+    if (as == OPQ_AS_WIDENED)
+        for (uint32_t index = sink->pitch / 2; index--;)
+            opq_store(sink->patch, index, opq_load(sink->patch, index, 1), 2);
+    sink->patch += as == OPQ_AS_PAIRS ? sink->step : sink->pitch;
+    sink->step = 2 * sink->pitch - sink->step;
+}
+
+OPQ_INLINE void opq_pack(const opq_patches_t *patches, const uint8_t *input, opq_cursor_t *cursor,
+                         uint32_t count, uint8_t *panel, int shape, int form, int as)
+{
+    const uint32_t depth = patches->depth;
     opq_cursor_t at = *cursor;
-    for (uint32_t step = 4; count; count--, panel += step, step = 4 * bytes - step) {
-        opq_gather(patches, input, &at, form == OPQ_PAIRED ? panel : row, shape, form);
-        if (form != OPQ_PAIRED) opq_put_run(panel, row, bytes, OPQ_PAIRED);
+    opq_sink_t sink;
+    sink.patch = panel, sink.step = 4, sink.pitch = patches->pitch;
+    sink.row = as == OPQ_AS_PAIRS && form != OPQ_PAIRED ? panel - sink.pitch / 2 - 4 : panel;
+    if (shape == OPQ_POINTWISE) {
+        const uint8_t *from = input + (uint32_t)at.x * depth, *const end = from + count * depth;
+        cursor->x += (int32_t)count;
+        if (as == OPQ_AS_ROWS && depth == sink.pitch)
+            opq_put_run(panel, from, count * depth, form);
+        else
+            for (; from != end; from += depth)
+                opq_end_patch(&sink, opq_put_run(opq_begin_patch(&sink, form, as), from, depth, form), form,
+                              as);
+        return;
     }
+    do {
+        const int32_t last_inside = opq_min(patches->width - patches->window_width, patches->last_x);
+        const int32_t bottom = at.y + (patches->window_height - 1) * patches->dilation_y;
+        if (shape == OPQ_WINDOWED && (at.x | at.y) >= 0 && at.x <= last_inside && bottom < patches->height) {
+            const uint32_t down = (uint32_t)patches->width * depth * patches->dilation_y;
+            const uint32_t run = patches->window_width * depth, reach = down * (patches->window_height - 1u);
+            const int32_t stride = patches->stride_x;
+            const uint8_t *const line = input + (uint32_t)(at.y * patches->width) * depth;
+            do {
+                const uint8_t *from = line + (uint32_t)at.x * depth, *const last = from + reach;
+                uint8_t *to = opq_begin_patch(&sink, form, as);
+                for (;; from += down) {
+                    to = opq_put_run(to, from, run, form);
+                    if (from == last) break;
+                }
+                opq_end_patch(&sink, to, form, as);
+                at.x += stride;
+            } while (--count && at.x <= last_inside);
+        } else {
+            opq_end_patch(&sink,
+                          opq_put_clipped(patches, input, at, opq_begin_patch(&sink, form, as), shape, form),
+                          form, as);
+            at.x += patches->stride_x, count--;
+        }
+        if (at.x > patches->last_x) at.x = -(int32_t)patches->left, at.y += patches->stride_y;
+    } while (count);
     *cursor = at;
 }
 

@@ -34,7 +34,8 @@ OPQ_INLINE void opq_filter_planes(const opq_planes_t *planes, void *arena, uint3
         const int32_t inside = opq_min(top + span, (int32_t)planes->height) - first;
         const uint32_t from = (uint32_t)first * planes->width * channels;
         const uint32_t to = (uint32_t)(first - top) * planes->pitch + planes->left;
-        opq_fill_run(opq_at(arena, planes->plane), planes->padding, planes->plane_bytes, 1);
+        if (!y || inside < span) /* else the sides still hold their padding */
+            opq_fill_run(opq_at(arena, planes->plane), planes->padding, planes->plane_bytes, 1);
         for (uint32_t channel = 0; channel < channels; channel += lanes) {
             if (inside > 0) load(planes, arena, from + channel, to, (uint32_t)inside);
             filter(planes, arena, channel, y * planes->out_width * channels + channel, rows);

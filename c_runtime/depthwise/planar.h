@@ -8,9 +8,17 @@
 #include "halves.h"
 
 typedef struct {
+    const uint32_t *offsets; /* with a spare one at the end */
+    const uint8_t *taps, *end;
+    uint32_t width, stride, channels, bias;
+    int32_t multiplier;
+} opq_planar_row_t;
+
+typedef struct {
     opq_planes_t planes;
     opq_weights_t weights;
-    opq_filter_plane_t *filter;
+    void (*filter_row)(const opq_planar_row_t *row, const uint8_t *x, int8_t *out);
+    uint32_t taps_pitch; /* between the rows of a decoded filter */
 } opq_planar_depthwise_t;
 
 OPQ_FUNCTION void opq_planar_load(const void *step, void *arena, uint32_t from, uint32_t to, uint32_t rows)
@@ -27,56 +35,70 @@ OPQ_INLINE uint32_t opq_two_halves(const uint8_t *at)
 #endif
 }
 
-/* Adds every tap to four sums, whose inputs are `stride` bytes apart. */
-OPQ_INLINE void opq_planar_sums(const uint8_t *x, const uint32_t *offset, const uint8_t *w,
-                                const uint8_t *end, size_t stride, uint32_t *sums, int in_pairs)
+/* With `in_pairs`, two neighbouring taps share an offset. With `unit_stride`, addresses become constants. */
+OPQ_INLINE void opq_planar_row(const opq_planar_row_t *row, const uint8_t *x, int8_t *out, int in_pairs,
+                               int unit_stride)
 {
-    do {
-        const uint8_t *const at = x + *offset++;
-        const uint32_t weight = in_pairs ? *(const opq_u32_t *)(const void *)w : (uint32_t)opq_load(w, 0, 2);
-        uint32_t values[4];
-        OPQ_UNROLL for (size_t index = 0; index < 4; index++) values[index] =
-            in_pairs ? opq_two_halves(at + index * stride) : (uint32_t)opq_load(at + index * stride, 0, 2);
-        OPQ_UNROLL for (size_t index = 0; index < 4; index++) sums[index] =
-            in_pairs ? opq_dot_halves(weight, values[index], sums[index])
-                     : sums[index] + weight * values[index];
-        w += in_pairs ? 4 : 2;
-    } while (w != end);
+    const size_t stride = unit_stride ? 2 : row->stride;
+    for (uint32_t left = row->width;; left -= 4, x += 4 * stride) {
+        const uint32_t *offset = row->offsets;
+        const uint8_t *w = row->taps, *const end = row->end, *at = x;
+        uint32_t sums[4] = {row->bias, row->bias, row->bias, row->bias};
+        do {
+            const uint32_t weight =
+                in_pairs ? *(const opq_u32_t *)(const void *)w : (uint32_t)opq_load(w, 0, 2);
+            const uint32_t next = *++offset;
+            OPQ_UNROLL for (size_t first = 0; first < 4; first += 2)
+            {
+                const uint8_t *const a = at + first * stride, *const b = a + stride;
+                uint32_t values[2];
+                values[0] = in_pairs ? opq_two_halves(a) : (uint32_t)opq_load(a, 0, 2);
+                values[1] = in_pairs ? opq_two_halves(b) : (uint32_t)opq_load(b, 0, 2);
+                OPQ_IN_ORDER();
+                OPQ_UNROLL for (size_t index = 0; index < 2; index++) sums[first + index] =
+                    in_pairs ? opq_dot_halves(weight, values[index], sums[first + index])
+                             : sums[first + index] + weight * values[index];
+            }
+            at = x + next, w += in_pairs ? 4 : 2;
+        } while (w != end);
+        OPQ_IN_ORDER();
+        const int32_t multiplier = row->multiplier;
+        const size_t channels = row->channels;
+        OPQ_UNROLL for (uint32_t index = 0; index < 4; index++)
+        {
+            *out = opq_output((int32_t)sums[index], multiplier);
+            if (index + 1 == left) return;
+            out += channels;
+            OPQ_HIDE(out);
+        }
+    }
 }
 
-/* With `in_pairs`, two neighbouring taps share an offset. With `unit_stride`, addresses become constants. */
-OPQ_INLINE void opq_planar_filter(const void *step, void *arena, uint32_t channel, uint32_t to, uint32_t rows,
-                                  int in_pairs, int unit_stride)
+OPQ_FUNCTION void opq_planar_filter(const void *step, void *arena, uint32_t channel, uint32_t to,
+                                    uint32_t rows)
 {
     const opq_planar_depthwise_t *const layer = step;
     const opq_planes_t *const planes = step;
-    const uint32_t pitch = in_pairs ? (planes->window_width + 1u) & ~1u : planes->window_width;
-    const size_t channels = planes->channels, stride = unit_stride ? 2 : 2u * planes->stride_x;
-    const uint32_t bias = (uint32_t)layer->weights.biases[channel], *const offsets = planes->offsets;
-    const int32_t multiplier = opq_multiplier(&layer->weights, channel);
-    uint8_t *const taps = opq_at(arena, planes->taps), *const end = taps + 2 * pitch * planes->window_height;
-    const uint8_t *row = opq_at(arena, planes->plane);
-    int8_t *out = opq_at(arena, planes->output + to);
-    opq_decode_taps(&layer->weights, channel, planes->window_height, planes->window_width, pitch,
+    uint8_t *const taps = opq_at(arena, planes->taps);
+    uint32_t from = planes->plane;
+    opq_planar_row_t row;
+    row.offsets = planes->offsets, row.taps = taps,
+    row.end = taps + 2 * layer->taps_pitch * planes->window_height;
+    row.width = planes->out_width, row.stride = 2u * planes->stride_x, row.channels = planes->channels;
+    row.bias = (uint32_t)layer->weights.biases[channel],
+    row.multiplier = opq_multiplier(layer->weights.gains[channel]);
+    opq_decode_taps(&layer->weights, channel, planes->window_height, planes->window_width, layer->taps_pitch,
                     (void *)taps);
-    for (;; row += 2 * planes->stride_y * planes->pitch) {
-        const uint8_t *x = row;
-        for (int32_t left = (int32_t)planes->out_width; left > 0; left -= 4, x += 4 * stride) {
-            uint32_t sums[4] = {bias, bias, bias, bias};
-            opq_planar_sums(x, offsets, taps, end, stride, sums, in_pairs);
-            OPQ_UNROLL for (int index = 0; index < 4; index++)
-            {
-                if (index == left) break;
-                *out = opq_output((int32_t)sums[index], multiplier), out += channels;
-            }
-        }
+    for (to += planes->output;;
+         from += 2 * planes->stride_y * planes->pitch, to += row.width * row.channels) {
+        layer->filter_row(&row, opq_at(arena, from), opq_at(arena, to));
         if (!--rows) break;
     }
 }
 
 OPQ_FUNCTION void opq_planar_depthwise(const opq_planar_depthwise_t *step, void *arena)
 {
-    opq_filter_planes(&step->planes, arena, 1, opq_planar_load, step->filter);
+    opq_filter_planes(&step->planes, arena, 1, opq_planar_load, opq_planar_filter);
 }
 
 #endif

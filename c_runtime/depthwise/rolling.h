@@ -75,7 +75,7 @@ OPQ_FUNCTION void opq_rolling_depthwise(const opq_rolling_t *step, void *arena)
         uint32_t output = step->output + channel;
         opq_lines_t lines;
         opq_decode_taps(&step->weights, channel, 3, 3, 4, taps + 1);
-        lines.multiplier = opq_multiplier(&step->weights, channel);
+        lines.multiplier = opq_multiplier(step->weights.gains[channel]);
         OPQ_UNROLL for (int side = 0; side < 3; side++)
         {
             const int16_t *const w = taps + 2 - side, *const lost = taps + 1 + side;

@@ -12,13 +12,16 @@ OPQ_INLINE void opq_decode_taps(const opq_weights_t *weights, uint32_t channel, 
 {
     const uint8_t *const heights = weights->heights;
     const int32_t lowest = weights->lowest, step = weights->step;
+    const void *const codes = weights->codes;
     const uint32_t bits = weights->bits;
     for (uint32_t row = channel * rows * columns * bits; rows; rows--, row += columns * bits, out += pitch) {
-        for (uint32_t column = 0; column < columns; column += 4) {
+        opq_i16_t *to = out;
+        for (uint32_t position = row; to < out + columns; position += 4 * bits, to += 4) {
             uint32_t found[4];
-            opq_four_heights(weights->codes, row + column * bits, bits, heights, found);
-            OPQ_UNROLL for (uint32_t index = 0; index < 4; index++) out[column + index] =
+            opq_four_heights(codes, position, bits, heights, found);
+            OPQ_UNROLL for (int index = 0; index < 4; index++) to[index] =
                 (int16_t)(lowest + step * (int32_t)found[index]);
+            OPQ_HIDE(position);
         }
         out[columns] = 0;
     }

@@ -22,6 +22,20 @@ typedef struct {
     "sxtb16 lr, lr\n sxtb16 r3, r3\n" \
     "smlad r4, r12, lr, r4\n smlad r5, r12, r3, r5\n smlad r8, r2, lr, r8\n smlad r9, r2, r3, r9\n"
 
+/* Turns the sums into outputs, with the footer at r0. */
+#define OPQ_DSP_SCALE \
+    "ldm r0!, {r2, r3}\n" \
+    "subs r6, r6, r4\n subs r7, r7, r5\n sub r10, r10, r8\n sub r11, r11, r9\n" \
+    "add r6, r2, r6, asr #8\n add r7, r3, r7, asr #8\n add r10, r2, r10, asr #8\n add r11, r3, r11, asr #8\n" \
+    "ldm r0, {r2, r3, r12, lr}\n" \
+    "smmul r4, r4, r2\n smmul r6, r6, r3\n smmul r5, r5, r12\n smmul r7, r7, lr\n" \
+    "smmul r8, r8, r2\n smmul r10, r10, r3\n smmul r9, r9, r12\n smmul r11, r11, lr\n" \
+    ".irp sum, r4, r5, r6, r7, r8, r9, r10, r11\n ssat \\sum, #8, \\sum\n .endr\n"
+/* Stores the second pixel at r3, then the first at r2. */
+#define OPQ_DSP_STORE \
+    "strb r8, [r3]\n strb r10, [r3, #1]\n strb r9, [r3, #2]\n strb r11, [r3, #3]\n" \
+    "strb r4, [r2]\n strb r6, [r2, #1]\n strb r5, [r2, #2]\n strb r7, [r2, #3]\n"
+
 /* The first step starts from the biases. The loop is then entered part of the way through, so that it ends on
  * the tile's last column. */
 __attribute__((naked)) OPQ_FUNCTION void opq_dsp_tile(OPQ_UNUSED const void *tile, OPQ_UNUSED const void *panel,
@@ -54,20 +68,11 @@ __attribute__((naked)) OPQ_FUNCTION void opq_dsp_tile(OPQ_UNUSED const void *til
         "ldr r2, [sp, #8]\n"
         "cmp r0, r2\n"
         "bne 2b\n"
-        "ldm r0!, {r2, r3}\n"
-        "subs r6, r6, r4\n subs r7, r7, r5\n sub r10, r10, r8\n sub r11, r11, r9\n"
-        "add r6, r2, r6, asr #8\n add r7, r3, r7, asr #8\n add r10, r2, r10, asr #8\n add r11, r3, r11, asr #8\n"
-        "ldm r0, {r2, r3, r12, lr}\n"
-        "smmul r4, r4, r2\n smmul r6, r6, r3\n smmul r5, r5, r12\n smmul r7, r7, lr\n"
-        "smmul r8, r8, r2\n smmul r10, r10, r3\n smmul r9, r9, r12\n smmul r11, r11, lr\n"
-        ".irp sum, r4, r5, r6, r7, r8, r9, r10, r11\n ssat \\sum, #8, \\sum\n .endr\n"
-        "ldr r0, [sp, #12]\n"
-        "ldr r2, [sp, #16]\n"
-        "ldr r12, [sp, #20]\n"
-        "adds r3, r0, r2\n"
-        "strb r8, [r3]\n strb r10, [r3, #1]\n strb r9, [r3, #2]\n strb r11, [r3, #3]\n"
-        "strb r4, [r0]\n strb r6, [r0, #1]\n strb r5, [r0, #2]\n strb r7, [r0, #3]\n"
-        "add r3, r2\n"
+        OPQ_DSP_SCALE
+        "ldr r2, [sp, #12]\n ldr r0, [sp, #16]\n ldr r12, [sp, #20]\n"
+        "adds r3, r2, r0\n"
+        OPQ_DSP_STORE
+        "add r3, r0\n"
         "str r3, [sp, #12]\n"
         "cmp r1, r12\n"
         "bne 1b\n"
@@ -76,34 +81,43 @@ __attribute__((naked)) OPQ_FUNCTION void opq_dsp_tile(OPQ_UNUSED const void *til
 }
 /* clang-format on */
 #else
+/* For each pixel and pair of rows: the sum of row a, then that of the whole halves. */
+OPQ_FUNCTION void opq_dsp_sums(const opq_i16_t *w, const opq_i16_t *x, size_t halves, uint32_t *sums)
+{
+    uint32_t totals[8] = {0};
+    for (const opq_u32_t *rows = (const void *)w, *pixels = (const void *)x, *const end = rows + halves / 2;
+         rows != end; rows += 2, pixels += 2) {
+        OPQ_UNROLL for (size_t index = 0; index < 4; index++)
+        {
+            totals[2 * index] =
+                opq_dot_halves(pixels[index / 2], opq_signed_halves(rows[index % 2], 0), totals[2 * index]);
+            totals[2 * index + 1] = opq_dot_halves(pixels[index / 2], rows[index % 2], totals[2 * index + 1]);
+        }
+    }
+    OPQ_UNROLL for (int index = 0; index < 8; index++) sums[index] = totals[index];
+}
+
+OPQ_FUNCTION void opq_dsp_store(const uint32_t *sums, const opq_i32_t *even_biases,
+                                const opq_dsp_footer_t *footer, int8_t *first, int8_t *second)
+{
+    for (size_t index = 4; index--;) {
+        const size_t half = index % 2;
+        const int32_t odd = (int32_t)(sums[2 * index + 1] - sums[2 * index]) >> 8;
+        int8_t *const out = (index < 2 ? first : second) + 2 * half;
+        out[0] = opq_long_output((int32_t)sums[2 * index] + even_biases[half], footer->multipliers[2 * half]);
+        out[1] = opq_long_output(odd + footer->odd_biases[half], footer->multipliers[2 * half + 1]);
+    }
+}
+
 OPQ_FUNCTION void opq_dsp_tile(const void *tile, const void *panel, uint32_t pitch, uint32_t pairs,
                                int8_t *out, uint32_t stride)
 {
-    const opq_i32_t *const even_biases = tile;
-    const opq_i16_t *const w = (const opq_i16_t *)tile + 4, *x = panel;
-    const opq_dsp_footer_t *const footer = (const void *)(w + pitch);
-    for (; pairs; pairs--, x += pitch, out += 2 * stride) {
-        /* Lane i of a step is column i % 2 of pixel i / 2, against the same half of the tile, or the other.
-         */
-        uint32_t both[2][4] = {{0}}, even[2][4] = {{0}};
-        for (uint32_t at = 0; at < pitch; at += 4) {
-            for (uint32_t lane = 0; lane < 4; lane++) {
-                both[0][lane] += (uint32_t)(x[at + lane] * w[at + lane]);
-                even[0][lane] += (uint32_t)(x[at + lane] * (int8_t)w[at + lane]);
-                both[1][lane] += (uint32_t)(x[at + lane] * w[at + (lane ^ 2)]);
-                even[1][lane] += (uint32_t)(x[at + lane] * (int8_t)w[at + (lane ^ 2)]);
-            }
-        }
-        for (uint32_t index = 4; index--;) {
-            const uint32_t pixel = index / 2, half = index % 2, lane = 2 * pixel;
-            const uint32_t first = even[pixel ^ half][lane] + even[pixel ^ half][lane + 1];
-            const uint32_t second = both[pixel ^ half][lane] + both[pixel ^ half][lane + 1] - first;
-            const int32_t sums[2] = {(int32_t)first + even_biases[half],
-                                     ((int32_t)second >> 8) + footer->odd_biases[half]};
-            for (uint32_t odd = 0; odd < 2; odd++)
-                out[pixel * stride + 2 * half + odd] =
-                    opq_long_output(sums[odd], footer->multipliers[2 * half + odd]);
-        }
+    const opq_i16_t *const w = (const opq_i16_t *)tile + 4;
+    for (const opq_i16_t *x = panel;; x += pitch, out += 2 * stride) {
+        uint32_t sums[8];
+        opq_dsp_sums(w, x, pitch, sums);
+        opq_dsp_store(sums, tile, (const void *)(w + pitch), out, out + stride);
+        if (!--pairs) break;
     }
 }
 #endif

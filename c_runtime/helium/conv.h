@@ -11,9 +11,8 @@ OPQ_FUNCTION void opq_helium_decode(const void *step, void *arena, uint32_t row,
 {
     const opq_conv_t *const conv = step;
     opq_helium_stage_t *const stage = tile;
-    (void)arena;
     opq_helium_fill_stage(&conv->weights, row, stage);
-    conv->unpack(&conv->weights, row / 8, NULL, stage + 1);
+    conv->unpack(&conv->weights, row / 8, opq_at(arena, conv->table), stage + 1);
 }
 
 #if OPQ_HAS_HELIUM

@@ -20,7 +20,7 @@ OPQ_INLINE void opq_helium_fill_stage(const opq_weights_t *weights, uint32_t row
 #else
         for (uint32_t index = 0; index < 4; index++) {
             stage->biases[odd][index] = weights->biases[row + 2 * index + odd];
-            stage->multipliers[odd][index] = opq_long_multiplier(weights, row + 2 * index + odd);
+            stage->multipliers[odd][index] = opq_long_multiplier(weights->gains[row + 2 * index + odd]);
         }
 #endif
     }

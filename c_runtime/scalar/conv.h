@@ -20,9 +20,10 @@ OPQ_INLINE void opq_scalar_unpack(const opq_weights_t *weights, uint32_t tile, c
     const uint32_t lowest = (uint32_t)weights->lowest * (rows == 8 ? 0x10001u : 1),
                    step = (uint32_t)weights->step;
     opq_u32_t *to = out;
-    for (uint32_t left = weights->tile_blocks; left; left--, to += 128 / rows) {
+    for (uint32_t left = weights->tile_blocks; left;
+         left--, to += 128 / rows, opq_next_block(&pairs, weights, bits, mode)) {
         uint32_t expanded[16];
-        const uint32_t *const block = opq_next_block(&pairs, weights, expanded, bits, mode);
+        const uint32_t *const block = opq_block(&pairs, weights, expanded, mode);
         OPQ_UNROLL for (int index = 0; index < 16; index++)
         {
             const uint32_t pair = opq_pair(&pairs, block, index, bits, mode) * (mode == OPQ_TABLE ? 1 : step);
@@ -46,7 +47,7 @@ OPQ_FUNCTION void opq_scalar_decode(const void *step, void *arena, uint32_t row,
     header->chunks = number * scalar->chunks_pitch;
     for (const uint8_t *chunk = scalar->chunks + header->chunks; *chunk; chunk++) offset += 0x8000;
     for (uint32_t index = 0; index < rows; index++)
-        header->multipliers[index] = opq_multiplier(&conv->weights, row + index);
+        header->multipliers[index] = opq_multiplier(conv->weights.gains[row + index]);
     for (uint32_t index = 0; index < 4; index++) {
         const int32_t low = biases[rows == 8 ? 2 * index : index],
                       high = rows == 8 ? biases[2 * index + 1] : 0;

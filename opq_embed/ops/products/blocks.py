@@ -17,7 +17,7 @@ from opq_embed.window import Window
 
 MOST_BLOCK_PIXELS = 512
 CALL_CYCLES = 120  # to start a tile on a block
-# Of the sizes that fit, take the smallest within this much of the fastest: before the arena is planned, and after.
+# Take the least scratch that is within this much of the fastest: before the arena is planned, and after.
 MODEST_SLOWDOWN, ROOMY_SLOWDOWN = 1.25, 1.005
 
 
@@ -33,11 +33,18 @@ class Form(IntEnum):
     PAIRED = 2
 
 
+class Panel(IntEnum):
+    ROWS = 0
+    PAIRS = 1
+    WIDENED = 2
+    WINOGRAD = 3  # a pixel of the driver is then two neighbouring outputs
+
+
 @dataclass(frozen=True)
 class Tiling:
     """What a micro-kernel needs, and roughly what it costs in cycles."""
 
-    pack: str  # the C function that gathers patches
+    panel: Panel
     rows: int
     pixels: int
     column_step: int
@@ -64,9 +71,14 @@ def lower_blocks(node: Node, lowering: Lowering, geometry: Geometry, tiling: Til
     columns = window.taps * geometry.channels
     padded = round_up(columns, tiling.column_step)
     pitch, depth, tiles = padded * tiling.value_bytes, geometry.channels * size, -(-channels // tiling.rows)
-    is_paired = tiling.pack == "opq_pack_pairs"
-    form = Form.BYTES if depth % 4 else Form.PAIRED if is_paired else Form.WORDS
-    row_bytes = padded + 4 if is_paired and form == Form.BYTES else 0
+    form = Form.BYTES if depth % 4 else Form.PAIRED if tiling.panel == Panel.PAIRS else Form.WORDS
+    row_bytes = padded + 4 if tiling.panel == Panel.PAIRS and form == Form.BYTES else 0  # below the panel
+    pack = Function("opq_pack", "conv/patches.h", (int(_shape(window)), int(form), int(tiling.panel)))
+    starts, span = geometry.starts(1), 1
+    if tiling.panel == Panel.WINOGRAD:
+        pack, pitch, row_bytes = Function("opq_winograd_pack", "dsp/winograd.h"), 4 + 8 * columns // 3, depth
+        starts, span = np.minimum(starts[::2], starts[-2]), 2
+    count = geometry.output[0] * len(starts)
     bounce_bytes = tiling.rows if tiling.bounces and channels % tiling.rows else 0
 
     def offsets(pixels: int, is_kept: bool) -> tuple[int, int, int]:
@@ -76,11 +88,11 @@ def lower_blocks(node: Node, lowering: Lowering, geometry: Geometry, tiling: Til
         return panel, bounce, bounce + pixels * bounce_bytes
 
     def cycles(pixels: int, is_kept: bool) -> float:
-        blocks, weights = -(-geometry.pixels // pixels), tiles * tiling.rows * padded
+        blocks, weights = -(-count // pixels), tiles * tiling.rows * padded
         decoding = (weights * tiling.decode_cycles + tiles * CALL_CYCLES) * (1 if is_kept else blocks)
         return weights * geometry.pixels * tiling.mac_cycles + decoding + blocks * (tiles + 1) * CALL_CYCLES
 
-    sizes = range(tiling.pixels, min(geometry.pixels, MOST_BLOCK_PIXELS) + tiling.pixels, tiling.pixels)
+    sizes = range(tiling.pixels, min(count, MOST_BLOCK_PIXELS) + tiling.pixels, tiling.pixels)
     options = sorted(
         ((pixels, kept) for pixels in sizes for kept in (False, True)), key=lambda o: offsets(*o)[2]
     )
@@ -95,46 +107,48 @@ def lower_blocks(node: Node, lowering: Lowering, geometry: Geometry, tiling: Til
 
     panel, bounce, end = offsets(pixels, is_kept)
     scratch = lowering.scratch(end)
-    shape = (
-        Shape.POINTWISE
-        if window == Window()
-        else Shape.DILATED
-        if window.span[1] > window.size[1]
-        else Shape.WINDOWED
-    )
-    header = "conv/general.h" if tiling.pack == "opq_pack_widened" else "conv/patches.h"
     fields = {
-        "pack": Function(tiling.pack, header, (int(shape), int(form))),
+        "pack": pack,
         "patches": {
             "pitch": pitch,
             "depth": depth,
-            "spare": (padded - columns) * size,
             "padding": padding_word(source),
             "height": geometry.height,
             "width": geometry.width,
-            "last_x": int(geometry.starts(1)[-1]),
+            "last_x": int(starts[-1]),
             **geometry.window_fields(),
         },
         "input": None,
         "output": None,
         "panel": moved(scratch, panel),
         "tiles": moved(scratch, tiling.table_bytes),
-        "pixels": geometry.pixels,
+        "cleared": moved(scratch, panel - row_bytes),
+        "cleared_bytes": 0 if padded == columns else row_bytes or pixels * pitch,
+        "pixels": count,
         "channels": channels,
         "kept_bytes": tiling.tile_bytes if is_kept else 0,
         "block_pixels": pixels,
         "tile_rows": tiling.rows,
     }
-    lead = _lead(geometry, depth, channels * lowering.element_bytes(node.outputs[0]))
+    lead = _lead(geometry, starts, span, depth, channels * lowering.element_bytes(node.outputs[0]))
     return Blocks(fields, scratch, moved(scratch, bounce), lead)
 
 
-def _lead(geometry: Geometry, input_bytes: int, output_bytes: int) -> int:
-    """How far before its input an output must start, for no pixel to overwrite what a later one reads."""
-    rows, columns = np.maximum(geometry.starts(0), 0), np.maximum(geometry.starts(1), 0)
-    first_read = (rows[:, None] * geometry.width + columns).ravel() * input_bytes
+def _shape(window: Window) -> Shape:
+    if window == Window():
+        return Shape.POINTWISE
+    return Shape.DILATED if window.span[1] > window.size[1] else Shape.WINDOWED
+
+
+def _lead(geometry: Geometry, starts: np.ndarray, span: int, input_bytes: int, output_bytes: int) -> int:
+    """How far before its input an output must start, for no patch's `span` outputs to hit what later ones read."""
+    (height, width), window = geometry.output, geometry.window
+    first_read = (np.maximum(geometry.starts(0), 0)[:, None] * geometry.width + np.maximum(starts, 0)).ravel()
+    written = (
+        np.arange(height)[:, None] * width + (starts + window.before[1]) // window.stride[1] + span
+    ).ravel()
     still_needed = np.minimum.accumulate(first_read[::-1])[::-1]
-    return int((np.arange(geometry.pixels) * output_bytes - still_needed).max(initial=0))
+    return int((written[:-1] * output_bytes - still_needed[1:] * input_bytes).max(initial=0))
 
 
 def gather_patches(blocks: Fields, memory: Memory, type: str) -> np.ndarray:
@@ -143,6 +157,9 @@ def gather_patches(blocks: Fields, memory: Memory, type: str) -> np.ndarray:
     shape = patches["height"], patches["width"], patches["depth"] // np.dtype(type).itemsize
     images = memory.view(blocks["input"], type, int(np.prod(shape))).reshape(-1, *shape)
     across = (patches["last_x"] + patches["left"]) // patches["stride_x"] + 1
-    output = blocks["pixels"] // across, across
+    if blocks["pack"].name == "opq_winograd_pack":
+        output = blocks["pixels"] // (across // 2 + 1), across + 1
+    else:
+        output = blocks["pixels"] // across, across
     windows = slide_fields(patches, images, output, padding_value(patches["padding"], type))
-    return windows.reshape(len(images), blocks["pixels"], -1)
+    return windows.reshape(len(images), output[0] * output[1], -1)

@@ -17,7 +17,7 @@ MACS_FOR_EACH_WEIGHT = 2500
 
 
 class Mode(IntEnum):
-    """As in pairs.h. Helium has the first two, and gathers from the levels themselves."""
+    """As in pairs.h, and in the same order the gathers of helium/codes.h."""
 
     TABLE = 0
     LINEAR = 1
@@ -26,26 +26,38 @@ class Mode(IntEnum):
 
 @dataclass(frozen=True)
 class Decoder:
-    bits: int  # 0 with Mode.ANY
+    bits: int  # 0 where one decoder serves every width
     mode: Mode
+    is_helium: bool = False
 
-    def pairs_layout(self, rows: int, order: tuple[int, ...]) -> Layout:
+    @property
+    def variant(self) -> tuple[int, int]:
+        return self.bits, int(self.mode)
+
+    def layout(self, rows: int, order: tuple[int, ...] = tuple(range(16))) -> Layout:
+        if self.is_helium:
+            size = 2 if self.mode == Mode.TABLE else 1
+            return Layout(rows, order, block=128, lanes=16 // size, lane_bytes=size, dealt=size)
         return Layout(rows, order, lanes=2, lane_bytes=2) if self.mode == Mode.LINEAR else Layout(rows, order)
 
     @property
     def table_bytes(self) -> int:
-        return 4 * 4**self.bits if self.mode == Mode.TABLE else 0
+        if self.mode != Mode.TABLE:
+            return 0
+        return 2 * 4**self.bits + 8 if self.is_helium else 4 * 4**self.bits
 
     def table_fields(self) -> Fields:
-        return {"fill_table": Function("opq_fill_pair_table", "pairs.h") if self.table_bytes else None}
+        names = (
+            ("opq_fill_byte_pair_table", "helium/codes.h")
+            if self.is_helium
+            else ("opq_fill_pair_table", "pairs.h")
+        )
+        return {"fill_table": Function(*names) if self.table_bytes else None}
 
 
-def helium_layout(rows: int) -> Layout:
-    return Layout(rows, tuple(range(16)), block=128, lanes=16)
-
-
-def helium_unpack(bits: int, levels: np.ndarray) -> Function:
-    return Function("opq_helium_unpack", "helium/codes.h", (bits, int(not is_linear(levels))))
+def decoder_of(function: Function) -> Decoder:
+    """The decoder whose variant a function has."""
+    return Decoder(function.variant[0], Mode(function.variant[1]), function.header.startswith("helium/"))
 
 
 def is_linear(levels: np.ndarray) -> bool:
@@ -65,6 +77,8 @@ def choose_decoder(node: Node, lowering: Lowering) -> Decoder:
     assert isinstance(node.op, WeightedOp)
     macs = sum(weights[name].matrix.codes.size * count for name, count in uses.items())
     wanted = _fastest(weights[node.name].matrix)
+    if lowering.kernels == "helium":
+        return Decoder(weights[node.name].matrix.bits, wanted.mode, is_helium=True)
     for other in lowering.graph.nodes:
         if type(other.op) is type(node.op) and (uses[other.name] == 1) == (uses[node.name] == 1):
             matrix = weights[other.name].matrix

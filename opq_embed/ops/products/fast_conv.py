@@ -1,23 +1,17 @@
 """int8 convolution on each family's micro-kernel."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from opq_embed.graph import Node
 from opq_embed.lowering import Lowering
-from opq_embed.ops.products.blocks import Tiling, gather_patches, lower_blocks
-from opq_embed.ops.products.decoding import (
-    Decoder,
-    Mode,
-    choose_decoder,
-    helium_layout,
-    helium_unpack,
-    is_linear,
-)
+from opq_embed.ops.products.blocks import Panel, Tiling, gather_patches, lower_blocks
+from opq_embed.ops.products.decoding import Decoder, Mode, choose_decoder, decoder_of
 from opq_embed.ops.products.geometry import Geometry, call_for_each_image
 from opq_embed.ops.products.layout import Layout, round_up
 from opq_embed.ops.products.small_levels import SmallLevels, levels_of, outputs_of, small_levels
+from opq_embed.ops.products.winograd import column_order, wants_winograd
 from opq_embed.ops.rows import integer_product
 from opq_embed.program import Constant, Fields, Function
 from opq_embed.twins import Memory, Step, twin
@@ -48,9 +42,18 @@ def lower_fast_conv(node: Node, lowering: Lowering, geometry: Geometry) -> bool:
     )
     if choice is None:
         return False
+    kernel, ordered = Function(f"opq_{family}_conv", f"{family}/conv.h"), weights.codes
+    if family == "dsp" and wants_winograd(node, lowering, weights):
+        kernel, columns = Function("opq_winograd_conv", "dsp/winograd.h"), ordered.shape[1]
+        ordered = ordered[:, column_order(geometry.window.size[0], columns)]
+        decode_cycles = choice.tiling.decode_cycles + 1.6
+        tiling = Tiling(
+            Panel.WINOGRAD, 4, 2, 4, 2, 32 + 16 * columns // 3, 0.72, decode_cycles, choice.tiling.table_bytes
+        )
+        choice = replace(choice, tiling=tiling)
     layout = _layout(choice.unpack)
     blocks = lower_blocks(node, lowering, geometry, choice.tiling)
-    codes = Constant("codes", layout.pack(weights.codes, weights.bits))
+    codes = Constant("codes", layout.pack(ordered, weights.bits))
     tile_blocks = -(-weights.codes.shape[1] // layout.block_columns)
     fields = {
         "blocks": blocks.fields,
@@ -60,7 +63,6 @@ def lower_fast_conv(node: Node, lowering: Lowering, geometry: Geometry) -> bool:
         "table": blocks.table,
         "bounce": blocks.bounce,
     }
-    kernel = Function(f"opq_{family}_conv", f"{family}/conv.h")
     call_for_each_image(
         node,
         lowering,
@@ -73,11 +75,14 @@ def lower_fast_conv(node: Node, lowering: Lowering, geometry: Geometry) -> bool:
 
 
 def _layout(unpack: Function) -> Layout:
-    if unpack.name == "opq_helium_unpack":
-        return helium_layout(8)
-    bits, mode, *rows = unpack.variant
-    decoder = Decoder(bits, Mode(mode))
-    return decoder.pairs_layout(rows[0], (0,)) if rows else decoder.pairs_layout(4, (0, 2, 1, 3))
+    decoder = decoder_of(unpack)
+    if decoder.is_helium:
+        return decoder.layout(8)
+    return (
+        decoder.layout(4, (0, 2, 1, 3))
+        if unpack.name == "opq_dsp_unpack"
+        else decoder.layout(unpack.variant[2], (0,))
+    )
 
 
 def _dsp(weights: SmallLevels, decoder: Decoder) -> Choice | None:
@@ -86,20 +91,19 @@ def _dsp(weights: SmallLevels, decoder: Decoder) -> Choice | None:
         return None
     tile_bytes = 32 + 4 * round_up(weights.codes.shape[1], 4)
     tiling = Tiling(
-        "opq_pack_pairs", 4, 2, 4, 2, tile_bytes, 1.0, DECODE_CYCLES[decoder.mode], decoder.table_bytes, True
+        Panel.PAIRS, 4, 2, 4, 2, tile_bytes, 1.0, DECODE_CYCLES[decoder.mode], decoder.table_bytes, True
     )
-    unpack = Function("opq_dsp_unpack", "dsp/conv.h", (decoder.bits, int(decoder.mode)))
+    unpack = Function("opq_dsp_unpack", "dsp/conv.h", decoder.variant)
     return Choice(unpack, tiling, decoder.table_fields())
 
 
-def _helium(weights: SmallLevels, _: Decoder) -> Choice:
-    has_table = not is_linear(weights.levels)
+def _helium(weights: SmallLevels, decoder: Decoder) -> Choice:
     tile_bytes = 64 + 8 * round_up(weights.codes.shape[1], 16)
-    tiling = Tiling(
-        "opq_pack_rows", 8, 2, 16, 1, tile_bytes, 0.18, 0.9 if has_table else 0.45, bounces=True, overread=96
+    decode_cycles = 0.9 if decoder.mode == Mode.ANY else 0.5
+    tiling = Tiling(Panel.ROWS, 8, 2, 16, 1, tile_bytes, 0.18, decode_cycles, decoder.table_bytes, True, 96)
+    return Choice(
+        Function("opq_helium_unpack", "helium/codes.h", decoder.variant), tiling, decoder.table_fields()
     )
-    unpack = helium_unpack(weights.bits, weights.levels)
-    return Choice(unpack, tiling, {"fill_table": None})
 
 
 def _scalar(weights: SmallLevels, decoder: Decoder) -> Choice:
@@ -116,9 +120,9 @@ def _scalar(weights: SmallLevels, decoder: Decoder) -> Choice:
     tile_bytes = 68 + 16 * round_up(columns, 32 // rows)
     decode_cycles = 1.6 * DECODE_CYCLES[decoder.mode]
     tiling = Tiling(
-        "opq_pack_rows", rows, 4, 4, 1, tile_bytes, 13 / rows, decode_cycles, decoder.table_bytes, True
+        Panel.ROWS, rows, 4, 4, 1, tile_bytes, 13 / rows, decode_cycles, decoder.table_bytes, True
     )
-    unpack = Function("opq_scalar_unpack", "scalar/conv.h", (decoder.bits, int(decoder.mode), rows))
+    unpack = Function("opq_scalar_unpack", "scalar/conv.h", (*decoder.variant, rows))
     extra = {"chunks": Constant("chunks", chunks.astype(np.uint8).ravel()), "chunks_pitch": pitch}
     return Choice(unpack, tiling, decoder.table_fields(), extra)
 
@@ -141,11 +145,14 @@ def _half_word_chunks(integers: np.ndarray) -> np.ndarray | None:
 
 
 @twin("opq_dsp_conv")
+@twin("opq_winograd_conv")
 @twin("opq_helium_conv")
 def fast_conv(step: Step, memory: Memory) -> None:
     patches, weights = gather_patches(step.blocks, memory, "int8"), step.weights
     codes = _layout(step.unpack).unpack(weights["codes"].values, weights["bits"], weights["tile_blocks"])
     levels = levels_of(weights, codes[: step.blocks["channels"], : patches.shape[-1]])
+    if step.blocks["pack"].name == "opq_winograd_pack":
+        patches = patches[..., column_order(step.blocks["patches"]["window_height"], patches.shape[-1])]
     memory.write(step.blocks["output"], outputs_of(weights, integer_product(patches, levels)))
 
 

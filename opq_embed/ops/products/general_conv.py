@@ -4,7 +4,7 @@ import numpy as np
 
 from opq_embed.graph import Node
 from opq_embed.lowering import Lowering
-from opq_embed.ops.products.blocks import Tiling, gather_patches, lower_blocks
+from opq_embed.ops.products.blocks import Panel, Tiling, gather_patches, lower_blocks
 from opq_embed.ops.products.geometry import Geometry, call_for_each_image
 from opq_embed.ops.products.layout import round_up
 from opq_embed.ops.rows import apply_rows, lower_rows
@@ -36,11 +36,11 @@ def lower_general_conv(node: Node, lowering: Lowering, geometry: Geometry) -> No
     if lowering.is_float:
         kernel, is_coded = Function("opq_float_conv", "conv/floating.h"), rows["bits"] != 32
         pixels = 4 if geometry.pixels >= 4 else 1
-        tiling = Tiling("opq_pack_rows", 4, pixels, 1, 4, 16 * columns * is_coded, 3.2, 16.0 * is_coded)
+        tiling = Tiling(Panel.ROWS, 4, pixels, 1, 4, 16 * columns * is_coded, 3.2, 16.0 * is_coded)
     else:
         kernel = Function("opq_general_conv", "conv/general.h")
-        pack = "opq_pack_widened" if source.type == "int8" else "opq_pack_rows"
-        tiling = Tiling(pack, 2, 2, 2, 2, 4 * round_up(columns, 2), 2.0, 16.0)
+        panel = Panel.WIDENED if source.type == "int8" else Panel.ROWS
+        tiling = Tiling(panel, 2, 2, 2, 2, 4 * round_up(columns, 2), 2.0, 16.0)
     blocks = lower_blocks(node, lowering, geometry, tiling)
     fields = {"blocks": blocks.fields, "rows": rows, **output_fields(node, lowering)}
     call_for_each_image(node, lowering, geometry, kernel, fields, blocks.lead)
@@ -49,7 +49,7 @@ def lower_general_conv(node: Node, lowering: Lowering, geometry: Geometry) -> No
 @twin("opq_float_conv")
 @twin("opq_general_conv")
 def general_conv(step: Step, memory: Memory) -> None:
-    is_int8 = step.blocks["pack"].name == "opq_pack_widened"
+    is_int8 = step.blocks["pack"].variant[-1] == Panel.WIDENED
     type = "int8" if is_int8 else "int16" if "multipliers" in step.rows else "float32"
     values = apply_rows(step.rows, gather_patches(step.blocks, memory, type))
     memory.write(step.blocks["output"], finish(step, values))

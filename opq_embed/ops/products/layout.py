@@ -24,6 +24,7 @@ class Layout:
     block: int = 32
     lanes: int = 1
     lane_bytes: int = 1
+    dealt: int = 1  # codes that go to a lane together
 
     @property
     def block_columns(self) -> int:
@@ -35,7 +36,10 @@ class Layout:
         padded = np.pad(codes, ((0, -rows % self.rows), (0, -columns % self.block_columns)))
         groups = padded.reshape(-1, self.rows, padded.shape[1] // len(self.order), len(self.order))
         sequence = groups[..., self.order].swapaxes(1, 2)
-        streams = pack(sequence.reshape(-1, self.block // self.lanes, self.lanes).swapaxes(1, 2), bits)
+        hands = sequence.reshape(-1, self.block // self.lanes // self.dealt, self.lanes, self.dealt).swapaxes(
+            1, 2
+        )
+        streams = pack(hands.reshape(len(hands), self.lanes, -1), bits)
         interleaved = streams.reshape(len(streams), self.lanes, -1, self.lane_bytes).swapaxes(1, 2)
         return np.frombuffer(interleaved.tobytes() + bytes(4), "<u4")
 
@@ -45,7 +49,9 @@ class Layout:
         units = lane_codes * bits // 8 // self.lane_bytes
         interleaved = words[:-1].view(np.uint8).reshape(-1, units, self.lanes, self.lane_bytes)
         streams = interleaved.swapaxes(1, 2).reshape(len(interleaved), self.lanes, -1)
-        sequence = unpack(streams, bits, lane_codes).swapaxes(1, 2)
+        sequence = (
+            unpack(streams, bits, lane_codes).reshape(len(streams), self.lanes, -1, self.dealt).swapaxes(1, 2)
+        )
         columns = tile_blocks * self.block_columns
         groups = sequence.reshape(-1, columns // len(self.order), self.rows, len(self.order))
         return groups.swapaxes(1, 2)[..., np.argsort(self.order)].reshape(-1, columns)

@@ -6,7 +6,7 @@ import numpy as np
 
 from opq_embed.graph import Node
 from opq_embed.lowering import Lowering
-from opq_embed.ops.products.decoding import helium_layout, helium_unpack
+from opq_embed.ops.products.decoding import Decoder, Mode, decoder_of, is_linear
 from opq_embed.ops.products.general_conv import finish, output_fields
 from opq_embed.ops.products.geometry import (
     Geometry,
@@ -58,7 +58,7 @@ def lower_planes(node: Node, lowering: Lowering, geometry: Geometry, weights: Sm
     offsets = down * window.dilation[0] * row_bytes + across * window.dilation[1] * chosen.element_bytes
     scratch, source = lowering.scratch(plane_bytes + chosen.taps_bytes), lowering.encoding(node.inputs[0])
     planes = {
-        "offsets": Constant("offsets", offsets.astype(np.uint32).ravel()),
+        "offsets": Constant("offsets", np.append(offsets, 0).astype(np.uint32)),
         "input": None,
         "output": None,
         "plane": scratch,
@@ -103,7 +103,8 @@ def _planar(weights: SmallLevels, lowering: Lowering, geometry: Geometry) -> Fil
     in_pairs = lowering.kernels == "dsp" and window.span[1] == window.size[1]
     fields = {
         "weights": weights.fields(packed_codes(weights.codes, weights.bits), 1, step_is_one=False),
-        "filter": Function("opq_planar_filter", kernel.header, (int(in_pairs), int(window.stride[1] == 1))),
+        "taps_pitch": round_up(window.size[1], 1 + in_pairs),
+        "filter_row": Function("opq_planar_row", kernel.header, (int(in_pairs), int(window.stride[1] == 1))),
     }
     return Filter(kernel, fields, 2, 2 * (window.taps + window.size[0] + 4), 4, 1 + in_pairs)
 
@@ -111,11 +112,12 @@ def _planar(weights: SmallLevels, lowering: Lowering, geometry: Geometry) -> Fil
 def _helium(weights: SmallLevels) -> Filter:
     padded = np.pad(weights.codes, ((0, -len(weights.codes) % HELIUM_LANES), (0, 0)))
     sequence = padded.reshape(-1, HELIUM_LANES, padded.shape[1]).swapaxes(1, 2).reshape(1, -1)
-    layout = helium_layout(1)
+    decoder = Decoder(weights.bits, Mode.LINEAR if is_linear(weights.levels) else Mode.ANY, is_helium=True)
+    layout = decoder.layout(1)
     codes, blocks = Constant("codes", layout.pack(sequence, weights.bits)), -(-sequence.size // layout.block)
     fields = {
         "weights": weights.fields(codes, HELIUM_LANES, blocks, step_is_one=True),
-        "unpack": helium_unpack(weights.bits, weights.levels),
+        "unpack": Function("opq_helium_unpack", "helium/codes.h", decoder.variant),
     }
     kernel = Function("opq_helium_depthwise", "helium/depthwise.h")
     return Filter(kernel, fields, 2 * HELIUM_LANES, blocks * layout.block, 2)
@@ -154,7 +156,11 @@ def planar_depthwise(step: Step, memory: Memory) -> None:
 @twin("opq_helium_depthwise")
 def helium_depthwise(step: Step, memory: Memory) -> None:
     weights, channels, taps = step.weights, step.planes["channels"], _taps(step.planes)
-    sequence = helium_layout(1).unpack(weights["codes"].values, weights["bits"], weights["tile_blocks"])
+    sequence = (
+        decoder_of(step.unpack)
+        .layout(1)
+        .unpack(weights["codes"].values, weights["bits"], weights["tile_blocks"])
+    )
     groups = sequence[0, : round_up(channels, HELIUM_LANES) * taps].reshape(-1, taps, HELIUM_LANES)
     _fast_depthwise(step, memory, groups.swapaxes(1, 2).reshape(-1, taps)[:channels])
 

@@ -1,0 +1,58 @@
+"""When a convolution runs as F(2, 3) on Arm DSP (dsp/winograd.h), and the order of its columns."""
+
+import numpy as np
+
+from opq_embed.graph import Node, WeightedOp
+from opq_embed.lowering import Lowering
+from opq_embed.ops.products.geometry import Geometry
+from opq_embed.ops.products.small_levels import SmallLevels
+from opq_embed.window import Window
+
+LEAST_SHARE = 0.2  # of the model's multiplications, to earn 1.8 KB of code
+LEAST_COLUMNS = 24  # of a section, for the products saved to outweigh the transforms
+LEAST_PIXELS = 16
+
+
+def _suits(geometry: Geometry, channels: int) -> bool:
+    window, width = geometry.window, geometry.output[1]
+    return (
+        window.size[1] == 3
+        and window.stride == window.dilation == (1, 1)
+        and max(window.before[1], window.after[1]) <= 1
+        and geometry.channels % 4 == channels % 4 == 0
+        and window.size[0] * geometry.channels >= LEAST_COLUMNS
+        and geometry.pixels >= LEAST_PIXELS
+        and (width % 2 == 0 or width >= 7)
+    )
+
+
+def wants_winograd(node: Node, lowering: Lowering, weights: SmallLevels) -> bool:
+    """Whether it is faster, earns its code, and provably cannot overflow."""
+    macs, geometries = {}, {}
+    for other in lowering.graph.nodes:
+        if isinstance(other.op, WeightedOp):
+            macs[other.name] = other.op.weights.size * lowering.weight_uses[other.name]
+        if type(other.op) is type(node.op):
+            geometry = Geometry.of(lowering.shape(other.inputs[0]), getattr(other.op, "window", Window()))
+            if _suits(geometry, lowering.shape(other.outputs[0])[-1]):
+                geometries[other.name] = geometry
+    if node.name not in geometries or sum(macs[name] for name in geometries) < LEAST_SHARE * sum(
+        macs.values()
+    ):
+        return False
+    g1, g0, g2 = np.split(
+        weights.integers[:, column_order(geometries[node.name].window.size[0], weights.codes.shape[1])],
+        3,
+        axis=1,
+    )
+    reach = 128 * np.abs(weights.integers).sum(axis=1)
+    return bool(
+        max(np.abs(each).max() for each in (np.abs(g0 + g2) + np.abs(g1), 2 * g0, 2 * g2)) <= 127
+        and reach.max() < 2**22
+        and (np.abs(weights.biases) + reach).max() < 2**30
+    )
+
+
+def column_order(height: int, columns: int) -> np.ndarray:
+    """The window's middle column comes first, then its left and its right."""
+    return np.arange(columns).reshape(height, 3, -1).swapaxes(0, 1)[[1, 0, 2]].ravel()
