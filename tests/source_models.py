@@ -151,10 +151,13 @@ class TfliteModel:
         self.graph.outputs = operator.outputs or self.graph.outputs
         return operator.outputs[0] if len(operator.outputs) == 1 else operator.outputs
 
-    def save(self, folder):
+    def bytes(self):
         builder = flatbuffers.Builder()
         builder.Finish(self.model.Pack(builder), b"TFL3")
-        (folder / "model.tflite").write_bytes(builder.Output())
+        return bytes(builder.Output())
+
+    def save(self, folder):
+        (folder / "model.tflite").write_bytes(self.bytes())
         return folder / "model.tflite"
 
 
@@ -179,6 +182,42 @@ def run_litert(model, runs):
             ]
         )
     return results
+
+
+def run_source(path, runs):
+    """In the file's own runtime.
+
+    LiteRT refuses the out-of-range `quantized_dimension` of old files, and rounds a hybrid model's
+    activations to 8 bits on the fly. So that axis is mended, and such a model gets its weights as floats.
+    """
+    if path.suffix == ".onnx":
+        return run_onnxruntime(path, runs)
+    writer = TfliteModel()
+    writer.model = model = schema.ModelT.InitFromPackedBuf(path.read_bytes())
+    tensors = model.subgraphs[0].tensors
+    stored = [tensor for tensor in tensors if tensor.type == schema.TensorType.INT8]
+    is_hybrid = all(model.buffers[tensor.buffer].data is not None for tensor in stored)
+    for tensor in tensors:
+        if tensor.quantization and tensor.shape is not None and len(tensor.shape) == 1:
+            tensor.quantization.quantizedDimension = 0
+    for tensor in stored if is_hybrid else ():
+        buffer, (scale,) = model.buffers[tensor.buffer], tensor.quantization.scale
+        buffer.data = (buffer.data.view(np.int8) * np.float32(scale)).view(np.uint8)
+        tensor.type, tensor.quantization = schema.TensorType.FLOAT32, None
+    return run_litert(writer.bytes(), runs)
+
+
+def distance(graph, ours, theirs):
+    """The worst error of any output: in its steps if it is quantized, or else as a share of its range."""
+    worst = 0.0
+    for name, mine, expected in zip(
+        graph.outputs, zip(*ours, strict=True), zip(*theirs, strict=True), strict=True
+    ):
+        assert np.shape(mine) == np.shape(expected)
+        encoding = graph.tensors[name].source_encoding
+        unit = encoding.scale if encoding else np.ptp(expected)
+        worst = max(worst, float(np.abs(np.subtract(mine, expected)).max() / unit))
+    return worst
 
 
 def random_runs(graph, count, seed=0):

@@ -17,7 +17,17 @@ from opq_embed.readers.onnx_model import OPERATORS
 
 SEVERAL_DATA_INPUTS = {"Add", "Concat", "Max", "Mean", "Min", "Mul", "Sub", "Sum"}
 # Their cases have no data input, or no layer, or need the control flow and types that are refused.
-NEVER_ALONE = {"Constant", "DequantizeLinear", "If", "QuantizeLinear", "Scaler", "Shape", "Size", "ZipMap"}
+NEVER_ALONE = {
+    "Constant",
+    "DequantizeLinear",
+    "If",
+    "Loop",
+    "QuantizeLinear",
+    "Scaler",
+    "Shape",
+    "Size",
+    "ZipMap",
+}
 
 
 @pytest.fixture(scope="module")

@@ -127,13 +127,17 @@ def assert_matches_litert(path, runs=1):
     return graph
 
 
-@pytest.mark.parametrize(("name", "inputs", "shape", "options", "outputs"), CASES)
-def test_operator(name, inputs, shape, options, outputs, tmp_path):
+def single_operator(name, inputs, shape, options, outputs):
     model = TfliteModel()
     x = model.input(shape)
     results = [model.tensor(type="int32" if name.startswith("ARG_") else "float32") for _ in range(outputs)]
     model.add(name, [x if each is X else each for each in inputs], options, results)
-    assert_matches_litert(model.save(tmp_path))
+    return model
+
+
+@pytest.mark.parametrize(("name", "inputs", "shape", "options", "outputs"), CASES)
+def test_operator(name, inputs, shape, options, outputs, tmp_path):
+    assert_matches_litert(single_operator(name, inputs, shape, options, outputs).save(tmp_path))
 
 
 def test_every_operator_that_computes_has_a_case():
@@ -246,6 +250,46 @@ def streaming_model():
 
 def test_variables_start_as_assigned_and_carry_over(tmp_path):
     assert len(assert_matches_litert(streaming_model().save(tmp_path), runs=4).states) == 1
+
+
+def gru_loop(candidate="TANH", steps=5):
+    """As the converter writes Keras's GRU."""
+    model = TfliteModel()
+
+    def carried(make):
+        return [make((), type="int32"), make((1, 3)), make((steps, 1, 4))]
+
+    def binary(name, a, b):
+        return model.add(name.upper(), [a, b], (name, {}))
+
+    def gates(x, depth):
+        y = model.add("FULLY_CONNECTED", [x, weights(9, depth), weights(9)], ("FullyConnected", {}))
+        return model.add("SPLIT", [[1], y], ("Split", {"numSplits": 3}), [model.tensor() for _ in range(3)])
+
+    starts = [np.int32(0), weights(1, 3), model.input((steps, 1, 4))]
+    results = model.add(
+        "WHILE", starts, ("While", {"condSubgraphIndex": 1, "bodySubgraphIndex": 2}), carried(model.tensor)
+    )
+    model.graph.outputs = results[1:2]
+    model.begin_subgraph()
+    model.add("LESS", [carried(model.input)[0], np.int32(steps)], outputs=[model.tensor(type="bool")])
+    model.begin_subgraph()
+    step, hidden, sequence = carried(model.input)
+    (xz, xr, xn), (hz, hr, hn) = (
+        gates(model.add("GATHER", [sequence, step], ("Gather", {})), 4),
+        gates(hidden, 3),
+    )
+    update, reset = (model.add("LOGISTIC", [binary("Add", *both)]) for both in ((xz, hz), (xr, hr)))
+    new = model.add(candidate, [binary("Add", xn, binary("Mul", reset, hn))])
+    hidden = binary("Add", new, binary("Mul", update, binary("Sub", hidden, new)))
+    following = model.add("ADD", [step, np.int32(1)], ("Add", {}), [model.tensor(type="int32")])
+    model.graph.outputs = [following, hidden, sequence]
+    return model
+
+
+@pytest.mark.parametrize(("candidate", "layers"), [("TANH", 1), ("LOGISTIC", 0), ("RELU", 0)])
+def test_a_loop_becomes_a_gru_only_if_it_is_one(candidate, layers, tmp_path):
+    assert kinds(assert_matches_litert(gru_loop(candidate).save(tmp_path))).count("Gru") == layers
 
 
 def test_shape_arithmetic_is_folded(tmp_path):

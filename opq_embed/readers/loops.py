@@ -57,7 +57,8 @@ class Loop:
         sequences, changing = self._roles(carried)
         if len(sequences) != 1 or carried[sequences[0]].ndim != 3 or not changing:
             return None
-        network, starts = _traced(carried, sequences + changing)
+        unknown = [index for index in sequences + changing if carried[index].size]
+        network, starts = _traced(carried, unknown)
         second = self.body(starts)
         if not (layers := list(_candidates(network, starts[sequences[0]].tensor))):
             return None
@@ -67,7 +68,7 @@ class Loop:
             return None
 
         rng = np.random.default_rng(0)
-        trial = {i: rng.uniform(-1, 1, carried[i].shape).astype(np.float32) for i in sequences + changing}
+        trial = {i: rng.uniform(-1, 1, carried[i].shape).astype(np.float32) for i in unknown}
         trace = network.builder.finish([network.tensor(y) for y in watched])
         results, _ = run_graph(trace, [x[None] for x in trial.values()])
         first, last = dict(zip(changing, results, strict=False)), results[len(changing) :]

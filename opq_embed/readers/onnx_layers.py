@@ -6,6 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from opq_embed.readers.values import Value, axis_of, move_axis, reshape, transpo
 from opq_embed.window import Window
 
 Ints = list[int] | None
+AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""]
 
 
 def _to_image(x: Value) -> Value:
@@ -33,9 +35,9 @@ def _from_image(y: Value, rank: int) -> Value:
 
 
 def _window(
-    image: Value, size: Sequence[int], strides: Ints, dilations: Ints, pads: Ints, auto_pad: str
+    image: Value, size: Sequence[int], strides: Ints, dilations: Ints, pads: Ints, auto_pad: AutoPad
 ) -> Window:
-    require(auto_pad=(auto_pad, ["", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]))
+
     rank, pads = len(size), pads or [0] * 2 * len(size)
     if (auto_pad not in ("", "NOTSET") and any(pads)) or len(pads) != 2 * rank:
         raise InputError(f"pads={pads} do not go with auto_pad={auto_pad} and a {rank}-D window")
@@ -52,7 +54,7 @@ def conv(
     bias: Constant | None = None,
     /,
     *,
-    auto_pad: str = "NOTSET",
+    auto_pad: AutoPad = "NOTSET",
     dilations: Ints = None,
     group: int = 1,
     kernel_shape: Ints = None,
@@ -73,7 +75,7 @@ def conv_transpose(
     bias: Constant | None = None,
     /,
     *,
-    auto_pad: str = "NOTSET",
+    auto_pad: AutoPad = "NOTSET",
     dilations: Ints = None,
     group: int = 1,
     kernel_shape: Ints = None,
@@ -117,7 +119,7 @@ def pool(
     *,
     node: SourceNode,
     kernel_shape: list[int],
-    auto_pad: str = "NOTSET",
+    auto_pad: AutoPad = "NOTSET",
     ceil_mode: int = 0,
     count_include_pad: int = 0,
     dilations: Ints = None,
@@ -202,10 +204,10 @@ def batch_normalization(
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     spatial: int = 1,
-    training_mode: int = 0,
+    training_mode: Literal[0] = 0,
 ) -> Value:
     """At inference, where `momentum` has no effect."""
-    require(training_mode=(training_mode, [0]))
+
     shape = (-1, *[1] * (x.ndim - 2)) if spatial else x.shape[1:]
     scale, bias, mean, variance = (
         finite(each).astype(np.float64).reshape(shape) for each in (scale, bias, mean, variance)
@@ -306,12 +308,12 @@ def lstm(
     activations: list[str] | None = None,
     direction: str = "forward",
     hidden_size: int | None = None,
-    input_forget: int = 0,
-    layout: int = 0,
+    input_forget: Literal[0] = 0,
+    layout: Literal[0, 1] = 0,
 ) -> list[Value]:
     """Either or both directions. Default activations; no peepholes or shorter sequences."""
     require(activations=(_lower(activations), [[], ["sigmoid", "tanh", "tanh"] * len(weights)]))
-    require(input_forget=(input_forget, [0]), hidden_size=(hidden_size, [None, recurrence.shape[2]]))
+    require(hidden_size=(hidden_size, [None, recurrence.shape[2]]))
     if peepholes is not None and real(peepholes).any():
         raise InputError("its input 'P' (peepholes) is not supported")
     gates = np.arange(weights.shape[1]).reshape(4, -1)[[0, 2, 3, 1]].ravel()  # from i, o, f, c
@@ -338,7 +340,7 @@ def gru(
     activations: list[str] | None = None,
     direction: str = "forward",
     hidden_size: int | None = None,
-    layout: int = 0,
+    layout: Literal[0, 1] = 0,
     linear_before_reset: int = 0,
 ) -> list[Value]:
     """Either or both directions. Default activations; no shorter sequences."""
@@ -373,7 +375,7 @@ def _directions(
     layout: int,
 ) -> list[Value]:
     require(direction=(direction, ["bidirectional"] if len(recurrence) == 2 else ["forward", "reverse"]))
-    require(layout=(layout, [0, 1]))
+
     axes = (1, 0, 2) if layout else (0, 1, 2)
     x = transpose(x, axes)
     if sequence_lens is not None and (sequence_lens != x.shape[0]).any():

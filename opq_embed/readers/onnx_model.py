@@ -8,14 +8,16 @@ from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 
 from opq_embed.errors import InputError
 from opq_embed.graph import Graph
-from opq_embed.readers import onnx_file, onnx_layers, onnx_moves  # noqa: F401  (fills OPERATORS)
+from opq_embed.readers import moves, onnx_file, onnx_layers, onnx_moves  # noqa: F401  (fills OPERATORS)
 from opq_embed.readers.constants import QUANTIZED, Constant, activation_encoding
+from opq_embed.readers.loops import Loop
 from opq_embed.readers.onnx_folding import FOLDED, fold
 from opq_embed.readers.onnx_types import OPERATORS, quantization
 from opq_embed.readers.translation import MALFORMED, Port, SourceNode, Translation, fixed_shapes
@@ -37,6 +39,7 @@ class _Reader:
         self.translation = Translation()
         self.network = self.translation.network
         self.shapes: dict[str, list[int]] = {}  # of the inputs
+        self.from_shapes: set[str] = set()  # constants, even if a refusal leaves them unknown
 
     def read(self, dimensions: Mapping[str, int]) -> Graph:
         graph = self.model.graph
@@ -131,7 +134,14 @@ class _Reader:
         is_known = all(x is not None for x in given.values())
         known = OPERATORS.get(source.operator)
         results: Sequence[Value | None]
-        if source.operator in FOLDED and not any(isinstance(x, Activation) for x in given.values()):
+        is_static = all(name in constants or name in self.from_shapes for name in given)
+        if is_static or source.operator in ("Shape", "Size"):
+            self.from_shapes.update(node.output)
+        if (
+            source.operator in FOLDED
+            and is_static
+            and not any(isinstance(x, Activation) for x in given.values())
+        ):
             is_idle_cast = (
                 source.operator == "Cast" and is_known and constants[node.input[0]].dtype == QUANTIZED
             )
@@ -144,19 +154,49 @@ class _Reader:
             raise InputError(f"the operator is {only}")
         else:
             source = replace(source, attributes=onnx_file.attributes(node))
-            known.check_attributes(source)
             inputs = [given.get(name) for name in node.input]
+            known.check(source, inputs)
             self.network.label = _label(node) or self.translation.numbered(known.label)
             if not is_known:
                 results = [None] * len(node.output)
             elif source.operator == "If":
                 (branch,) = known(source, inputs)
                 results = self.run(branch, ChainMap(self.initializers(branch), scope))
+            elif source.operator == "Loop":
+                results = self.loop(node, inputs, scope)
             else:
                 results = _typed(known(source, inputs), inputs, known.moves, source.operator)
         if extra := [name for name in node.output[len(results) :] if name in self.read_names]:
             raise InputError(f"its output {extra[0]!r} is not supported")
         scope.update(zip(node.output, results, strict=False))
+
+    def loop(self, node: onnx.NodeProto, inputs: list[Value | None], scope: Scope) -> list[Value]:
+        """Carries the step, the condition, the loop's own values, its scan outputs, and what it captures."""
+        (body,), (count, condition, *own) = onnx_file.subgraphs(node), inputs
+        scans, constants = len(body.output) - 1 - len(own), self.initializers(body)
+        captured = {
+            name: x for name in _reads(node)[len(inputs) :] if isinstance(x := scope.get(name), Activation)
+        }
+        names, first_scan = [each.name for each in body.input], 2 + len(own)
+
+        def step(carried: list[Any]) -> list[Any]:
+            stacks, outer = carried[first_scan:][:scans], carried[first_scan + scans :]
+            local = dict(zip([*names, *captured], carried[:first_scan] + outer, strict=True))
+            results: list[Any] = self.run(body, ChainMap(local, constants, scope))
+            if any(y is None for y in results):
+                raise InputError("its body cannot be compiled")
+            rows = [moves.unsqueeze(y, 0) for y in results[first_scan - 1 :]]
+            stacks = [moves.concatenate(both, 0) for both in zip(stacks, rows, strict=True)]
+            return [np.asarray(carried[0] + 1), *results[: first_scan - 1], *stacks, *outer]
+
+        def continues(carried: list[Any]) -> Any:
+            if count is not None and carried[0] >= count:
+                return np.array(False)
+            return np.array(True) if condition is None else carried[1]
+
+        start = [np.array(0, np.int64), np.array(True) if condition is None else condition, *own]
+        start += [*[np.zeros(0, np.float32)] * scans, *captured.values()]
+        return self.translation.loop(Loop(continues, step), start)[2 : first_scan + scans]
 
     @cached_property
     def read_names(self) -> set[str]:
@@ -173,6 +213,9 @@ class _Reader:
                 port.type.tensor_type.shape.dim, self.shapes.get(port.name, ()), strict=False
             ):
                 axis.dim_value = extent
+        imported = {each.domain for each in self.model.opset_import}
+        for domain in {node.domain for node in self.model.graph.node} - imported:
+            self.model.opset_import.add(domain=str(domain), version=1)
         try:
             graph = onnx.shape_inference.infer_shapes(self.model).graph
         except (*onnx_file.ONNX_FAULTS, *MALFORMED):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -110,9 +110,9 @@ def pad(
     value: Constant | None = None,
     axes: Constant | None = None,
     *,
-    mode: str = "constant",
+    mode: Literal["constant", "edge", "reflect", "wrap"] = "constant",
 ) -> Value:
-    require(mode=(mode, ["constant", "edge", "reflect", "wrap"]))
+
     chosen = range(x.ndim) if axes is None else [axis_of(axis, x.ndim) for axis in integers(axes)]
     margins = np.zeros((2, x.ndim), np.int64)
     margins[:, chosen] = np.reshape(integers(pads), (2, len(chosen)))
@@ -121,16 +121,14 @@ def pad(
 
 
 @reads("DepthToSpace", moves=True)
-def depth_to_space(x: Value, /, *, blocksize: int, mode: str = "DCR") -> Value:
-    require(mode=(mode, ["DCR", "CRD"]))
+def depth_to_space(x: Value, /, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Value:
     (batch, _, height, width), n = x.shape, blocksize
     depth, axes = ((n, n, -1), (0, 3, 4, 1, 5, 2)) if mode == "DCR" else ((-1, n, n), (0, 1, 4, 2, 5, 3))
     return moves.regroup(x, (batch, *depth, height, width), axes, (batch, -1, height * n, width * n))
 
 
 @reads("SpaceToDepth", moves=True)
-def space_to_depth(x: Value, /, *, blocksize: int, mode: str = "DCR") -> Value:
-    require(mode=(mode, ["DCR", "CRD"]))
+def space_to_depth(x: Value, /, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Value:
     (batch, depth, height, width), n = x.shape, blocksize
     axes = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
     return moves.regroup(
@@ -139,11 +137,20 @@ def space_to_depth(x: Value, /, *, blocksize: int, mode: str = "DCR") -> Value:
 
 
 @reads("Upsample", label="resize", moves=True)
-def upsample(x: Value, /, scales: Constant, *, node: SourceNode, mode: str = "nearest") -> Value:
-    """Nearest only."""
+def upsample(
+    x: Value, /, scales: Constant, *, node: SourceNode, mode: Literal["nearest"] = "nearest"
+) -> Value:
     return resize(x, np.asarray(scales), node=node, mode=mode)
 
 
+Transformation = Literal[
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "tf_half_pixel_for_nn",
+    "align_corners",
+    "asymmetric",
+]
 _ROUNDINGS = {
     "floor": np.floor,
     "ceil": np.ceil,
@@ -161,23 +168,18 @@ def resize(
     /,
     *,
     node: SourceNode,
-    mode: str = "nearest",
-    coordinate_transformation_mode: str = "half_pixel",
-    nearest_mode: str = "round_prefer_floor",
+    mode: Literal["nearest"] = "nearest",
+    coordinate_transformation_mode: Transformation = "half_pixel",
+    nearest_mode: Literal["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"] = "round_prefer_floor",
     axes: list[int] | None = None,
-    keep_aspect_ratio_policy: str = "stretch",
-    antialias: int = 0,
+    keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
+    antialias: Literal[0] = 0,
     exclude_outside: int = 0,
     cubic_coeff_a: float = -0.75,
     extrapolation_value: float = 0.0,
 ) -> Value:
-    """Nearest only, and no crop. The last three attributes apply only to other modes."""
-    require(
-        mode=(mode, ["nearest"]),
-        antialias=(antialias, [0]),
-        nearest_mode=(nearest_mode, list(_ROUNDINGS)),
-        keep_aspect_ratio_policy=(keep_aspect_ratio_policy, ["stretch", "not_larger", "not_smaller"]),
-    )
+    """The last three attributes apply only to modes that are refused."""
+
     is_old = node.opset < 11 or node.operator == "Upsample"
     if is_old:
         scales, coordinate_transformation_mode = roi, "asymmetric"
@@ -214,5 +216,5 @@ def _source_places(mode: str, extent: int, count: int, factor: np.float32) -> np
         "align_corners": places * (extent - 1) / max(count - 1, 1),
         "asymmetric": places / factor,
     }
-    require(coordinate_transformation_mode=(mode, list(by_mode)))
+
     return by_mode[mode]

@@ -6,7 +6,7 @@ An integer activation is held as the real values that it stands for, and `Activa
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from opq_embed.ops.argmax import ArgMax
 from opq_embed.readers import layers, moves
 from opq_embed.readers.constants import Constant, activation_encoding, dequantized, integers, real
 from opq_embed.readers.onnx_file import element_type, is_float
-from opq_embed.readers.translation import Operators, SourceNode, require
+from opq_embed.readers.translation import Operators, SourceNode
 from opq_embed.readers.values import Activation, Value, apply, axis_of, reshape
 
 OPERATORS = Operators()
@@ -59,6 +59,13 @@ def size(x: Value, /) -> Value:
 def if_(condition: Constant, /, *, then_branch: Any, else_branch: Any) -> Any:
     """The branch is chosen at compile time."""
     return then_branch if condition.item() else else_branch
+
+
+@reads("Loop")
+def loop(
+    count: Constant | None = None, condition: Constant | None = None, /, *carried: Value, body: Any
+) -> None:
+    """A fixed number of steps. A GRU or LSTM becomes that layer; any other loop is unrolled."""
 
 
 @reads("Cast")
@@ -125,10 +132,10 @@ def quantize(
     block_size: int = 0,
     output_dtype: int = 0,
     saturate: int = 1,
-    precision: int = 0,
+    precision: Literal[0, 1] = 0,
 ) -> Value:
     """Integer types. An activation has one scale, and its range is kept as a clamp."""
-    require(precision=(precision, [0, 1]))
+
     type = element_type(output_dtype or 2) if zero_point is None else zero_point.dtype
     if isinstance(x, Activation):
         encoding = quantization(type, scale, zero_point)

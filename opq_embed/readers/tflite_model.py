@@ -115,8 +115,8 @@ class _Reader:
         known = OPERATORS.get(node.operator)
         if known is None:
             raise InputError("the operator is not supported")
-        known.check_attributes(node)
         inputs = [self.value(subgraph, index, values) if index >= 0 else None for index in operator.inputs]
+        known.check(node, inputs)
         if any(x is None for x, index in zip(inputs, operator.inputs, strict=True) if index >= 0):
             values |= dict.fromkeys(operator.outputs)
             return

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
@@ -24,6 +25,10 @@ OPERATORS = Operators()
 reads = OPERATORS.reads
 
 LSTM_STATE_INPUTS = (18, 19)
+
+Padding = Literal["SAME", "VALID"]
+# The schema also allows TANH, which LiteRT's kernels skip: no reading of that is safe.
+Fused = Literal["NONE", "RELU", "RELU6", "RELU_N1_TO_1"]
 
 _ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "NONE": lambda x: x,
@@ -42,14 +47,13 @@ _ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
 }
 
 
-def _fused(function: str, x: Value) -> Value:
-    # The schema also allows TANH, which LiteRT's kernels skip: no reading of that is safe.
-    require(fused_activation_function=(function, ["NONE", "RELU", "RELU6", "RELU_N1_TO_1"]))
+def _fused(function: Fused, x: Value) -> Value:
+
     return _ACTIVATIONS[function](x)
 
 
-def _padded(window: Window, x: Value, padding: str) -> Window:
-    require(padding=(padding, ["SAME", "VALID"]))
+def _padded(window: Window, x: Value, padding: Padding) -> Window:
+
     return windows.same_padding(window, x) if padding == "SAME" else window
 
 
@@ -60,12 +64,12 @@ def conv(
     bias: Constant | None = None,
     /,
     *,
-    padding: str,
+    padding: Padding,
     stride_h: int,
     stride_w: int,
     dilation_h_factor: int,
     dilation_w_factor: int,
-    fused_activation_function: str,
+    fused_activation_function: Fused,
     quantized_bias_type: int = 0,
 ) -> Value:
     """With groups."""
@@ -84,13 +88,13 @@ def depthwise(
     bias: Constant | None = None,
     /,
     *,
-    padding: str,
+    padding: Padding,
     stride_h: int,
     stride_w: int,
     dilation_h_factor: int,
     dilation_w_factor: int,
     depth_multiplier: int,
-    fused_activation_function: str,
+    fused_activation_function: Fused,
 ) -> Value:
     require(depth_multiplier=(depth_multiplier, [0, weights.shape[3] // x.shape[3]]))  # 0: see the weights
     window = windows.sliding(
@@ -108,10 +112,10 @@ def transposed_conv(
     bias: Constant | None = None,
     /,
     *,
-    padding: str,
+    padding: Padding,
     stride_h: int,
     stride_w: int,
-    fused_activation_function: str,
+    fused_activation_function: Fused,
     quantized_bias_type: int,
 ) -> Value:
     shape = integers(output_shape)
@@ -128,14 +132,13 @@ def fully_connected(
     bias: Constant | None = None,
     /,
     *,
-    fused_activation_function: str = "NONE",
-    weights_format: str = "DEFAULT",
+    fused_activation_function: Fused = "NONE",
+    weights_format: Literal["DEFAULT"] = "DEFAULT",
     keep_num_dims: bool = False,
     asymmetric_quantize_inputs: bool = False,
     quantized_bias_type: int = 0,
 ) -> Value:
-    """Weights in the default format."""
-    require(weights_format=(weights_format, ["DEFAULT"]))
+
     depth = weights.shape[-1]
     y = layers.dense(x if x.shape[-1:] == (depth,) else reshape(x, (-1, depth)), weights, bias)
     return _fused(fused_activation_function, y if keep_num_dims else reshape(y, (-1, len(weights))))
@@ -161,12 +164,12 @@ def pool(
     /,
     *,
     node: SourceNode,
-    padding: str,
+    padding: Padding,
     stride_h: int,
     stride_w: int,
     filter_height: int,
     filter_width: int,
-    fused_activation_function: str,
+    fused_activation_function: Fused,
 ) -> Value:
     window = _padded(windows.sliding((filter_height, filter_width), (stride_h, stride_w)), x, padding)
     function = "max" if node.operator == "MAX_POOL_2D" else "average"
@@ -189,7 +192,7 @@ def binary(
     /,
     *,
     node: SourceNode,
-    fused_activation_function: str = "NONE",
+    fused_activation_function: Fused = "NONE",
     pot_scale_int16: bool = True,
 ) -> Value:
     """With broadcasting."""
@@ -210,7 +213,7 @@ def squared_difference(a: Value, b: Value, /) -> Value:
 
 
 @reads("DIV")
-def divide(x: Value, divisor: Constant, /, *, fused_activation_function: str = "NONE") -> Value:
+def divide(x: Value, divisor: Constant, /, *, fused_activation_function: Fused = "NONE") -> Value:
     if isinstance(x, np.ndarray) and x.dtype.kind == "i":
         limits.check_shape(np.broadcast_shapes(x.shape, divisor.shape))
         return _fused(fused_activation_function, np.asarray(x / divisor).astype(x.dtype))
@@ -277,7 +280,7 @@ def transpose_(x: Value, perm: Constant, /) -> Value:
 
 
 @reads("CONCATENATION", label="concat", moves=True)
-def concatenation(*parts: Value, axis: int = 0, fused_activation_function: str = "NONE") -> Value:
+def concatenation(*parts: Value, axis: int = 0, fused_activation_function: Fused = "NONE") -> Value:
     return _fused(fused_activation_function, moves.concatenate(parts, axis))
 
 
@@ -358,9 +361,8 @@ def reverse(x: Value, axes: Constant, /) -> Value:
 
 
 @reads("GATHER", moves=True)
-def gather(x: Value, indices: Constant, /, *, axis: int = 0, batch_dims: int = 0) -> Value:
-    """No batch axes."""
-    require(batch_dims=(batch_dims, [0]))
+def gather(x: Value, indices: Constant, /, *, axis: int = 0, batch_dims: Literal[0] = 0) -> Value:
+
     return moves.take(x, axis, indices)
 
 
@@ -386,8 +388,10 @@ def pad(x: Value, paddings: Constant, value: Constant | None = None, /) -> Value
 
 
 @reads("MIRROR_PAD", label="pad", moves=True)
-def mirror_pad(x: Value, paddings: Constant, /, *, mode: str = "REFLECT") -> Value:
-    require(mode=(mode, ["REFLECT", "SYMMETRIC"]))
+def mirror_pad(
+    x: Value, paddings: Constant, /, *, mode: Literal["REFLECT", "SYMMETRIC"] = "REFLECT"
+) -> Value:
+
     return moves.pad(x, integers(paddings[:, 0]), integers(paddings[:, 1]), mode.lower())
 
 
@@ -448,18 +452,15 @@ def lstm(
     x: Value,
     /,
     *operands: Value | None,
-    fused_activation_function: str,
+    fused_activation_function: Literal["TANH"],
     cell_clip: float,
     proj_clip: float,
     time_major: bool,
     asymmetric_quantize_inputs: bool,
-    diagonal_recurrent_tensors: bool,
+    diagonal_recurrent_tensors: Literal[False],
 ) -> list[Value]:
     """Keeps its state between runs. Tanh activation; no peepholes, projection or layer normalization."""
-    require(
-        fused_activation_function=(fused_activation_function, ["TANH"]),
-        diagonal_recurrent_tensors=(diagonal_recurrent_tensors, [False]),
-    )
+
     extras = {
         "peepholes": operands[8:11],
         "a projection": operands[15:17],

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from opq_embed import limits
 from opq_embed.errors import InputError
 from opq_embed.graph import Graph
 from opq_embed.ops.unary import Unary
+from opq_embed.readers.constants import Constant
 from opq_embed.readers.loops import Loop
 from opq_embed.readers.values import Activation, Network, TooLarge, Value
 
@@ -39,8 +40,9 @@ class Operator:
     """A function whose signature says what is supported.
 
     Inputs are passed by position, and one annotated `Constant` must be known at compile time.
-    Attributes are passed by name, so one that the function does not name is refused. A parameter
-    called `node` receives the `SourceNode`. The docstring is the operator's row in the manual.
+    Attributes are passed by name, so one that the function does not name is refused, as is a value
+    outside a `Literal`. A parameter called `node` receives the `SourceNode`. The docstring is the
+    operator's note in the manual.
     """
 
     function: Callable[..., Any]
@@ -49,29 +51,46 @@ class Operator:
 
     @cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
-        return inspect.signature(self.function).parameters
+        return inspect.signature(self.function, eval_str=True).parameters
 
     @cached_property
     def attributes(self) -> list[str]:
         named = (inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
         return [name for name, each in self.parameters.items() if each.kind in named and name != "node"]
 
-    def check_attributes(self, node: SourceNode) -> None:
-        unknown = [
-            f"{name}={value}" for name, value in node.attributes.items() if name not in self.attributes
+    @cached_property
+    def choices(self) -> dict[str, tuple[Any, ...]]:
+        annotations = {name: self.parameters[name].annotation for name in self.attributes}
+        return {name: get_args(each) for name, each in annotations.items() if get_origin(each) is Literal}
+
+    @cached_property
+    def constants(self) -> dict[int, str]:
+        """The inputs that must be constant, by position."""
+        return {
+            position: each.name
+            for position, each in enumerate(self.parameters.values())
+            if each.annotation in (Constant, Constant | None) and each.kind != each.KEYWORD_ONLY
+        }
+
+    def check(self, node: SourceNode, inputs: Sequence[Value | None]) -> None:
+        """What can be told without shapes, which are unknown after a node that was refused."""
+        faults = [
+            f"{f'{name}={value}'[:60]} is not supported"
+            for name, value in node.attributes.items()
+            if name not in self.attributes or (name in self.choices and value not in self.choices[name])
         ]
-        if unknown:
-            raise InputError(f"{', '.join(each[:60] for each in unknown)} is not supported")
+        faults += [
+            f"its input '{self.constants[position]}' is computed at run time, but must be constant"
+            for position, x in enumerate(inputs)
+            if position in self.constants and isinstance(x, Activation)
+        ]
+        if faults:
+            raise InputError("; ".join(faults))
 
     def __call__(self, node: SourceNode, inputs: Sequence[Value | None]) -> list[Value]:
         given = list(inputs)
         while given and given[-1] is None:
             given.pop()
-        for parameter, x in zip(self.parameters.values(), given, strict=False):
-            if str(parameter.annotation).startswith("Constant") and isinstance(x, Activation):
-                raise InputError(
-                    f"its input '{parameter.name}' is computed at run time, but must be constant"
-                )
         results = self.function(
             *given, **node.attributes, **({"node": node} if "node" in self.parameters else {})
         )
@@ -88,7 +107,7 @@ class Operators(dict[str, Operator]):
 
 
 def require(**attributes: tuple[Any, Sequence[Any]]) -> None:
-    """Refuse each attribute whose value is not among those allowed: `require(mode=(mode, ["nearest"]))`."""
+    """Refuse attributes whose allowed values depend on the inputs: `require(num=(num, [len(parts)]))`."""
     wrong = [f"{name}={value}" for name, (value, allowed) in attributes.items() if value not in allowed]
     if wrong:
         raise InputError(f"{', '.join(wrong)} is not supported")

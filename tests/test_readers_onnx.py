@@ -1,0 +1,205 @@
+"""The habits of each ONNX exporter, against onnxruntime."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper
+from source_models import OnnxModel, assert_close, kinds, random_runs, read, run_onnxruntime, run_ours
+
+from opq_embed.errors import InputError
+
+normal = np.random.default_rng(0).normal
+
+
+def weights(*shape):
+    return normal(size=shape)
+
+
+def checked(path, dimensions=None):
+    graph = read(path, dimensions)
+    runs = random_runs(graph, 1)
+    assert_close(run_ours(graph, runs)[0], run_onnxruntime(path, runs)[0])
+    return graph
+
+
+def test_a_channels_first_network_moves_only_its_input(tmp_path):
+    m = OnnxModel()
+    x = m.Conv(m.Pad(m.input(["batch", 3, 9, 9]), [0, 0, 1, 0, 0, 0, 1, 2]), weights(4, 3, 3, 3))
+    x = m.Relu(m.MaxPool(m.BatchNormalization(x, *weights(3, 4), np.ones(4)), kernel_shape=[2, 2]))
+    y = m.Add(m.Conv(x, weights(4, 1, 3, 3), group=4, pads=[1] * 4), weights(4, 1, 1))
+    x = m.Dropout(m.Add(x, m.Mul(y, m.HardSigmoid(y, alpha=1 / 6))))
+    flat = m.Concat(m.Unsqueeze(m.Gather(m.Shape(x), 0), [0]), [-1], axis=0)
+    graph = checked(m.save(tmp_path, m.Add(m.MatMul(m.Reshape(x, flat), weights(4 * 8 * 8, 2)), weights(2))))
+    assert kinds(graph) == ["View", "Conv", "Pool", "Depthwise", "Unary", "Binary", "Reshape", "Conv"]
+    assert graph.tensors[graph.nodes[1].outputs[0]].limits == (0, np.inf)
+
+
+def test_transposes_around_each_convolution_cancel(tmp_path):
+    m = OnnxModel()
+    x = m.input([None, 6, 6, 2])
+    for _ in range(2):
+        x = m.Relu(
+            m.Transpose(m.Conv(m.Transpose(x, perm=[0, 3, 1, 2]), weights(2, 2, 2, 2)), perm=[0, 2, 3, 1])
+        )
+    assert kinds(checked(m.save(tmp_path, x))) == ["Conv", "Conv"]
+
+
+@pytest.mark.parametrize(("divisor", "fused"), [(6.0, True), (5.0, False)])
+def test_hard_swish_spelt_out(divisor, fused, tmp_path):
+    m = OnnxModel()
+    x = m.input([1, 50])
+    graph = checked(m.save(tmp_path, m.Div(m.Mul(x, m.Clip(m.Add(x, 3.0), 0.0, 6.0)), divisor)))
+    assert (kinds(graph) == ["Unary"]) == fused
+
+
+def test_old_opsets_have_attributes_for_inputs(tmp_path):
+    m = OnnxModel(opset=7)
+    x = m.Pad(
+        m.Upsample(m.input([1, 2, 3, 3]), scales=[1.0, 1, 2, 2]), pads=[0, 0, 1, 0, 0, 0, 0, 1], value=0.5
+    )
+    x = m.Clip(m.Slice(x, starts=[1], ends=[-1], axes=[2]), min=-0.5)
+    x = m.Unsqueeze(
+        m.ReduceMean(m.Split(x, axis=3, split=[3, 4], outputs=2)[1], axes=[2], keepdims=0), axes=[1]
+    )
+    checked(m.save(tmp_path, m.Softmax(m.Squeeze(x, axes=[1]))))
+
+
+@pytest.mark.parametrize("labels", [[0, 1, 2], [-5, 300, 7], ["cat", "dog", "eel"]])
+def test_a_classifier_gives_its_label_and_probabilities(labels, tmp_path):
+    m, is_text = OnnxModel(), isinstance(labels[0], str)
+    x = m.Scaler(m.input([None, 4]), offset=weights(4).tolist(), scale=[2.0] * 4, domain="ai.onnx.ml")
+    scores = m.Identity(m.Softmax(m.MatMul(m.Cast(x, to=TensorProto.FLOAT), weights(4, 3))))
+    classes = np.array(labels, object if is_text else np.int32)
+    label = m.Reshape(m.ArrayFeatureExtractor(classes, m.ArgMax(scores, axis=1), domain="ai.onnx.ml"), [-1])
+    keys = {"classlabels_strings" if is_text else "classlabels_int64s": labels}
+    outputs = (
+        label if is_text else m.Cast(label, to=TensorProto.INT64),
+        m.ZipMap(scores, domain="ai.onnx.ml", **keys),
+    )
+    path = m.save(tmp_path, *outputs)
+    runs = [[5 * x] for (x,) in random_runs(read(path), 10)]
+    for (label, scores), (wanted, (by_label,)) in zip(
+        run_ours(read(path), runs), run_onnxruntime(path, runs), strict=True
+    ):
+        assert label.tolist() == ([labels.index(wanted[0])] if is_text else wanted.tolist())
+        np.testing.assert_allclose(scores, [[by_label[each] for each in labels]], atol=1e-5)
+
+
+def test_qdq_ranges_are_clamps_and_the_codes_are_kept(tmp_path):
+    m, codes = OnnxModel(), np.arange(-90, 90, 15, dtype=np.int8).reshape(3, 4)
+
+    def quantized(x, scale, zero):
+        return m.DequantizeLinear(m.QuantizeLinear(x, scale, zero), scale, zero)
+
+    matrix = m.DequantizeLinear(codes, [0.01, 0.02, 0.03, 0.04], np.zeros(4, np.int8), axis=1)
+    x = quantized(m.Reshape(m.input([1, 3, 1]), [1, 3]), 0.01, np.int8(3))
+    path = m.save(tmp_path, quantized(m.MatMul(x, matrix), 0.005, np.uint8(0)))
+    graph = read(path)
+    np.testing.assert_array_equal(graph.nodes[-1].op.source_weights.integers(), codes.T)
+    assert all(tensor.source_encoding for tensor in graph.tensors.values())
+    runs = random_runs(graph, 20)
+    ours, theirs = np.array(run_ours(graph, runs)), np.array(run_onnxruntime(path, runs))
+    assert (ours.min(), ours.max()) == pytest.approx((0, 255 * 0.005))
+    assert np.abs(ours - theirs).max() <= 0.0026
+
+
+def test_integer_ports_hold_the_real_values(tmp_path):
+    m = OnnxModel()
+    x = m.DequantizeLinear(m.Transpose(m.input([2, 3], type=np.uint8)), 0.5, np.uint8(10))
+    path = m.save(tmp_path, m.Flatten(m.QuantizeLinear(m.Relu(x), 0.25, np.int8(-100))))
+    stored = np.array([[0, 10, 11], [50, 100, 255]], np.uint8)
+    (((ours,),), ((theirs,),)) = (
+        run_ours(read(path), [[(stored - 10.0) / 2]]),
+        run_onnxruntime(path, [[stored]]),
+    )
+    np.testing.assert_array_equal(ours, (theirs + 100.0) / 4)
+
+
+def test_an_image_of_bytes_that_is_cast(tmp_path):
+    m = OnnxModel()
+    path = m.save(tmp_path, m.Div(m.Cast(m.input([1, 3], type=np.uint8), to=TensorProto.FLOAT), 255.0))
+    runs = [[np.array([[0, 51, 255]], np.uint8)]]
+    assert_close(run_ours(read(path), runs)[0], run_onnxruntime(path, runs)[0])
+
+
+def test_float16_weights_and_external_data(tmp_path):
+    m = OnnxModel()
+    y = m.MatMul(m.input([1, 8]), m.Cast(weights(8, 4).astype(np.float16), to=TensorProto.FLOAT))
+    onnx.save(
+        m.proto(y), tmp_path / "m.onnx", save_as_external_data=True, location="m.data", size_threshold=0
+    )
+    assert (tmp_path / "m.data").stat().st_size == 64
+    assert kinds(checked(tmp_path / "m.onnx")) == ["Conv"]
+
+
+def test_functions_constant_branches_unsorted_and_unused_nodes(tmp_path):
+    def branch(operator):
+        return helper.make_graph(
+            [helper.make_node(operator, ["x"], [operator])],
+            operator,
+            [],
+            [onnx.ValueInfoProto(name=operator)],
+        )
+
+    m = OnnxModel()
+    x = m.input([1, 4], "x")
+    m.Erf(x)
+    chosen = m.If(m.Equal(m.Size(x), 4), then_branch=branch("Tanh"), else_branch=branch("Sin"))
+    model = m.proto(m.Twice(chosen, domain="local"))
+    body = [helper.make_node("Add", ["a", "a"], ["b"])]
+    model.functions.append(helper.make_function("local", "Twice", ["a"], ["b"], body, model.opset_import[:1]))
+    model.opset_import.append(helper.make_opsetid("local", 1))
+    model.graph.node.reverse()
+    onnx.save(model, tmp_path / "m.onnx")
+    np.testing.assert_allclose(
+        run_ours(read(tmp_path / "m.onnx"), [[np.ones((1, 4))]])[0][0], 2 * np.tanh(1), 1e-6
+    )
+
+
+@pytest.mark.parametrize("forget_gate", [1, 3])
+def test_a_loop_becomes_an_lstm_only_if_it_is_one(forget_gate, tmp_path):
+    m, body = OnnxModel(), OnnxModel()
+    x, step, again = m.input([6, 1, 4], "x"), body.input([], type=np.int64), body.input([], type=bool)
+    hidden, cell = body.input([1, 3]), body.input([1, 3])
+    total = body.Add(body.MatMul(body.Gather(x, step), weights(4, 12)), body.MatMul(hidden, weights(3, 12)))
+    gates = body.Split(body.Add(total, weights(12)), axis=1, outputs=4)
+    kept = body.Mul(body.Sigmoid(gates[forget_gate]), cell)
+    cell = body.Add(kept, body.Mul(body.Sigmoid(gates[0]), body.Tanh(gates[2])))
+    hidden = body.Mul(body.Sigmoid(gates[3]), body.Tanh(cell))
+    inner = body.proto(body.Identity(again), hidden, cell, body.Identity(hidden)).graph
+    inner = onnx.compose.add_prefix_graph(inner, "body.")
+    inner.node[0].input[0] = x
+    _, cell, sequence = m.Loop(6, True, weights(1, 3), weights(1, 3), body=inner, outputs=3)
+    assert kinds(checked(m.save(tmp_path, sequence, cell))).count("Lstm") == (forget_gate == 1)
+
+
+def test_outputs_keep_their_names_order_and_layout(tmp_path):
+    m = OnnxModel()
+    x = m.input([1, 2, 3, 3], "conv1")
+    y = m.Conv(x, weights(4, 2, 1, 1))
+    outputs = m.Relu(y), y, m.Identity(y), m.Identity(x)
+    graph = checked(m.save(tmp_path, *outputs))
+    assert (graph.inputs, graph.outputs) == (("conv1",), outputs)
+
+
+def test_dynamic_axes(tmp_path):
+    m = OnnxModel()
+    path = m.save(tmp_path, m.Add(m.input(["time", "batch", 3]), m.input([1, "batch", None], "state")))
+    with pytest.raises(InputError, match=r"--dimension time=N --dimension state:2=N$"):
+        read(path)
+    with pytest.raises(
+        InputError, match=r"no dynamic axis 'tiem'\. Its dynamic axes are time, batch, state:2"
+    ):
+        read(path, {"tiem": 4})
+    for given, shape in (({"time": 4}, (4, 1, 3)), ({"x0:0": 5, "batch": 2}, (5, 2, 3))):
+        graph = checked(path, given | {"state:2": 3})
+        assert graph.shapes(graph.outputs) == [shape]
+
+
+def test_layers_are_named_as_in_the_source(tmp_path):
+    m = OnnxModel()
+    y = m.Gemm(
+        m.Tanh(m.Gemm(m.input([1, 2]), weights(2, 2), name="/head/Gemm"), name="node_tanh"), weights(2, 2)
+    )
+    m.initializers[0].name = m.nodes[0].input[1] = "head.0.weight"
+    assert [node.name for node in read(m.save(tmp_path, y)).nodes] == ["head.0", "tanh", "dense1"]
