@@ -1,4 +1,4 @@
-/* A dense layer on one int8 vector. Each weight is used once, so it goes from its code to the sum undecoded.
+/* A dense layer on one vector. Each weight is used once, so it goes from its code to the sum undecoded.
  * Inputs meet heights instead of levels, and spare columns have height 0. */
 #ifndef OPQ_DENSE_H
 #define OPQ_DENSE_H
@@ -20,7 +20,7 @@ typedef struct {
     opq_weights_t weights;
     opq_dense_tiles_t *tiles;
     void (*fill_table)(const opq_weights_t *weights, opq_u32_t *table); /* or NULL */
-    uint32_t input, output, table;                                      /* offsets in the arena */
+    uint32_t input, output, table, bytes;                               /* offsets in the arena */
     uint32_t columns, rows;
     uint8_t input_offset, output_bytes;
 } opq_dense_t;
@@ -66,18 +66,34 @@ OPQ_INLINE void opq_dense_outputs(const opq_weights_t *weights, const uint32_t *
     }
 }
 
-OPQ_FUNCTION void opq_dense(const opq_dense_t *step, void *arena)
+/* An int16 input is split into its high and low bytes, and each goes through the int8 micro-kernel. */
+OPQ_INLINE void opq_dense(const opq_dense_t *step, void *arena, int input_bytes)
 {
     const opq_weights_t *const weights = &step->weights;
-    const int8_t *const x = opq_at(arena, step->input);
-    const uint32_t total = opq_unsigned_total(x, step->columns) - (128u - step->input_offset) * step->columns;
-    const uint32_t base = (uint32_t)weights->lowest * total;
+    const uint32_t columns = step->columns, excess = (128u - step->input_offset) * columns;
+    int8_t *const low = opq_at(arena, input_bytes == 1 ? step->input : step->bytes);
+    int8_t *const high = input_bytes == 1 ? NULL : low + (columns + 3) / 4 * 4;
     void *const table = opq_at(arena, step->table), *const out = opq_at(arena, step->output);
+    uint32_t base = 0;
+    if (input_bytes == 2) {
+        const opq_i16_t *const x = opq_at(arena, step->input);
+        for (uint32_t column = 0; column < columns; column++) {
+            const int32_t value = x[column];
+            low[column] = (int8_t)((value & 0xFF) - 128), high[column] = (int8_t)(value >> 8);
+        }
+        base = (opq_unsigned_total(high, columns) - excess) << 8;
+    }
+    base = (base + opq_unsigned_total(low, columns) - excess) * (uint32_t)weights->lowest;
     if (step->fill_table) step->fill_table(weights, table);
     for (uint32_t row = 0; row < step->rows; row += OPQ_DENSE_BATCH) {
         const uint32_t count = (uint32_t)opq_min(OPQ_DENSE_BATCH, (int32_t)(step->rows - row));
         uint32_t sums[OPQ_DENSE_BATCH];
-        step->tiles(weights, row / 4, (count + 3) / 4, table, x, sums);
+        step->tiles(weights, row / 4, (count + 3) / 4, table, low, sums);
+        if (input_bytes == 2) {
+            uint32_t high_sums[OPQ_DENSE_BATCH];
+            step->tiles(weights, row / 4, (count + 3) / 4, table, high, high_sums);
+            for (uint32_t index = 0; index < count; index++) sums[index] += high_sums[index] << 8;
+        }
         if (step->output_bytes == 1)
             opq_dense_outputs(weights, sums, base, row, count, out, 1);
         else

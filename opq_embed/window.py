@@ -37,7 +37,7 @@ class Window:
         return Window(*((across, down) for down, across in pairs))
 
     def slide(self, images: np.ndarray, padding: float = 0) -> np.ndarray:
-        """[..., height, width, channels] seen as [..., down, across, window height, window width, channels]."""
+        """[..., height, width, channels] as [..., down, across, window height, window width, channels]."""
         if any(self.before + self.after):
             margins = [(0, 0)] * (images.ndim - 3) + [*zip(self.before, self.after, strict=True), (0, 0)]
             images = np.pad(images, margins, constant_values=padding)

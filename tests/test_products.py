@@ -90,7 +90,8 @@ SUITES = {
         "float",
         CONV_SHAPES
         + DEPTHWISE_SHAPES
-        + [replace(case, recipe=recipe) for case in KINDS for recipe in (None, *GENERAL_RECIPES)],
+        + [replace(case, recipe=recipe) for case in KINDS for recipe in (None, *GENERAL_RECIPES)]
+        + [replace(KINDS[1], recipe=Recipe(bits)) for bits in WIDTHS],
     ),
 }
 

@@ -11,6 +11,7 @@ from opq_embed.graph import Node, Shape, WeightedOp
 from opq_embed.lowering import Lowering
 from opq_embed.ops.products.dense import lower_dense
 from opq_embed.ops.products.fast_conv import lower_fast_conv
+from opq_embed.ops.products.float_dense import lower_float_dense
 from opq_embed.ops.products.general_conv import lower_general_conv
 from opq_embed.ops.products.geometry import Geometry
 from opq_embed.quant.matrix import QuantizedMatrix
@@ -50,7 +51,9 @@ class Conv(WeightedOp):
 
     def lower(self, node: Node, lowering: Lowering) -> None:
         geometry = Geometry.of(lowering.shape(node.inputs[0]), self.window)
-        if not lowering.is_float and geometry.is_one_vector and lower_dense(node, lowering):
+        if geometry.is_one_vector and (lower_float_dense if lowering.is_float else lower_dense)(
+            node, lowering
+        ):
             return
         if not lowering.is_float and lower_fast_conv(node, lowering, geometry):
             return

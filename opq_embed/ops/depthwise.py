@@ -48,7 +48,7 @@ class Depthwise(WeightedOp):
         geometry = Geometry.of(lowering.shape(node.inputs[0]), self.window, is_depthwise=True)
         source, target = lowering.encoding(node.inputs[0]), lowering.encoding(node.outputs[0])
         weights = None
-        if target.type == "int8":
+        if source.type == target.type == "int8":
             weights = small_levels(lowering.plan.weights[node.name], source, target, limit=127)
         may_roll = lowering.kernels != "helium" and not lowering.is_frugal
         if not (weights and may_roll and lower_rolling(node, lowering, geometry, weights)):

@@ -46,11 +46,16 @@ def unpacked_codes(fields: Fields, rows: int, columns: int) -> np.ndarray:
     )
 
 
-def _code_fields(matrix: QuantizedMatrix) -> Fields:
+def level_table(matrix: QuantizedMatrix) -> Constant | None:
+    """None where each level is its code less half the number of codes."""
     is_plain = np.array_equal(matrix.levels, np.arange(2**matrix.bits) - 2 ** (matrix.bits - 1))
+    return None if is_plain else Constant("levels", matrix.levels.astype(np.int16))
+
+
+def _code_fields(matrix: QuantizedMatrix) -> Fields:
     return {
         "codes": packed_codes(matrix.codes, matrix.bits),
-        "levels": None if is_plain else Constant("levels", matrix.levels.astype(np.int16)),
+        "levels": level_table(matrix),
         "zeros": None if matrix.zeros is None else Constant("zeros", matrix.zeros.astype(np.int16).ravel()),
         "columns": matrix.codes.shape[1],
         "group_size": matrix.group_size,

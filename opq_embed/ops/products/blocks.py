@@ -141,7 +141,7 @@ def _shape(window: Window) -> Shape:
 
 
 def _lead(geometry: Geometry, starts: np.ndarray, span: int, input_bytes: int, output_bytes: int) -> int:
-    """How far before its input an output must start, for no patch's `span` outputs to hit what later ones read."""
+    """How far before its input an output must start, for a patch's `span` outputs to spare later ones."""
     (height, width), window = geometry.output, geometry.window
     first_read = (np.maximum(geometry.starts(0), 0)[:, None] * geometry.width + np.maximum(starts, 0)).ravel()
     written = (

@@ -1,11 +1,12 @@
-"""A dense layer on one int8 vector."""
+"""A dense layer on one vector, in fixed point."""
 
 import numpy as np
 
 from opq_embed.graph import Node
 from opq_embed.lowering import Lowering
 from opq_embed.ops.products.decoding import Decoder, Mode, choose_decoder, decoder_of
-from opq_embed.ops.products.layout import Layout
+from opq_embed.ops.products.geometry import moved
+from opq_embed.ops.products.layout import Layout, round_up
 from opq_embed.ops.products.small_levels import levels_of, outputs_of, small_levels
 from opq_embed.ops.rows import integer_product
 from opq_embed.program import Constant, Function
@@ -18,8 +19,10 @@ def lower_dense(node: Node, lowering: Lowering) -> bool:
     """Add the call, unless the layer needs the general kernel."""
     (source,), (target,) = node.inputs, node.outputs
     encodings = lowering.encoding(source), lowering.encoding(target)
-    offset = 0 if lowering.kernels == "dsp" else 128
-    weights = small_levels(lowering.plan.weights[node.name], *encodings, limit=2**20, input_offset=offset)
+    offset, size = 0 if lowering.kernels == "dsp" else 128, lowering.element_bytes(source)
+    weights = small_levels(
+        lowering.plan.weights[node.name], *encodings, limit=2**20, input_offset=_whole_offset(offset, size)
+    )
     if weights is None:
         return False
     decoder, is_crossed = choose_decoder(node, lowering), lowering.kernels == "scalar"
@@ -31,20 +34,27 @@ def lower_dense(node: Node, lowering: Lowering) -> bool:
         tiles = Function("opq_dense_pairs", "dense_pairs.h", (*decoder.variant, int(is_crossed)))
     layout, (rows, columns) = _layout(tiles), weights.codes.shape
     codes = Constant("codes", layout.pack(weights.codes, weights.bits))
+    scratch = lowering.scratch(decoder.table_bytes + (2 * round_up(columns, 4) if size == 2 else 0))
     fields = {
         "weights": weights.fields(codes, 1, -(-columns // layout.block_columns), step_is_one=False),
         "tiles": tiles,
         **decoder.table_fields(),
         "input": lowering.place(source),
         "output": lowering.place(target),
-        "table": lowering.scratch(decoder.table_bytes),
+        "table": scratch,
+        "bytes": moved(scratch, decoder.table_bytes),
         "columns": columns,
         "rows": rows,
         "input_offset": offset,
         "output_bytes": lowering.element_bytes(target),
     }
-    lowering.call(node, Function("opq_dense", "dense.h"), fields, macs=rows * columns)
+    lowering.call(node, Function("opq_dense", "dense.h", (size,)), fields, macs=rows * columns)
     return True
+
+
+def _whole_offset(byte_offset: int, input_bytes: int) -> int:
+    """What the kernel adds to an input. An int16's low byte is made signed first."""
+    return byte_offset if input_bytes == 1 else 257 * byte_offset - 128
 
 
 def _layout(tiles: Function) -> Layout:
@@ -55,9 +65,10 @@ def _layout(tiles: Function) -> Layout:
 
 
 @twin("opq_dense")
-def dense(step: Step, memory: Memory) -> None:
+def dense(step: Step, memory: Memory, input_bytes: int) -> None:
     weights = step.weights
     codes = _layout(step.tiles).unpack(weights["codes"].values, weights["bits"], weights["tile_blocks"])
-    inputs = memory.view(step.input, "int8", step.columns).astype(np.int64) + step.input_offset
+    stored = memory.view(step.input, ELEMENT_TYPES[input_bytes], step.columns)
+    inputs = stored.astype(np.int64) + _whole_offset(step.input_offset, input_bytes)
     sums = integer_product(inputs, levels_of(weights, codes[: step.rows, : step.columns]))
     memory.write(step.output, outputs_of(weights, sums, ELEMENT_TYPES[step.output_bytes]))

@@ -34,7 +34,7 @@ def lower_fast_conv(node: Node, lowering: Lowering, geometry: Geometry) -> bool:
     """Add the calls, unless the layer needs the general kernel."""
     source, target = lowering.encoding(node.inputs[0]), lowering.encoding(node.outputs[0])
     weights = small_levels(lowering.plan.weights[node.name], source, target, limit=127)
-    if weights is None or target.type != "int8":
+    if weights is None or {source.type, target.type} != {"int8"}:
         return False
     family = lowering.kernels
     choice = {"dsp": _dsp, "scalar": _scalar, "helium": _helium}[family](

@@ -24,7 +24,7 @@ class Geometry:
 
     @classmethod
     def of(cls, shape: Shape, window: Window, *, is_depthwise: bool = False) -> Geometry:
-        """Kernels like long rows, so a single column becomes one, and so do all of a pointwise layer's pixels."""
+        """Kernels like long rows, so a single column becomes one, as do a pointwise layer's pixels."""
         if window == Window() and not is_depthwise:
             return cls(1, 1, math.prod(shape[:-1]), shape[-1], window)
         images, height, width, channels = shape
@@ -58,7 +58,7 @@ class Geometry:
 
 
 def slide_fields(fields: Fields, images: np.ndarray, output: tuple[int, int], padding: float) -> np.ndarray:
-    """The windows of `window_fields` over [samples, height, width, channels], as `Window.slide` gives them."""
+    """`Window.slide` over [samples, height, width, channels], for the window in `window_fields`."""
     size, stride = (fields["window_height"], fields["window_width"]), (fields["stride_y"], fields["stride_x"])
     dilation, before = (fields["dilation_y"], fields["dilation_x"]), (fields["top"], fields["left"])
     down, across = (
@@ -89,7 +89,7 @@ def moved(place: Place, offset: int) -> Place:
 def call_for_each_image(
     node: Node, lowering: Lowering, geometry: Geometry, kernel: Function, fields: Fields, lead: int | None
 ) -> None:
-    """Add the calls. The fields' `input` and `output`, however nested, are None and get each image's places."""
+    """Add the calls. Fields named `input` and `output`, however nested, get each image's places."""
     (source,), (target,), images = node.inputs, node.outputs, geometry.images
     macs = lowering.weight_uses[node.name] * node.op.weights.size // images  # type: ignore[attr-defined]
 

@@ -56,12 +56,12 @@ def small_levels(
 ) -> SmallLevels | None:
     """None unless levels stay within `limit`, no sum can overflow and no channel can be half a step off.
 
-    `input_offset` is what the kernel adds to each int8 input.
+    `input_offset` is what the kernel adds to each input.
     """
     matrix = layer.matrix
     levels = matrix.levels.astype(np.int64)
     is_plain = matrix.zeros is None and matrix.scales.shape[1] == 1 and np.ptp(levels) <= 255
-    if source.type != "int8" or not is_plain or matrix.codes.shape[1] > MOST_COLUMNS:
+    if not is_plain or matrix.codes.shape[1] > MOST_COLUMNS:
         return None
     gains = matrix.scales[:, 0].astype(np.float64) * source.scale / target.scale
     integers, gain_up = levels[matrix.codes], 1
@@ -74,7 +74,8 @@ def small_levels(
         return None
 
     # Sums are taken from that of real zeros. Each row is exact at the reachable sum nearest to mid-range.
-    swing, steps = 255 * gain_up * np.abs(integers).sum(axis=1), 2 ** (8 * target.dtype.itemsize)
+    swing = (256**source.dtype.itemsize - 1) * gain_up * np.abs(integers).sum(axis=1)
+    steps = 256**target.dtype.itemsize
     offsets = layer.bias.astype(np.float64) / target.scale + target.zero_point + 0.5
     pivots = np.clip(-offsets / np.where(gains == 0, np.inf, gains), -swing, swing)
     at_pivots = np.clip(offsets + gains * pivots, -steps, steps)
@@ -83,9 +84,10 @@ def small_levels(
     mantissas = np.copysign(np.minimum(np.rint(np.ldexp(sizes, 12 + exponents)), 2047), gains)
     stored = np.ldexp(mantissas, -12 - exponents)
     totals = gain_up * integers.sum(axis=1)
-    biases = np.rint(at_pivots / stored - pivots) - (source.zero_point + input_offset) * totals
+    unshifted = np.rint(at_pivots / stored - pivots)  # the same in every family, and so is the verdict
+    biases = unshifted - (source.zero_point + input_offset) * totals
     errors = np.abs(stored - gains) * np.minimum(2 * swing, steps / 2 / np.maximum(np.abs(gains), 1e-30))
-    if (errors > steps / 512).any() or (np.abs(biases) + swing >= 2**31).any():
+    if (errors > steps / 512).any() or (np.abs(unshifted) + 2 * swing >= 2**31).any():
         return None
     return SmallLevels(matrix.bits, matrix.codes, levels, gain_up, 16 * mantissas + exponents, biases)
 
