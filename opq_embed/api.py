@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from opq_embed.errors import InputError
 from opq_embed.folder import Folder, ModelFolder, open_folder
 from opq_embed.host import Model
 from opq_embed.options import Options, Pin, parse_pin
 from opq_embed.sizes import parse_size
-from opq_embed.tensor_files import Tensors
+
+if TYPE_CHECKING:
+    from opq_embed.tensor_files import Tensors
 
 StrPath = str | os.PathLike[str]
 
@@ -73,4 +75,8 @@ def load(directory: StrPath) -> Model | Tensors:
 
 
 def _loaded(folder: Folder) -> Model | Tensors:
-    return Model(folder) if isinstance(folder, ModelFolder) else Tensors(folder)
+    if isinstance(folder, ModelFolder):
+        return Model(folder)
+    from opq_embed.tensor_files import Tensors  # slow to import, and no model needs it
+
+    return Tensors(folder)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import platform
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,12 @@ from opq_embed.program import Port
 from opq_embed.toolchain import build_library
 
 _ALIGNMENT = 16
+# The library serves only this machine, whose vector units run it two to four times as fast.
+_FLAGS = (
+    "-O3",
+    "-ffp-contract=off",
+    *(["-march=native"] if platform.machine() in ("x86_64", "AMD64") else []),
+)
 _SAMPLES_A_THREAD = 16  # fewer do not pay for starting it
 
 
@@ -77,7 +84,7 @@ class Model:
             copy = Library(Path(scratch), name)
             for file, content in self._files.items():
                 (copy.path / file).write_bytes(content)
-            return ffi, ffi.dlopen(str(build_library(copy.sources, copy.path)))
+            return ffi, ffi.dlopen(str(build_library(copy.sources, copy.path, _FLAGS)))
 
     @functools.cached_property
     def _instance(self) -> _Instance:

@@ -61,6 +61,9 @@ def profile_folder(
     notes = []
     if program.kernels != board.kernels:
         notes.append(f"It has {program.kernels} kernels. Compile with --board {board.name} for faster ones.")
+    ram = program.arena_bytes + profile.stack + linked.static_ram
+    if linked.flash > board.flash or ram > board.ram:
+        notes.append(f"It does not fit {board.name}: {board.flash:,} bytes of flash, {board.ram:,} of RAM.")
     return {
         "name": folder.name,
         "board": board.name,
@@ -70,7 +73,7 @@ def profile_folder(
         "cycles": profile.cycles,
         "flash": linked.flash,
         **dataclasses.asdict(linked),
-        "ram": program.arena_bytes + profile.stack + linked.static_ram,
+        "ram": ram,
         "arena": program.arena_bytes,
         "stack": profile.stack,
         "notes": notes,

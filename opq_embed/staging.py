@@ -67,8 +67,11 @@ def _writing(path: Path) -> Iterator[None]:
 
 
 def _digest(path: Path) -> str:
-    # Git may have changed the line ends.
-    return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk.replace(b"\r", b""))  # Git may have changed the line ends
+    return digest.hexdigest()
 
 
 def _read_manifest(folder: Path) -> list[Digests]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 import subprocess
 import tempfile
@@ -70,7 +71,8 @@ def _run(command: Command, folder: Path, input: bytes) -> bytes:
     (folder / "output").write_bytes(b"")
     try:
         done = execute(command, folder, TIMEOUT_SECONDS)
-        status, outcome = done.returncode, f"ended with status {done.returncode}\n{done.stdout[:4000]}"
+        printed = re.sub(r".*warning: nic .* has no peer\n", "", done.stdout[:4000])  # QEMU's, at every start
+        status, outcome = done.returncode, f"ended with status {done.returncode}\n{printed}"
     except subprocess.TimeoutExpired:
         status, outcome = None, f"was still running after {TIMEOUT_SECONDS} s"
     output = (folder / "output").read_bytes()

@@ -11,7 +11,6 @@ from opq_embed.folder import Folder, ModelFolder
 from opq_embed.harness import noise_inputs
 from opq_embed.host import Model
 from opq_embed.reference import Reference
-from opq_embed.tensor_files import verify_tensors
 from opq_embed.verify import check_library, differing
 
 
@@ -19,6 +18,8 @@ def check_folder(folder: Folder, board: Board | None = None, flags: Sequence[str
     """Check every layer or tensor and run the self-test; return how many values were compared."""
     if isinstance(folder, ModelFolder):
         return check_library(folder, folder.program, board, flags=flags, self_test=True)
+    from opq_embed.tensor_files import verify_tensors  # slow to import, and no model needs it
+
     return verify_tensors(folder, board, flags)
 
 

@@ -121,6 +121,14 @@ def test_a_program_runs_on_every_core(tmp_path, need_board, core):
     assert run(tmp_path, board, ECHO, input=b"abc") == b"hbc"
 
 
+@pytest.mark.parametrize("name", ["cortex-m4f", "rv32imc"])
+def test_the_start_up_code_survives_link_time_optimization(tmp_path, need_board, name):
+    clobbering = ECHO.replace(
+        "char text", '\n#ifdef __ARM_FP\n__asm volatile("" ::: "s16");\n#endif\nchar text'
+    )
+    assert run(tmp_path, need_board(name), clobbering, flags=["-flto"], input=b"a") == b"h"
+
+
 def test_a_failed_program_keeps_its_status_and_output(tmp_path, need_board):
     with pytest.raises(ProgramFailedError) as failure:
         run(tmp_path, need_board("rv32imc"), ECHO.replace("return 0", "return 9"), input=b"a")

@@ -59,14 +59,16 @@ void opq_board_write(const void *bytes, uint32_t count)
 
 __attribute__((noinline)) void opq_board_mark(void) { __asm volatile("" ::: "memory"); }
 
-void opq_board_fault(void)
+__attribute__((used)) void opq_board_fault(void)
 {
     semihost(WRITE_TEXT, "the core faulted\n");
     semihost3(EXIT_WITH_STATUS, APPLICATION_EXIT, FAULT_STATUS, 0);
 }
 
-void opq_board_start(void)
+__attribute__((used)) void opq_board_start(void)
 {
+    /* Through a pointer, or link-time optimization could move main's use of the FPU before it is on. */
+    int (*volatile entry)(void) = main;
 #if defined(__ARM_FP) || defined(__ARM_FEATURE_MVE)
     *(volatile uint32_t *)0xE000ED88 |= 15u << 20; /* CPACR: enable the FPU and Helium */
     __asm volatile("dsb\nisb" ::: "memory");
@@ -74,5 +76,5 @@ void opq_board_start(void)
     for (volatile uint32_t *word = opq_bss_start; word < opq_bss_end;) *word++ = 0;
     for (volatile uint32_t *word = opq_data_start, *from = opq_data_load; word < opq_data_end;)
         *word++ = *from++;
-    semihost3(EXIT_WITH_STATUS, APPLICATION_EXIT, (uintptr_t)main(), 0);
+    semihost3(EXIT_WITH_STATUS, APPLICATION_EXIT, (uintptr_t)entry(), 0);
 }

@@ -60,6 +60,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
     except BrokenPipeError:  # as after `| head`; without this Python complains again as it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:  # such as a full disk under the temporary folder
+        print(f"opq-embed: error: {error}", file=sys.stderr)
+        return OpqError.exit_status
     finally:
         signal.signal(signal.SIGTERM, previous)
     return 0
