@@ -11,6 +11,7 @@ RANK = 8
 ACTIVATION_ELEMENTS = 1 << 24  # in one tensor
 ALL_ACTIVATION_ELEMENTS = 1 << 30
 CONSTANT_ELEMENTS = 1 << 26  # in one tensor, and in all the weights together
+FOLDED_BYTES = 2 << 30  # of all the constants that are worked out while reading
 MULTIPLICATIONS = 1 << 34  # in one run
 
 

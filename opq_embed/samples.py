@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -41,7 +42,10 @@ def read_samples(source: Any, graph: Graph) -> Samples:
     if isinstance(source, Samples):
         return source
     if isinstance(source, str | os.PathLike):
-        name, loaders = os.fspath(source), {key: array.load for key, array in open_arrays(source).items()}
+        name, loaders = (
+            os.fspath(source),
+            {key: array.load for key, array in open_arrays(os.fspath(source)).items()},
+        )
         if name.lower().endswith(".npy"):
             loaders = {"x": loaders.popitem()[1]}
     else:
@@ -88,8 +92,10 @@ def _given(key: str, values: Any) -> np.ndarray:
 
 
 def _keys_of_inputs(keys: list[str], inputs: Sequence[str]) -> dict[str, str]:
-    if all(name in keys for name in inputs):
-        return {name: name for name in inputs}
+    # A TFLite tensor called serving_default_audio:0 is audio to Keras and in the model's signature.
+    by_name = {name: name if name in keys else re.sub(r"^serving_default_|:0$", "", name) for name in inputs}
+    if len(set(by_name.values()).intersection(keys)) == len(inputs):
+        return by_name
     candidates = ["x"] if "x" in keys else [key for key in keys if key != "y" or len(keys) == 1]
     if len(inputs) == len(candidates) == 1:
         return {inputs[0]: candidates[0]}

@@ -13,6 +13,7 @@ from source_models import OnnxModel, TfliteModel, read
 
 from opq_embed import limits
 from opq_embed.errors import InputError
+from opq_embed.readers.manual import with_tables
 
 
 def refusal(path):
@@ -126,7 +127,7 @@ def test_one_message_lists_every_unsupported_tflite_node(tmp_path):
         "  't1' (SIN): the operator is not supported",
         "  't2' (ADD): fused_activation_function=TANH is not supported",
         "  't3' (FULLY_CONNECTED): its input 'weights' is computed at run time, but must be constant",
-        "  't4' (CAST): it computes in int32 with no scale, which is not supported",
+        "  't4' (CAST): a cast to int32 is not supported",
     ]
 
 
@@ -166,3 +167,9 @@ def test_mutated_models_are_read_or_refused(tmp_path):
         [sys.executable, script, tmp_path, "--count", "3000"], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_manual_lists_what_the_code_supports():
+    page = (Path(__file__).parents[1] / "docs/models.md").read_text(encoding="utf-8")
+    assert "| ConvTranspose |" in page
+    assert with_tables(page) == page, "run: python -m opq_embed.readers.manual docs/models.md"

@@ -89,7 +89,8 @@ def test_qdq_ranges_are_clamps_and_the_codes_are_kept(tmp_path):
     m, codes = OnnxModel(), np.arange(-90, 90, 15, dtype=np.int8).reshape(3, 4)
 
     def quantized(x, scale, zero):
-        return m.DequantizeLinear(m.QuantizeLinear(x, scale, zero), scale, zero)
+        stored = m.Cast(m.QuantizeLinear(x, scale, zero), to=helper.np_dtype_to_tensor_dtype(zero.dtype))
+        return m.DequantizeLinear(m.Clip(stored, "", zero.dtype.type(120)), scale, zero)
 
     matrix = m.DequantizeLinear(codes, [0.01, 0.02, 0.03, 0.04], np.zeros(4, np.int8), axis=1)
     x = quantized(m.Reshape(m.input([1, 3, 1]), [1, 3]), 0.01, np.int8(3))
@@ -99,7 +100,7 @@ def test_qdq_ranges_are_clamps_and_the_codes_are_kept(tmp_path):
     assert all(tensor.source_encoding for tensor in graph.tensors.values())
     runs = random_runs(graph, 20)
     ours, theirs = np.array(run_ours(graph, runs)), np.array(run_onnxruntime(path, runs))
-    assert (ours.min(), ours.max()) == pytest.approx((0, 255 * 0.005))
+    assert (ours.min(), ours.max()) == pytest.approx((0, 120 * 0.005))
     assert np.abs(ours - theirs).max() <= 0.0026
 
 

@@ -194,6 +194,24 @@ def test_compressed_weights_of_a_float_model(type, tmp_path):
     assert kinds(assert_matches_litert(model.save(tmp_path))) == ["Conv"]
 
 
+def test_an_integer_bias_has_the_scale_of_the_products(tmp_path):
+    model = TfliteModel()
+    x, filters = (
+        model.input((1, 1, 1, 2), type="int8", scale=0.5),
+        model.constant([[[[1, 2]]]], "int8", scale=0.25),
+    )
+    options = "Conv2D", {"strideH": 1, "strideW": 1}
+    model.add("CONV_2D", [x, filters, [80]], options, [model.tensor((1, 1, 1, 1), "int8", 1.0)])
+    assert read(model.save(tmp_path)).nodes[0].op.bias == [10]
+
+
+def test_infinite_padding_becomes_that_of_max_pooling(tmp_path):
+    model, window = TfliteModel(), {"filterHeight": 3, "filterWidth": 3, "strideH": 2, "strideW": 2}
+    x = model.add("PADV2", [model.input(IMAGE), [[0, 0], [1, 1], [1, 1], [0, 0]], [-np.inf]])
+    model.add("MAX_POOL_2D", [x], ("Pool2D", window | {"padding": VALID}))
+    assert kinds(assert_matches_litert(model.save(tmp_path))) == ["Pool"]
+
+
 def lstm_model(time_major=False, cell_clip=0.0, coupled=False, peepholes=False):
     model = TfliteModel()
 

@@ -55,6 +55,12 @@ def test_unambiguous_shapes(given, shape, count):
     np.testing.assert_array_equal(x, np.reshape(given, (count, *shape)))
 
 
+def test_a_tflite_input_also_goes_by_its_signature_name():
+    graph = graph_of(**{"serving_default_a:0": (1, 2), "serving_default_b:0": (1, 2)})
+    samples = read_samples({"b": np.ones((4, 2)), "serving_default_a:0": np.zeros((4, 2))}, graph)
+    assert [x.mean() for x in samples.take([0])] == [0, 1]
+
+
 def test_several_inputs_go_by_name():
     graph = graph_of(y=(1, 2), state=(1, 3))
     samples = read_samples({"state": np.ones((4, 3)), "y": np.zeros((4, 2))}, graph)

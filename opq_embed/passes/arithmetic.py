@@ -107,7 +107,7 @@ def fuse_hard_swish(editor: Editor, node: Node) -> bool:
 
 def _is_hard_gate(editor: Editor, x: str, gate: str, after: Affine) -> bool:
     """Whether `after` of the gate is clip(x / 6 + 0.5, 0, 1), through a few steps and one clamp."""
-    clamps = []
+    clamps: list[np.ndarray] = []
     for _ in range(4):
         step, limits = Affine.of(editor, editor.producers.get(gate)), editor.tensors[gate].limits
         if step is None or (not clamps and after.offsets.any()):

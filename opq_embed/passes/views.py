@@ -7,7 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from opq_embed.graph import Node, Op, Shape
+from opq_embed.graph import Limits, Node, Op, Shape
+from opq_embed.ops.concat import Concat
 from opq_embed.ops.conv import Conv
 from opq_embed.ops.depthwise import Depthwise
 from opq_embed.ops.pad import Pad
@@ -80,6 +81,28 @@ def _even_runs(picks: np.ndarray) -> Shape:
     return shape
 
 
+def skip_concat(editor: Editor, node: Node) -> bool:
+    """A slice of one part of a concatenation is a slice of that part."""
+    concat = editor.unclamped_producer(node.inputs[0], Concat)
+    if not isinstance(node.op, View) or concat is None or not isinstance(concat.op, Concat):
+        return False
+    whole, axis = node.inputs[0], concat.op.axis
+    if whole in editor.results or not all(isinstance(reader.op, View) for reader in editor.readers[whole]):
+        return False
+    index = list(np.unravel_index(_picks(node.op), editor.tensors[whole].shape))
+    for part in concat.inputs:
+        shape = editor.tensors[part].shape
+        if index[axis].max() < shape[axis]:
+            view = (
+                _as_view(np.asarray(np.ravel_multi_index(index, shape))) if index[axis].min() >= 0 else None
+            )
+            if view:
+                editor.change(node, op=view, inputs=(part,))
+            return view is not None
+        index[axis] = index[axis] - shape[axis]
+    return False
+
+
 def fold_transpose_into_dense(editor: Editor, node: Node) -> bool:
     """A channels-first flatten only reorders what a dense layer reads, so reorder its columns instead."""
     if not (isinstance(node.op, Conv) and node.op.is_pointwise):
@@ -101,13 +124,17 @@ def fold_transpose_into_dense(editor: Editor, node: Node) -> bool:
 
 
 def fold_padding(editor: Editor, node: Node) -> bool:
-    """Zeros around an image become its window's own padding, even across a change of layout."""
+    """A border around an image becomes its window's own padding, even across a change of layout."""
     op = node.op
     if not isinstance(op, Conv | Depthwise | Pool) or len(editor.tensors[node.inputs[0]].shape) != 4:
         return False
     layout = editor.unclamped_producer(node.inputs[0], View, Reshape)
     padding = editor.unclamped_producer((layout or node).inputs[0], Pad)
-    if padding is None or not isinstance(padding.op, Pad) or padding.op.value != 0:
+    if (
+        padding is None
+        or not isinstance(padding.op, Pad)
+        or not _is_neutral(padding.op.value, op, editor.span(padding.inputs[0]))
+    ):
         return False
     source, padded = editor.tensors[padding.inputs[0]].shape, editor.tensors[padding.outputs[0]].shape
     axes = _source_axes(layout.op, padded) if layout else [0, 1, 2, 3]
@@ -130,7 +157,7 @@ def fold_padding(editor: Editor, node: Node) -> bool:
     elif op.function == "average":
         top, left, bottom, right = op.counted
         op = Pool("average", window, (top + before[1], left + before[2], bottom + after[1], right + after[2]))
-    elif editor.span(padding.inputs[0])[0] >= 0 and old.dilation == (1, 1) and _always_meets_image(window):
+    elif old.dilation == (1, 1) and _always_meets_image(window):
         op = Pool("max", window)
     else:
         return False
@@ -141,6 +168,13 @@ def fold_padding(editor: Editor, node: Node) -> bool:
         image = editor.insert_before(node, View(shape, strides), image, role="transpose")
     editor.change(node, op=op, inputs=(image,))
     return True
+
+
+def _is_neutral(value: float, op: Op, span: Limits) -> bool:
+    """Whether padding by a value does what the operator's own padding does."""
+    if isinstance(op, Pool) and op.function == "max":
+        return value <= max(span[0], float(np.finfo(np.float32).min))
+    return value == 0
 
 
 def _always_meets_image(window: Window) -> bool:

@@ -152,6 +152,7 @@ def pad(
         return np.pad(real(x), widths, constant_values=value)
     frame = Frame.of(x)
     low, high = zip(*frame.spread(widths, (0, 0)), strict=True)
+    value = max(value, float(np.finfo(np.float32).min))  # converters put -inf around a max pooling's input
     return frame.leave(apply(Pad(low, high, finite(np.array(value)).item()), frame.enter(x))[0])
 
 

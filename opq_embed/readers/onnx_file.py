@@ -58,7 +58,7 @@ def load(path: Path) -> onnx.ModelProto:
 
 def opset(model: onnx.ModelProto) -> int:
     versions = (each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
-    return next(versions, onnx.defs.onnx_opset_version())
+    return max(versions, default=onnx.defs.onnx_opset_version())
 
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:

@@ -15,7 +15,7 @@ from opq_embed.readers import layers, moves, recurrent, windows
 from opq_embed.readers.constants import Constant, finite, integers, real, scaled
 from opq_embed.readers.onnx_types import reads
 from opq_embed.readers.translation import SourceNode, require
-from opq_embed.readers.values import Value, axis_of, move_axis, reshape, transpose
+from opq_embed.readers.values import Activation, Value, axis_of, move_axis, reshape, transpose
 from opq_embed.window import Window
 
 Ints = list[int] | None
@@ -261,6 +261,10 @@ def clip(x: Value, /, min: Constant | None = None, max: Constant | None = None) 
         limit if bound is None else float(real(np.asarray(bound)).item())
         for bound, limit in ((min, -math.inf), (max, math.inf))
     )
+    if isinstance(x, Activation) and x.integers:
+        type, encoding = x.integers
+        zero = encoding.zero_point + (np.iinfo(type).max + 1) // 2 * (type.kind == "u")
+        low, high = (low - zero) * encoding.scale, (high - zero) * encoding.scale
     return layers.clamp(x, low, high)
 
 
@@ -319,9 +323,9 @@ def lstm(
     gates = np.arange(weights.shape[1]).reshape(4, -1)[[0, 2, 3, 1]].ravel()  # from i, o, f, c
 
     def one_way(index: int, x: Value, states: list[Value], reverse: bool) -> list[Value]:
-        total = None if bias is None else real(bias)[index].reshape(2, -1).sum(axis=0)[gates]
+        total = None if bias is None else finite(bias)[index].reshape(2, -1).sum(axis=0)[gates]
         return recurrent.lstm(
-            x, (weights[index][gates], total), recurrence[index][gates], *states[:2], reverse=reverse
+            x, (weights[index][gates], total), recurrence[index][gates], states[0], states[1], reverse
         )
 
     return _directions(one_way, x, [hidden, cell], recurrence, sequence_lens, direction, layout)

@@ -25,7 +25,20 @@ from opq_embed.readers.values import Activation, Value
 
 Scope = MutableMapping[str, Value | None]  # None follows from a refused node
 
-_ML_OPERATORS = ("ArrayFeatureExtractor", "Scaler", "ZipMap")
+_STANDARD = ("", "ai.onnx")
+_DOMAINS = {
+    **dict.fromkeys(("ArrayFeatureExtractor", "Scaler", "ZipMap"), ("ai.onnx.ml",)),
+    **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), (*_STANDARD, "com.microsoft")),  # its 16-bit form
+}
+_ACCEPT_INTEGERS = {
+    "ArrayFeatureExtractor",
+    "Cast",
+    "CastLike",
+    "DequantizeLinear",
+    "Scaler",
+    "Shape",
+    "Size",
+}
 
 
 def read(path: Path, dimensions: Mapping[str, int]) -> Graph:
@@ -111,9 +124,7 @@ class _Reader:
 
     def run(self, graph: onnx.GraphProto, scope: Scope) -> list[Value | None]:
         for node in _needed_nodes(graph):
-            is_standard = node.domain in (
-                ("ai.onnx.ml",) if node.op_type in _ML_OPERATORS else ("", "ai.onnx")
-            )
+            is_standard = node.domain in _DOMAINS.get(node.op_type, _STANDARD)
             operator = node.op_type if is_standard else f"{node.domain}.{node.op_type}"
             source = SourceNode(
                 node.name or "".join(node.output[:1]), operator, {}, len(node.output), self.opset
@@ -156,11 +167,11 @@ class _Reader:
             source = replace(source, attributes=onnx_file.attributes(node))
             inputs = [given.get(name) for name in node.input]
             known.check(source, inputs)
-            self.network.label = _label(node) or self.translation.numbered(known.label)
+            self.network.begin(_label(node) or self.translation.numbered(known.label), known.moves)
             if not is_known:
                 results = [None] * len(node.output)
             elif source.operator == "If":
-                (branch,) = known(source, inputs)
+                branch: Any = known(source, inputs)[0]
                 results = self.run(branch, ChainMap(self.initializers(branch), scope))
             elif source.operator == "Loop":
                 results = self.loop(node, inputs, scope)
@@ -168,6 +179,7 @@ class _Reader:
                 results = _typed(known(source, inputs), inputs, known.moves, source.operator)
         if extra := [name for name in node.output[len(results) :] if name in self.read_names]:
             raise InputError(f"its output {extra[0]!r} is not supported")
+        self.translation.count_constants(results, constants.values())
         scope.update(zip(node.output, results, strict=False))
 
     def loop(self, node: onnx.NodeProto, inputs: list[Value | None], scope: Scope) -> list[Value]:
@@ -273,17 +285,10 @@ def _needed_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
 def _typed(results: list[Value], inputs: Sequence[Value | None], moves: bool, operator: str) -> list[Value]:
     """Follow integers through the operators that only move them, and refuse to compute on them."""
     kinds = {x.integers for x in inputs if isinstance(x, Activation)}
-    if kinds <= {None} or operator in (
-        "Cast",
-        "CastLike",
-        "DequantizeLinear",
-        "Shape",
-        "Size",
-        *_ML_OPERATORS,
-    ):
+    if kinds <= {None} or operator in _ACCEPT_INTEGERS:
         return results
     has_constant_data = operator == "Concat" and not all(isinstance(x, Activation) for x in inputs)
-    if not moves or len(kinds) > 1 or has_constant_data:
+    if not (moves or operator in ("Clip", "MaxPool")) or len(kinds) > 1 or has_constant_data:
         raise InputError("it computes on integers, which is not supported. Export in float or QDQ form")
     (integers,) = kinds
     return [replace(y, integers=integers) if isinstance(y, Activation) else y for y in results]

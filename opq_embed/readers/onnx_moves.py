@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -40,7 +41,7 @@ def flatten(x: Value, /, *, axis: int = 1) -> Value:
 
 @reads("Squeeze", moves=True)
 def squeeze(x: Value, /, axes: Constant | None = None) -> Value:
-    return moves.squeeze(x, axes if np.size(axes) else None)
+    return moves.squeeze(x, None if axes is None else integers(axes) or None)
 
 
 @reads("Unsqueeze", moves=True)
@@ -151,7 +152,7 @@ Transformation = Literal[
     "align_corners",
     "asymmetric",
 ]
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "floor": np.floor,
     "ceil": np.ceil,
     "round_prefer_floor": lambda places: np.ceil(places - 0.5),

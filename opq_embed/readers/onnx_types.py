@@ -85,7 +85,7 @@ def cast_like(x: Value, like: Value, /, *, saturate: int = 1, round_mode: str = 
 def _cast(x: Value, type: np.dtype) -> Value:
     if not isinstance(x, Activation):
         return real(x).astype(type)
-    if x.integers == INDEX and type.name in ("int32", "int64"):
+    if x.integers and (type == x.integers[0] or (x.integers == INDEX and type == np.int32)):
         return x
     if not is_float(type):
         raise InputError(f"to={type.name} is not supported")

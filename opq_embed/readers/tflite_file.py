@@ -53,13 +53,18 @@ class FileTensor:
         return Port(self.name, [extent if extent >= 0 else "" for extent in self.signature or self.shape])
 
     @property
+    def is_plain_integer(self) -> bool:
+        """Its stored numbers are its real values."""
+        return "float" not in self.type and bool((self.scales == 1).all()) and not self.zeros.any()
+
+    @property
     def encoding(self) -> Encoding | None:
         if not self.scales.size or "int" not in self.type:
             return None
-        return activation_encoding(self._dtype, self.scales, self.zeros)
+        return activation_encoding(self.dtype, self.scales, self.zeros)
 
     @property
-    def _dtype(self) -> np.dtype:
+    def dtype(self) -> np.dtype:
         if not re.fullmatch(r"b?float\d+|u?int\d+|bool", self.type):
             raise InputError(f"tensor '{self.name}' has the type {self.type}, which is not supported")
         return np.dtype(getattr(ml_dtypes, self.type, self.type))
@@ -71,12 +76,12 @@ class FileTensor:
                 f"tensor '{self.name}' is sparse or block-quantized. Convert without that option"
             )
         count = math.prod(self.shape)
-        if self.data.size < (count / 2 if self.type == "int4" else count * self._dtype.itemsize):
+        if self.data.size < (count / 2 if self.type == "int4" else count * self.dtype.itemsize):
             raise InputError(f"tensor '{self.name}' has too few bytes for its shape {list(self.shape)}")
         if self.type == "int4":
             values = (np.stack([self.data << 4, self.data], -1).view(np.int8) >> 4).ravel()
         else:
-            values = self.data[: count * self._dtype.itemsize].view(self._dtype)
+            values = self.data[: count * self.dtype.itemsize].view(self.dtype)
         values = values[:count].reshape(self.shape)
         if "float" in self.type:
             return values.astype(np.float32)
@@ -108,7 +113,7 @@ class Subgraph:
 @dataclass(frozen=True)
 class File:
     subgraphs: list[Subgraph]
-    aliases: dict[int, str]  # what the signature calls the first subgraph's inputs and outputs
+    output_names: dict[int, str]  # from the signature, as the tensors' own say little
 
 
 def parse(data: bytes) -> File:
@@ -134,13 +139,13 @@ class _Parser:
         subgraphs = [self.subgraph(each) for each in self.tables(self.model, "Subgraphs")]
         if not subgraphs:
             raise ValueError("no subgraph")
-        aliases = {
+        output_names = {
             entry.TensorIndex(): _text(entry.Name())
             for signature in self.tables(self.model, "SignatureDefs")
             if signature.SubgraphIndex() == 0
-            for entry in self.tables(signature, "Inputs") + self.tables(signature, "Outputs")
+            for entry in self.tables(signature, "Outputs")
         }
-        return File(subgraphs, aliases)
+        return File(subgraphs, output_names)
 
     def tables(self, owner: Any, field: str) -> list[Any]:
         count = getattr(owner, f"{field}Length")()
@@ -160,6 +165,8 @@ class _Parser:
 
     def tensor(self, table: Any) -> FileTensor:
         quantization = table.Quantization()
+        if quantization and not quantization.DetailsType() and not _vector(quantization, "Scale").any():
+            quantization = None  # old converters wrote a scale of 0 for "none"
         return FileTensor(
             name=_text(table.Name()),
             type=_TYPES.get(table.Type(), f"number {table.Type()}"),
@@ -221,7 +228,7 @@ def _options(operator: Any) -> dict[str, Any]:
         return {"options_type": kind}
     reader = getattr(tflite, _OPTIONS[kind])()
     reader.Init(table.Bytes, table.Pos)
-    fields, options = _fields(type(reader)), {}
+    fields, options = _fields(_OPTIONS[kind]), {}
     for name, method in fields.items():
         is_vector = hasattr(reader, f"{method}Length")
         value = _vector(reader, method)[:64].tolist() if is_vector else getattr(reader, method)()
@@ -231,7 +238,7 @@ def _options(operator: Any) -> dict[str, Any]:
 
 
 @cache
-def _fields(options: type) -> dict[str, str]:
+def _fields(table: str) -> dict[str, str]:
     helpers = re.compile(r"_|Init$|GetRootAs|.*(AsNumpy|Length|IsNone|BufferHasIdentifier)$")
-    methods = [name for name in vars(options) if not helpers.match(name)]
+    methods = [name for name in vars(getattr(tflite, table)) if not helpers.match(name)]
     return {re.sub(r"(?<!^)(?=[A-Z])", "_", method).lower(): method for method in methods}

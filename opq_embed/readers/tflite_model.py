@@ -14,11 +14,11 @@ from opq_embed.encoding import Encoding
 from opq_embed.errors import InputError
 from opq_embed.graph import UNLIMITED, Graph, Limits
 from opq_embed.readers import layers
-from opq_embed.readers.constants import activation_encoding, finite
+from opq_embed.readers.constants import activation_encoding, finite, real
 from opq_embed.readers.loops import Loop
 from opq_embed.readers.moves import expand
 from opq_embed.readers.tflite_file import File, FileOperator, FileTensor, Subgraph, parse
-from opq_embed.readers.tflite_operators import LSTM_STATE_INPUTS, OPERATORS
+from opq_embed.readers.tflite_operators import INPUTS_OF_BIAS, LSTM_STATE_INPUTS, OPERATORS
 from opq_embed.readers.translation import MALFORMED, Translation, fixed_shapes
 from opq_embed.readers.values import Activation, Value, reshape
 
@@ -33,6 +33,22 @@ def _storage(encoding: Encoding | None) -> tuple[Limits, Encoding | None]:
     return encoding.limits if encoding else UNLIMITED, encoding
 
 
+def _cast(x: Value, source: FileTensor, result: FileTensor) -> Value:
+    if "float" not in source.type and not source.is_plain_integer:
+        raise InputError("it casts the stored integers of a quantized tensor, which is not supported")
+    if isinstance(x, np.ndarray):
+        return real(x).astype(result.dtype)
+    if "float" not in result.type and not (source.is_plain_integer and result.type in ("int32", "int64")):
+        raise InputError(f"a cast to {result.type} is not supported")
+    return x
+
+
+def _check_computed_types(results: Sequence[Value], outputs: Sequence[FileTensor]) -> None:
+    for y, tensor in zip(results, outputs, strict=False):
+        if isinstance(y, Activation) and "float" not in tensor.type and not tensor.scales.size:
+            raise InputError(f"it computes in {tensor.type} with no scale, which is not supported")
+
+
 class _Reader:
     def __init__(self, file: File) -> None:
         self.file = file
@@ -45,16 +61,16 @@ class _Reader:
 
     def read(self, dimensions: Mapping[str, int]) -> Graph:
         main, builder = self.file.subgraphs[0], self.network.builder
-        names = {
-            index: self.file.aliases.get(index) or main.tensors[index].name or f"tensor{index}"
-            for index in main.inputs + main.outputs
-        }
+        names = {index: main.tensors[index].name or f"tensor{index}" for index in main.inputs + main.outputs}
         ports = [replace(main.tensors[index].port, name=names[index]) for index in main.inputs]
         inputs = [
             self.input(main.tensors[index], port.name, shape)
             for index, port, shape in zip(main.inputs, ports, fixed_shapes(ports, dimensions), strict=True)
         ]
-        output_names = [builder.tensor_names.claim(names[index]) for index in main.outputs]
+        output_names = [
+            builder.tensor_names.claim(self.file.output_names.get(index) or names[index])
+            for index in main.outputs
+        ]
         try:
             outputs = self.run(0, inputs)
         except InputError:
@@ -76,7 +92,7 @@ class _Reader:
                     raise InputError(
                         f"its type is {tensor.type}, but must be float or an 8 or 16-bit integer"
                     )
-                encoding = activation_encoding(np.dtype(tensor.type), np.ones(1), np.zeros(1))
+                encoding = activation_encoding(tensor.dtype, np.ones(1), np.zeros(1))
             return self.network.activation(self.network.builder.input(name, shape, *_storage(encoding)))
         except InputError as error:
             raise InputError(f"input '{name}': {error}.") from None
@@ -108,6 +124,7 @@ class _Reader:
             if not tensor.data.size and 0 not in tensor.shape:
                 raise InputError(f"tensor '{tensor.name}' is used, but has no data and is never computed")
             values[index] = tensor.constant()
+            self.translation.count_constants([values[index]])
         return values[index]
 
     def step(self, subgraph: Subgraph, operator: FileOperator, values: Values) -> None:
@@ -117,36 +134,40 @@ class _Reader:
             raise InputError("the operator is not supported")
         inputs = [self.value(subgraph, index, values) if index >= 0 else None for index in operator.inputs]
         known.check(node, inputs)
+        if node.operator in INPUTS_OF_BIAS:
+            self.scale_bias(subgraph, operator, inputs)
         if any(x is None for x, index in zip(inputs, operator.inputs, strict=True) if index >= 0):
             values |= dict.fromkeys(operator.outputs)
             return
         outputs = [subgraph.tensors[index] for index in operator.outputs]
-        self.network.label = self.translation.numbered(known.label)
+        self.network.begin(self.translation.numbered(known.label), known.moves)
         results = self.control(operator, inputs, outputs)
         if results is None:
             results = known(node, inputs)
-            self.check_types(node.operator, known.moves, results, outputs)
+            if node.operator == "CAST":
+                results = [_cast(results[0], subgraph.tensors[operator.inputs[0]], outputs[0])]
+            elif not known.moves and not node.operator.startswith("ARG_"):
+                _check_computed_types(results, outputs)
         if node.operator == "UNIDIRECTIONAL_SEQUENCE_LSTM":
             for position in reversed(LSTM_STATE_INPUTS):
                 index = operator.inputs[position]
                 self.write_variable(f"{subgraph.tensors[index].name}#{index}", results.pop())
+        self.translation.count_constants(results, inputs)
         for index, tensor, y in zip(operator.outputs, outputs, results, strict=True):
             encoding = tensor.encoding if isinstance(y, Activation) else None
             values[index] = layers.quantized(y, encoding) if encoding else y
 
     @staticmethod
-    def check_types(
-        operator: str, moves: bool, results: Sequence[Value], outputs: Sequence[FileTensor]
-    ) -> None:
-        for y, tensor in zip(results, outputs, strict=False):
-            is_plain_integer = "float" not in tensor.type and not tensor.scales.size
-            if (
-                isinstance(y, Activation)
-                and is_plain_integer
-                and not moves
-                and not operator.startswith("ARG_")
-            ):
-                raise InputError(f"it computes in {tensor.type} with no scale, which is not supported")
+    def scale_bias(subgraph: Subgraph, operator: FileOperator, inputs: list[Any]) -> None:
+        """An integer bias is added to the products as it is, whatever scale the file declares for it."""
+        positions = INPUTS_OF_BIAS[operator.node.operator]
+        if len(inputs) > positions[-1] and inputs[positions[-1]] is not None:
+            x, weights, bias = (subgraph.tensors[operator.inputs[position]] for position in positions)
+            if "int" in bias.type:
+                if x.scales.size != 1 or not weights.scales.size:
+                    raise InputError("its bias is an integer, but its input or weights have no scale")
+                scales = x.scales.astype(np.float64) * weights.scales
+                inputs[positions[-1]] = replace(bias, scales=scales, zeros=np.zeros(0)).constant()
 
     def control(
         self, operator: FileOperator, inputs: list[Any], outputs: list[FileTensor]

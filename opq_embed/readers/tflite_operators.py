@@ -25,6 +25,10 @@ OPERATORS = Operators()
 reads = OPERATORS.reads
 
 LSTM_STATE_INPUTS = (18, 19)
+INPUTS_OF_BIAS = {  # the positions of the input, the weights and the bias
+    **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"), (0, 1, 2)),
+    "TRANSPOSE_CONV": (2, 1, 3),
+}
 
 Padding = Literal["SAME", "VALID"]
 # The schema also allows TANH, which LiteRT's kernels skip: no reading of that is safe.
@@ -251,7 +255,7 @@ def quantize(x: Value, /) -> Value:
 
 @reads("CAST")
 def cast(x: Value, /, *, in_data_type: str = "float32", out_data_type: str = "float32") -> Value:
-    """To float, or of constants."""
+    """To float, of an index, or of constants."""
     return x
 
 
@@ -332,7 +336,8 @@ def strided_slice(
     shrink_axis_mask: int = 0,
     offset: bool = False,
 ) -> Value:
-    cuts, shape, axis = {}, [], 0
+    shape: list[int] = []
+    cuts, axis = {}, 0
     entries = list(zip(integers(begin), integers(end), integers(strides), strict=True))
     for index, (start, stop, step) in enumerate(entries):
         bit = 1 << index
@@ -471,13 +476,14 @@ def lstm(
     inward, across, bias = (_gates(operands[start : start + 4]) for start in (0, 4, 11))
     axes = (0, 1, 2) if time_major else (1, 0, 2)
     hidden, cell = (reshape(state, (-1, across.shape[1])) for state in operands[17:19] if state is not None)
+    cell_range = cell.stored.limits[1] if isinstance(cell, Activation) else math.inf  # of a quantized cell
     sequence, *state = recurrent.lstm(
         transpose(x, axes),
         (inward, bias),
         across,
         hidden,
         cell,
-        cell_clip=cell_clip if cell_clip > 0 else math.inf,
+        cell_clip=min(cell_clip, cell_range) if cell_clip > 0 else cell_range,
     )
     return [transpose(sequence, axes), *state]
 

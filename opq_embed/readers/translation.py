@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import inspect
+import re
 import struct
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, TypeVar, get_args, get_origin
@@ -22,6 +23,8 @@ from opq_embed.readers.values import Activation, Network, TooLarge, Value
 
 # What numpy and the parsers raise when a file's numbers contradict each other.
 MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, struct.error)
+
+_NAMES_TIME = re.compile("seq|time|len|frame|step", re.IGNORECASE)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -141,7 +144,8 @@ def fixed_shapes(ports: Sequence[Port], dimensions: Mapping[str, int]) -> list[l
     extents |= dimensions
     for port in ports:
         named = [index for index, axis in enumerate(port.axes) if "batch" in str(axis).lower()]
-        for index in named or range(len(port.axes))[:1]:
+        first = [0] if port.axes and not _NAMES_TIME.search(str(port.axes[0])) else []
+        for index in named or first:
             extents.setdefault(dynamic.get(f"{port.name}:{index}") or f"{port.name}:{index}", 1)
     if missing := [name for name in known if name not in extents]:
         example = " ".join(f"--dimension {name}=N" for name in missing)
@@ -163,6 +167,7 @@ class Translation:
     refusals: dict[str, None] = field(default_factory=dict)  # in order, each once
     _ordinals: Counter[str] = field(default_factory=Counter)
     _attempts: int = 0
+    _folded_bytes: int = 0
 
     def numbered(self, label: str) -> str:
         self._ordinals[label] += 1
@@ -198,8 +203,18 @@ class Translation:
         self._ordinals = ordinals
         if build is None:
             return checked.unrolled(carried)
-        self.network.label = self.numbered("recurrent")
+        self.network.begin(self.numbered("recurrent"))
         return build()
+
+    def count_constants(self, results: Iterable[Any], inputs: Iterable[Any] = ()) -> None:
+        sources = [x for x in inputs if isinstance(x, np.ndarray)]
+        for y in results:
+            if isinstance(y, np.ndarray) and not any(np.may_share_memory(y, x) for x in sources):
+                self._folded_bytes += y.nbytes
+        if self._folded_bytes > limits.FOLDED_BYTES:
+            raise TooLarge(
+                f"its constants are past the limit of {limits.FOLDED_BYTES:,} bytes. Use a smaller model."
+            )
 
     def _count_attempt(self) -> None:
         self._attempts += 1
@@ -225,7 +240,7 @@ class Translation:
 
     def copy(self, x: Value, name: str, output: str | None = None) -> str:
         """A tensor of its own for an output or a state. The passes drop the copy where they can."""
-        self.network.label = name
+        self.network.begin(name)
         return self.network.add(Unary("identity"), [self.network.tensor(x)], name, output=output)[0].tensor
 
     def finish(self, outputs: Mapping[str, Value]) -> Graph:

@@ -19,7 +19,10 @@ from opq_embed.builder import Builder
 from opq_embed.encoding import Encoding
 from opq_embed.errors import InputError
 from opq_embed.graph import UNLIMITED, Limits, Node, Op, Shape, Tensor, WeightedOp
+from opq_embed.ops.concat import Concat
+from opq_embed.ops.pad import Pad
 from opq_embed.ops.reshape import Reshape
+from opq_embed.ops.take import Take
 from opq_embed.ops.view import View
 from opq_embed.readers.constants import Constant, finite
 
@@ -30,9 +33,22 @@ class Network:
     def __init__(self) -> None:
         self.builder = Builder()
         self.label = ""  # what the nodes of the current source operator are called
+        self._moves = self._is_named = False
         self.producers: dict[str, Node] = {}
         self._rearranged: dict[tuple[str, Shape, Shape | None], str] = {}
         self._weights = self._multiplications = self._elements = 0
+
+    def begin(self, label: str, moves: bool = False) -> None:
+        """Start on a source operator, which may be one that only moves values."""
+        self.label, self._moves, self._is_named = label, moves, False
+
+    def name_for(self, op: Op, role: str) -> str:
+        """The node that does the operator's own work gets its label, and the others a suffix."""
+        is_helper = self._is_named or (isinstance(op, View | Take | Pad | Concat) and not self._moves)
+        if role or is_helper:
+            return self.label + (role or f".{getattr(op, 'function', type(op).__name__).lower()}")
+        self._is_named = True
+        return self.label
 
     def activation(self, tensor: str) -> Activation:
         shape = self.builder.tensors[tensor].shape
@@ -132,7 +148,7 @@ def apply(
         first, *others = op.run(*(finite(x)[None] for x in inputs if not isinstance(x, Activation)))
         return [np.asarray(y[0]) for y in (np.clip(first, *limits), *others)]
     tensors = [network.tensor(x) for x in inputs]
-    return [*network.add(op, tensors, network.label + role, limits=limits, encoding=encoding)]
+    return [*network.add(op, tensors, network.name_for(op, role), limits=limits, encoding=encoding)]
 
 
 def axis_of(axis: Any, rank: int) -> int:
