@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from opq_embed.encoding import Encoding
+from opq_embed.errors import InputError
 from opq_embed.fit.encodings import readers_of
 from opq_embed.fit.progress import Progress
 from opq_embed.fit.simulate import Runs, Simulation, dying_tensors, with_weights
@@ -16,6 +17,9 @@ from opq_embed.ops.binary import Binary
 from opq_embed.ops.recurrent import Recurrent
 from opq_embed.plan import LayerWeights
 from opq_embed.quant.moments import Moments, Objective
+
+# An error shared by all of a sample's pixels survives pooling, where others cancel. It counts this much more.
+_COHERENT_WEIGHT = 3.0
 
 
 def sweep(
@@ -38,9 +42,15 @@ def sweep(
         quantized = node
         if isinstance(node.op, WeightedOp):
             moments = Moments(node.op.weights)
+            uses = node.op.uses(*graph.shapes(node.inputs))
             partner = _partner(graph, node, readers[node.outputs[0]])
             for wanted, given in pairs:
-                moments.add(*_observe(graph, node, node.op, wanted, given, partner))
+                vectors, outputs = _observe(graph, node, node.op, wanted, given, partner)
+                moments.add(vectors, outputs)
+                if uses > 1 and not isinstance(node.op, Recurrent):
+                    moments.add(_means(vectors, uses), _means(outputs, uses), _COHERENT_WEIGHT * uses)
+            if not moments.is_finite:
+                raise InputError(f"layer {node.name!r} overflows float32 on the samples: check their scale")
             if layer := quantize(node.name, moments.objective()):
                 chosen[node.name] = layer
                 quantized = with_weights(node, layer.matrix.dequantize(), layer.bias)
@@ -51,6 +61,11 @@ def sweep(
             for name in dying[node.name]:
                 del wanted[name], given[name]
     return chosen
+
+
+def _means(vectors: np.ndarray, uses: int) -> np.ndarray:
+    """One vector for each sample."""
+    return np.full(uses, 1 / uses, np.float32) @ vectors.reshape(len(vectors), -1, uses, vectors.shape[2])
 
 
 def _partner(graph: Graph, node: Node, readers: list[Node]) -> str | None:

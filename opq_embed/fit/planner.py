@@ -100,10 +100,10 @@ class Planner:
         matrix = compensate(objective, self.rounder.scheme(name, bits), thorough)
         return LayerWeights(matrix, objective.bias(matrix.dequantize()))
 
-    def sensitivities(self, layers: list[str]) -> dict[str, float]:
-        """The loss for each unit of a layer's `Rounder.error`. Follows an attempt, whose statistics it reuses."""
+    def sensitivities(self, layers: list[str]) -> list[float]:
+        """The loss for each unit of a layer's `Rounder.error`, from the first attempt's statistics."""
         if not self.kept_back:
-            return dict.fromkeys(layers, 1.0)
+            return [1.0] * len(layers)
         probes = []
         for name in layers:
             op = self.rounder.layers[name]
@@ -111,11 +111,8 @@ class Planner:
             probes.append(
                 Simulation(self.graph, {name: self._compensated(name, PROBED_BITS, alone, thorough=False)})
             )
-        losses = self.probe(probes, "Weighing the layers")
-        return {
-            name: max(loss, 1e-12) / max(self.rounder.error(name, PROBED_BITS), 1e-12)
-            for name, loss in zip(layers, losses, strict=True)
-        }
+        losses = zip(layers, self.probe(probes, "Weighing the layers"), strict=True)
+        return [max(loss, 1e-12) / max(self.rounder.error(name, PROBED_BITS), 1e-12) for name, loss in losses]
 
     def probe(self, simulations: list[Simulation], label: str) -> list[float]:
         """The loss of each, on as many samples as they can afford together."""

@@ -8,17 +8,19 @@ from typing import Any
 import numpy as np
 
 from opq_embed.fit.blame import ACTIVATIONS, loss_shares
+from opq_embed.fit.choose import Choice
 from opq_embed.fit.comparison import Comparison
+from opq_embed.fit.mixes import Mixes
 from opq_embed.fit.planner import Attempt, Planner
 from opq_embed.fit.rounding import relative_error
 from opq_embed.fit.simulate import Simulation
-from opq_embed.fit.widths import Mixes
 from opq_embed.options import DEFAULT_FIDELITY, UNQUANTIZED
 
 _CURVE_POINTS = 48
 
 
-def summarise(planner: Planner, attempt: Attempt, mixes: Mixes | None, notes: list[str]) -> dict[str, Any]:
+def summarise(planner: Planner, choice: Choice) -> dict[str, Any]:
+    attempt = choice.attempt
     plan, calibration, kept_back = attempt.plan, planner.calibration, planner.kept_back
     shares = loss_shares(planner.judge, plan, kept_back, planner.progress) if kept_back else {}
     layers = [
@@ -42,8 +44,8 @@ def summarise(planner: Planner, attempt: Attempt, mixes: Mixes | None, notes: li
         },
         "fidelity": max(1 - attempt.loss, 0) if kept_back else None,
         "outputs": _outputs(planner, attempt),
-        "trade_off": _trade_off(planner, attempt, mixes),
-        "notes": [*notes, *_warnings(planner, attempt)],
+        "trade_off": _trade_off(planner, attempt, choice.mixes),
+        "notes": [*choice.notes, *_warnings(planner, attempt)],
     }
 
 
@@ -83,12 +85,14 @@ def _trade_off(planner: Planner, attempt: Attempt, mixes: Mixes | None) -> dict[
         return {"measured": [], "modelled": []}
     code_bytes = planner.rounder.code_bytes
     measured = [
-        {"bytes": code_bytes(each.widths), "fidelity": max(1 - each.loss, 0)} for each in planner.attempts
+        {"bytes": code_bytes(each.widths), "fidelity": max(1 - each.loss, 0)}
+        for each in planner.attempts
+        if each.widths.keys() == attempt.widths.keys()
     ]
     modelled = {}
     if mixes is not None:
         floor = min(planner.activation_loss(), attempt.loss * 0.9)
-        for index in np.linspace(0, len(mixes.frontier.costs) - 1, _CURVE_POINTS).astype(int):
+        for index in np.linspace(0, len(mixes) - 1, _CURVE_POINTS).astype(int):
             loss = floor + (attempt.loss - floor) * mixes.loss(mixes[index]) / mixes.loss(attempt.widths)
             modelled[code_bytes(mixes[index])] = max(1 - loss, 0)
     curve = [

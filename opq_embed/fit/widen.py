@@ -33,10 +33,10 @@ def widen_outputs(planner: Planner, allowed_loss: float) -> None:
 def widen(planner: Planner, allowed_loss: float) -> None:
     """Widen what saves the most loss for its cost in speed, if int8 alone would spend most of `allowed_loss`."""
     loss = before = planner.activation_loss()
-    if loss <= _TOO_MUCH * allowed_loss:
+    groups = _candidates(planner)
+    if loss <= _TOO_MUCH * allowed_loss or not groups:
         return
     graph, encodings, narrow = planner.graph, planner.encodings, planner.wide
-    groups = _candidates(planner)
     probes = [
         Simulation(graph, encodings={name: encodings[name] for name in group.tensors}) for group in groups
     ]
@@ -61,7 +61,12 @@ def widen(planner: Planner, allowed_loss: float) -> None:
 
 
 def _candidates(planner: Planner) -> list[Group]:
+    tensors = planner.graph.tensors
     groups = planner.encoder.groups if planner.encoder else []
+    if planner.options.fidelity is None:  # a quantized source's own int8 is what its author settled for
+        groups = [
+            group for group in groups if not any(tensors[name].source_encoding for name in group.tensors)
+        ]
     return [group for group in groups if group.may_widen and group not in planner.wide]
 
 

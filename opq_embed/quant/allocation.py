@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,26 +25,22 @@ class Frontier:
         return Frontier(self.costs[kept], self.losses[kept], self.choices[kept])
 
 
-def frontier(costs: np.ndarray, losses: np.ndarray, fees: Sequence[float], pays_fee: np.ndarray) -> Frontier:
+def frontier(costs: np.ndarray, losses: np.ndarray, fee: float, pays_fee: np.ndarray) -> Frontier:
     """Solve the knapsack for every budget at once.
 
-    Costs and losses are [layers, choices] and add up over layers; an infinite cost bars a choice. A choice's fee is
-    paid once if any of the layers marked in `pays_fee` takes it.
+    Costs and losses are [layers, choices] and add up over layers. The fee is due once for each choice that
+    any of the layers marked in `pays_fee` takes.
     """
-    allowed = np.isfinite(costs)
-    resolution = max(float(np.where(allowed, costs, 0).max(axis=1).sum()) / _RESOLUTION, 1e-9)
+    resolution = max(float(costs.max(axis=1).sum()) / _RESOLUTION, 1e-9)
     choices = range(costs.shape[1])
-    has_choice = pays_fee & (allowed.sum(axis=1) > 1)
     # More than three kinds gain next to nothing where fees matter, and where they do not, all may be used.
-    menus = [*(menu for size in (1, 2, 3) for menu in itertools.combinations(choices, size)), tuple(choices)]
-    found = []
-    for menu in menus if has_choice.any() else menus[-1:]:
-        offered = allowed & (np.isin(choices, menu) | ~has_choice[:, None])
-        if offered.any(axis=1).all():
-            found.append(_knapsack(costs, losses, offered, resolution * (1 if len(menu) > 3 else 4)))
+    menus = [menu for size in (1, 2, 3) for menu in itertools.combinations(choices, size)]
+    found = [_knapsack(costs, losses, np.ones(costs.shape, bool), resolution)]
+    for menu in menus if pays_fee.any() and fee > resolution else []:
+        found.append(_knapsack(costs, losses, np.isin(choices, menu) | ~pays_fee[:, None], 4 * resolution))
     mixes = np.concatenate([each.choices for each in found])
-    paid = sum(fee * (mixes[:, pays_fee] == choice).any(axis=1) for choice, fee in enumerate(fees))
-    totals = np.concatenate([each.costs for each in found]) + paid
+    fees = sum(fee * (mixes[:, pays_fee] == choice).any(axis=1) for choice in choices)
+    totals = np.concatenate([each.costs for each in found]) + fees
     return Frontier(totals, np.concatenate([each.losses for each in found]), mixes).pruned(resolution)
 
 

@@ -89,9 +89,9 @@ class Moments:
         self._weights = weights
         edges = np.linspace(0, weights.shape[1], math.ceil(weights.shape[1] / _WIDEST_BLOCK) + 1).astype(int)
         self._columns = [slice(*ends) for ends in itertools.pairwise(edges)]
-        self._count = 0
+        self._count, self._mass = 0, 0.0
 
-    def add(self, vectors: np.ndarray, outputs: np.ndarray) -> None:
+    def add(self, vectors: np.ndarray, outputs: np.ndarray, weight: float = 1) -> None:
         """vectors [sets, n, columns] and outputs [sets, n, rows of a set], in float32."""
         sets, count, columns = vectors.shape
         if not self._count:
@@ -108,20 +108,25 @@ class Moments:
         ):  # blocks cannot account for each other, so take out what the weights explain
             y[..., :-1] -= x @ self._weights.reshape(sets, -1, columns).swapaxes(1, 2)
         for squares, each in zip(self._squares, self._columns, strict=True):
-            squares += x[..., each].swapaxes(1, 2) @ x[..., each]
-        self._products += y.swapaxes(1, 2) @ x
-        self._output_sums += (y[..., -1:].swapaxes(1, 2) @ y)[:, 0, :-1]
+            squares += weight * (x[..., each].swapaxes(1, 2) @ x[..., each])
+        self._products += weight * (y.swapaxes(1, 2) @ x)
+        self._output_sums += weight * (y[..., -1:].swapaxes(1, 2) @ y)[:, 0, :-1]
         self._count += count
+        self._mass += weight * count
+
+    @property
+    def is_finite(self) -> bool:
+        return all(np.isfinite(each).all() for each in (self._products, *self._squares))
 
     def objective(self) -> Objective:
         """Aims at the weights that best give the outputs, pulled towards the given ones where samples say little."""
         sets, _, columns = self._products.shape
         weights = self._weights.reshape(sets, -1, columns).astype(np.float64)
-        mean_x, mean_y = self._products[:, -1] / self._count, self._output_sums / self._count
-        slopes = self._products[:, :-1] / self._count - mean_y[..., None] * mean_x[:, None]
+        mean_x, mean_y = self._products[:, -1] / self._mass, self._output_sums / self._mass
+        slopes = self._products[:, :-1] / self._mass - mean_y[..., None] * mean_x[:, None]
         target, blocks = weights.copy(), []
         for squares, each in zip(self._squares, self._columns, strict=True):
-            covariance = squares / self._count - mean_x[:, each, None] * mean_x[:, None, each]
+            covariance = squares / self._mass - mean_x[:, each, None] * mean_x[:, None, each]
             slope = slopes[..., each] - (weights @ covariance if len(self._columns) == 1 else 0)
             variances = np.einsum("gkk->gk", covariance)
             typical = np.maximum(variances, 0).mean(axis=1, keepdims=True)

@@ -1,15 +1,36 @@
-"""The self-contained HTML report."""
+"""The HTML report: one file, with no scripts and nothing to fetch."""
 
 from __future__ import annotations
 
-import html
 from typing import Any
 
+from opq_embed.emit.c_text import environment
+from opq_embed.emit.model import constants
+from opq_embed.fit.simulate import layers_of
 from opq_embed.graph import Graph
 from opq_embed.plan import Plan
 from opq_embed.program import Program
-from opq_embed.report.tables import headline
+from opq_embed.report import plots, tables
 
 
 def render_report(name: str, summary: dict[str, Any], graph: Graph, plan: Plan, program: Program) -> str:
-    return f"<!doctype html><title>{html.escape(name)}</title><p>{html.escape(headline(summary))}"
+    constant_bytes = sum(values.nbytes for values in constants(program, name).values())
+    ops, is_judged = layers_of(graph), summary["fidelity"] is not None
+    histograms = [
+        (layer, plots.weights_against_levels(key, ops[key].weights, plan.weights[key].matrix))
+        for layer in summary["layers"]
+        if (key := layer["name"]) in plan.weights
+    ]
+    other_bytes = constant_bytes - summary["weight_bytes"]
+    template = environment().get_template("report/report.html.j2")
+    return template.render(
+        name=name,
+        summary=summary,
+        program=program,
+        constant_bytes=constant_bytes,
+        tables=tables,
+        histograms=histograms,
+        by_layer=summary["layers"] and plots.by_layer(summary["layers"]),
+        trade_off=is_judged and plots.fidelity_against_flash(summary, other_bytes),
+        arena=plots.arena_over_time(program),
+    )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from rich import box
@@ -10,70 +10,67 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from opq_embed.report.tables import Rows, headline, layer_rows, output_rows, sample_line
+from opq_embed.report.tables import (
+    Rows,
+    culprit_rows,
+    headline,
+    layer_rows,
+    output_rows,
+    printable,
+    sample_line,
+)
+
+_CULPRITS = 5
 
 
 def print_summary(summary: dict[str, Any]) -> None:
-    console = _console()
     if summary["layers"]:
-        _print_table(console, layer_rows(summary))
-    _print_lines(console, [headline(summary)])
+        print_rows(layer_rows(summary))
+    _print_lines([headline(summary)])
     if summary["outputs"]:
-        _print_lines(console, [sample_line(summary)])
-        _print_table(console, output_rows(summary["outputs"]))
-    _print_lines(console, summary["notes"])
+        _print_lines([sample_line(summary)])
+        print_rows(output_rows(summary["outputs"]))
+    _print_lines(summary["notes"])
 
 
 def print_evaluation(evaluation: dict[str, Any]) -> None:
-    console = _console()
-    order = "as one stream" if evaluation["stream"] else ""
-    _print_lines(
-        console,
-        [
-            f"The generated C beside the float model, on {evaluation['samples']:,} samples {order}".strip()
-            + ":"
-        ],
-    )
-    _print_table(console, output_rows(evaluation["outputs"]))
+    samples = f"{evaluation['samples']:,} {'consecutive ' * evaluation['stream']}samples"
+    _print_lines([f"The generated C beside the float model, on {samples}:"])
+    print_rows(output_rows(evaluation["outputs"]))
     if evaluation["culprits"]:
-        _print_lines(
-            console, [f"Fidelity {evaluation['fidelity']:.4f}, simulated. Most of the loss comes from:"]
-        )
-        rows = [
-            [each["name"], str(each["bits"] or ""), f"{each['loss_share']:.0%}"]
-            for each in evaluation["culprits"][:5]
-        ]
-        _print_table(console, [["layer", "bits", "share of loss"], *rows])
-    _print_lines(console, evaluation["notes"])
+        _print_lines([f"Fidelity {evaluation['fidelity']:.4f}, simulated. Most of the loss comes from:"])
+        print_rows(culprit_rows(evaluation["culprits"][:_CULPRITS]))
+    _print_lines(evaluation["notes"])
+
+
+def print_rows(rows: Rows) -> None:
+    console = _console()
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table.add_column(_text(console, rows[0][0]), overflow="fold")
+    for heading in rows[0][1:]:
+        table.add_column(_text(console, heading), justify="right", no_wrap=True)
+    for row in rows[1:]:
+        table.add_row(*(_text(console, cell) for cell in row))
+    console.print(table)
+
+
+def _print_table(console: Console, rows: Rows) -> None:
+    print_rows(rows)
+
+
+def _print_lines(lines: Iterable[str]) -> None:
+    console = _console()
+    for line in lines:
+        console.print(_text(console, line), soft_wrap=True)
 
 
 def _console() -> Console:
-    console = Console(highlight=False, markup=False, emoji=False)
+    console = Console()
     if not console.is_terminal:
         console.width = 10_000  # a pipe or a log gets whole names, ready for --pin
     return console
 
 
-def _print_lines(console: Console, lines: Sequence[str]) -> None:
-    for line in lines:
-        console.print(_printable(console, line), soft_wrap=True)
-
-
-def _print_table(console: Console, rows: Rows) -> None:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for position, heading in enumerate(rows[0]):
-        text = _printable(console, heading)
-        table.add_column(text, justify="right" if position else "left", overflow="fold", no_wrap=position > 0)
-    for row in rows[1:]:
-        table.add_row(*(_printable(console, cell) for cell in row))
-    console.print(table)
-
-
-def _printable(console: Console, text: str) -> Text:
-    """Names come from the model, so they may hold anything."""
-    shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-    if not console.encoding.startswith("utf"):
-        shown = (
-            shown.replace("α", "alpha").encode(console.encoding, "backslashreplace").decode(console.encoding)
-        )
-    return Text(shown)
+def _text(console: Console, text: str) -> Text:
+    shown = printable(text) if console.encoding.startswith("utf") else printable(text).replace("α", "alpha")
+    return Text(shown.encode(console.encoding, "backslashreplace").decode(console.encoding))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from opq_embed.fit.blame import ACTIVATIONS
+
 Rows = list[list[str]]  # the first holds the headings
 _Column = tuple[str, str, str]  # heading, key, format
 
@@ -27,6 +29,14 @@ _OUTPUT_COLUMNS = (
 )
 
 
+_CULPRIT_COLUMNS = tuple(column for column in _LAYER_COLUMNS if column[1] in ("name", "bits", "loss_share"))
+
+
+def printable(text: str) -> str:
+    """Names come from the model, so they may hold anything."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
 def _rows(records: list[dict[str, Any]], columns: tuple[_Column, ...]) -> Rows:
     used = [column for column in columns if any(record.get(column[1]) is not None for record in records)]
     cells = [
@@ -41,13 +51,17 @@ def layer_rows(summary: dict[str, Any]) -> Rows:
     if summary["activation_loss_share"] is not None:
         records = [
             *records,
-            {"name": "(rounded activations)", "loss_share": summary["activation_loss_share"]},
+            {"name": ACTIVATIONS, "loss_share": summary["activation_loss_share"]},
         ]
     return _rows(records, _LAYER_COLUMNS)
 
 
 def output_rows(outputs: list[dict[str, Any]]) -> Rows:
     return _rows(outputs, _OUTPUT_COLUMNS)
+
+
+def culprit_rows(culprits: list[dict[str, Any]]) -> Rows:
+    return _rows(culprits, _CULPRIT_COLUMNS)
 
 
 def headline(summary: dict[str, Any]) -> str:
