@@ -51,6 +51,12 @@
 #define OPQ_HAS_DSP 0
 #endif
 
+#if defined(__thumb__) && !defined(__thumb2__) && defined(__GNUC__)
+#define OPQ_IS_THUMB1 1
+#else
+#define OPQ_IS_THUMB1 0
+#endif
+
 #if defined(__ARM_FEATURE_MVE) && defined(__GNUC__)
 #define OPQ_HAS_HELIUM 1
 #else
@@ -88,6 +94,10 @@ OPQ_INLINE int32_t opq_saturate(int32_t x, int bytes)
     else
         __asm("ssat %0, #16, %1" : "=r"(x) : "r"(x));
     return x;
+#elif OPQ_IS_THUMB1
+    int32_t narrow = bytes == 1 ? (int8_t)x : (int16_t)x;
+    OPQ_HIDE(narrow); /* or the comparison becomes a longer range check */
+    return narrow == x ? x : (x >> 31) ^ (bytes == 1 ? 0x7F : 0x7FFF);
 #else
     const uint32_t half = bytes == 1 ? 0x80 : 0x8000;
     return (uint32_t)x + half < 2 * half ? x : (x >> 31) ^ (int32_t)(half - 1);

@@ -71,6 +71,17 @@ OPQ_INLINE void opq_clear_overrun(uint8_t *end)
 OPQ_INLINE uint8_t *opq_fill_run(uint8_t *to, uint32_t pattern, uint32_t count, int in_words)
 {
     uint8_t *const end = to + count;
+#if OPQ_HAS_HELIUM
+    (void)in_words;
+    __asm volatile("vdup.32 q0, %2\n"
+                   "wlstp.8 lr, %1, 2f\n"
+                   "1: vstrb.8 q0, [%0], #16\n"
+                   "letp lr, 1b\n"
+                   "2:"
+                   : "+&l"(to)
+                   : "r"(count), "r"(pattern)
+                   : "lr", "q0", "memory");
+#else
     while (to != end) {
         if (in_words)
             *(opq_u32_t *)(void *)to = pattern, to += 4;
@@ -78,6 +89,7 @@ OPQ_INLINE uint8_t *opq_fill_run(uint8_t *to, uint32_t pattern, uint32_t count, 
             *to++ = (uint8_t)pattern, pattern = pattern >> 8 | pattern << 24;
         OPQ_HIDE(to);
     }
+#endif
     return end;
 }
 

@@ -4,6 +4,7 @@
 
 #include "dense.h"
 #include "pairs.h"
+#include "scalar/dense_thumb1.h"
 
 /* Without SIMD: the upper half of (a + 65536 * b) * (y + 65536 * x) is a * x + b * y, two products for one
  * multiply, if all are unsigned and heights have seven bits. With six, two such words can be added first. */
@@ -48,6 +49,12 @@ OPQ_INLINE void opq_dense_pairs(const opq_weights_t *weights, uint32_t first, ui
     for (; count; count--, sums += 4) {
         const opq_u32_t *in = x;
         uint32_t totals[4] = {0};
+#if OPQ_HAS_THUMB1_DENSE
+        if (crossed && mode != OPQ_ANY && bits < 8) {
+            opq_thumb1_dense_tile(&pairs, x, end, sums, bits, mode);
+            continue;
+        }
+#endif
         do {
             uint32_t expanded[16];
             const uint32_t *const block = opq_block(&pairs, weights, expanded, mode);

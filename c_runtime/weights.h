@@ -39,22 +39,25 @@ OPQ_INLINE int8_t opq_long_output(int32_t sum, int32_t multiplier)
 }
 
 /* Armv6-M has no long multiply. It keeps the exponent in the low byte, and multiplies the sum by halves. */
-#if defined(__ARM_ARCH_ISA_THUMB) && __ARM_ARCH_ISA_THUMB == 1
-#define OPQ_HAS_LONG_MULTIPLY 0
-#else
-#define OPQ_HAS_LONG_MULTIPLY 1
-#endif
-
 OPQ_INLINE int32_t opq_multiplier(int32_t gain)
 {
-    return OPQ_HAS_LONG_MULTIPLY ? opq_long_multiplier(gain) : (gain & ~15) * 65536 + (gain & 15);
+    return OPQ_IS_THUMB1 ? (gain & ~15) * 65536 + (gain & 15) : opq_long_multiplier(gain);
 }
 
 OPQ_INLINE int32_t opq_scale(int32_t sum, int32_t multiplier)
 {
-    const int32_t mantissa = multiplier >> 16;
-    if (OPQ_HAS_LONG_MULTIPLY) return opq_long_scale(sum, multiplier);
-    return ((sum >> 16) * mantissa + ((sum & 0xFFFF) * mantissa >> 16)) >> (multiplier & 0xFF);
+#if OPQ_IS_THUMB1
+    int32_t low, mantissa;
+    __asm(".syntax unified\n"
+          "asrs %2, %3, #16\n uxth %1, %0\n asrs %0, %0, #16\n muls %1, %2, %1\n muls %0, %2, %0\n"
+          "asrs %1, %1, #16\n adds %0, %0, %1\n asrs %0, %0, %3"
+          : "+&l"(sum), "=&l"(low), "=&l"(mantissa)
+          : "l"(multiplier)
+          : "cc");
+    return sum;
+#else
+    return opq_long_scale(sum, multiplier);
+#endif
 }
 
 OPQ_INLINE int8_t opq_output(int32_t sum, int32_t multiplier)

@@ -41,11 +41,13 @@ def live_at(buffers: Buffers, index: int) -> list[Buffer]:
     return [buffer for buffer in buffers.values() if buffer.first <= index <= buffer.last]
 
 
-def widest_gap(buffers: Iterable[Buffer], top: int) -> int:
-    widest = reached = 0
+def gaps(buffers: Iterable[Buffer], top: int) -> list[int]:
+    """The sizes of the free stretches below `top`."""
+    sizes, reached = [], 0
     for buffer in sorted(buffers, key=lambda buffer: buffer.offset):
-        widest, reached = max(widest, buffer.offset - reached), max(reached, buffer.offset + buffer.size)
-    return max(widest, top - reached)
+        sizes.append(max(buffer.offset - reached, 0))
+        reached = max(reached, buffer.offset + buffer.size)
+    return [*sizes, max(top - reached, 0)]
 
 
 def place(buffers: Buffers, calls: Sequence[Call], settled: Buffers | None = None) -> Buffers:

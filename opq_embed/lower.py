@@ -33,7 +33,7 @@ def lower(graph: Graph, plan: Plan, kernels: str = "dsp", ram: int | None = None
     tensors = {name: buffer for name, buffer in modest.buffers.items() if buffer.kind != "scratch"}
     room: dict[str, int] = {}
     for index, call in enumerate(modest.calls):
-        gap = arena.widest_gap(arena.live_at(tensors, index), top) // 4 * 4
+        gap = max(arena.gaps(arena.live_at(tensors, index), top)) // 4 * 4
         room[call.layer] = min(gap, room.get(call.layer, gap))
     roomy = _program(Lowering(graph, plan, kernels, room, is_frugal), tensors)
     return roomy if ram is None or roomy.arena_bytes <= ram else modest
@@ -120,9 +120,9 @@ def _separate_peak(program: Program) -> int:
 
 
 def _peak(program: Program) -> str:
-    def load(index: int) -> int:
-        return sum(buffer.size for buffer in arena.live_at(program.buffers, index))
+    def free(index: int) -> int:
+        return sum(arena.gaps(arena.live_at(program.buffers, index), program.arena_bytes))
 
     if not program.calls:
         return "its input"
-    return f"layer {program.calls[max(range(len(program.calls)), key=load)].layer!r}"
+    return f"layer {program.calls[min(range(len(program.calls)), key=free)].layer!r}"

@@ -198,3 +198,27 @@ def test_layouts_lose_no_code(layout, bits, shape):
     codes = np.random.default_rng(0).integers(0, 2**bits, shape, np.uint8)
     unpacked = layout.unpack(layout.pack(codes, bits), bits, -(-shape[1] // layout.block_columns))
     assert np.array_equal(unpacked[: shape[0], : shape[1]], codes)
+
+
+STRICT = ["-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", "-Wcast-align", "-Werror"]
+EVERY_KERNEL = [
+    *CONV_SHAPES[:5],
+    *CONV_SHAPES[8:10],
+    WINOGRAD_SHAPES[0],
+    *DEPTHWISE_SHAPES[:2],
+    *DEPTHWISE_SHAPES[7:9],
+    *(
+        replace(case, recipe=recipe)
+        for case in KINDS
+        for recipe in (Recipe(3), Recipe(4, alpha=0.7), Recipe(7))
+    ),
+    *(replace(case, types=("int16", "int8")) for case in KINDS),
+]
+
+
+@pytest.mark.parametrize(("compiler", "level"), [(None, "-O0"), (None, "-Os"), ("clang", "-O2")])
+@pytest.mark.parametrize("name", ["cortex-m0plus", "cortex-m4f", "cortex-m55", "rv32imc"])
+def test_other_builds_are_silent_and_give_the_same_bits(need_board, need_tool, name, compiler, level):
+    graph, plan, inputs, _ = build(EVERY_KERNEL)
+    program = lower(graph, plan, need_board(name).kernels)
+    assert check_program(program, name, inputs, [level, *STRICT], compiler and need_tool(compiler))

@@ -64,15 +64,22 @@ OPQ_INLINE void opq_load_plane(const opq_planes_t *planes, void *arena, uint32_t
                    size = bytes == 4 ? 4 : 2;
     const uint8_t *in = opq_at(arena, planes->input + from * (uint32_t)bytes);
     for (uint8_t *out = opq_at(arena, planes->plane + to * size);; out += (planes->pitch - width) * size) {
-        for (uint8_t *const end = out + (width & ~3u) * size; out != end; out += 4 * size, in += 4 * step) {
-            uint32_t values[4];
-            OPQ_UNROLL for (uint32_t index = 0; index < 4; index++) values[index] =
-                opq_plane_element(in + index * step, bytes);
-            OPQ_UNROLL for (uint32_t index = 0; index < 4; index++)
-                opq_set_plane_element(out, index, values[index], bytes);
+        uint8_t *const end = out + width * size;
+        OPQ_UNROLL for (uint32_t count = 1; count <= 4; count *= 2)
+        {
+            /* One element if the width is odd, then two, then fours. */
+            if (count < 4 ? width & count : out != end) {
+                do {
+                    uint32_t values[4];
+                    OPQ_UNROLL for (uint32_t index = 0; index < count; index++) values[index] =
+                        opq_plane_element(in + index * step, bytes);
+                    OPQ_UNROLL for (uint32_t index = 0; index < count; index++)
+                        opq_set_plane_element(out, index, values[index], bytes);
+                    out += count * size, in += count * step;
+                    OPQ_HIDE(out);
+                } while (count == 4 && out != end);
+            }
         }
-        for (uint32_t left = width % 4; left; left--, out += size, in += step)
-            opq_set_plane_element(out, 0, opq_plane_element(in, bytes), bytes);
         if (!--rows) break;
     }
 }

@@ -120,7 +120,11 @@ OPQ_FUNCTION void opq_scalar_tile(const int8_t *x, const opq_lanes_t *start, con
     for (; *chunks; chunks++, start = sums) {
         uint32_t words[4] = {0x8000, 0x8000, 0x8000, 0x8000};
         for (const int8_t *const end = x + 4 * *chunks; x != end; x++, w += 4) {
-            OPQ_UNROLL for (int index = 0; index < 4; index++) words[index] += w[index] * (uint32_t)*x;
+            OPQ_UNROLL for (int index = 0; index < 4; index++)
+            {
+                const uint32_t word = w[index];
+                words[index] += word * (uint32_t)*x;
+            }
         }
         OPQ_UNROLL for (int index = 0; index < 4; index++)
         {
