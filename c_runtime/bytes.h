@@ -56,7 +56,7 @@ OPQ_INLINE uint8_t *opq_copy_run(uint8_t *to, const uint8_t *from, uint32_t coun
     return end;
 }
 
-/* Zeroes what a copy that was not `in_words` may have written past its end. */
+/* Zeroes what a copy or fill that was not `in_words` may have written past its end. */
 OPQ_INLINE void opq_clear_overrun(uint8_t *end)
 {
 #if OPQ_HAS_UNALIGNED && !OPQ_HAS_HELIUM
@@ -66,8 +66,7 @@ OPQ_INLINE void opq_clear_overrun(uint8_t *end)
 #endif
 }
 
-/* Fills with a word, or unless `in_words` with its low half where `to` and `count` are even or its bytes are
- * equal. */
+/* Repeats the bytes of a word. `in_words` is as for a copy. */
 OPQ_INLINE uint8_t *opq_fill_run(uint8_t *to, uint32_t pattern, uint32_t count, int in_words)
 {
     uint8_t *const end = to + count;
@@ -82,11 +81,15 @@ OPQ_INLINE uint8_t *opq_fill_run(uint8_t *to, uint32_t pattern, uint32_t count, 
                    : "r"(count), "r"(pattern)
                    : "lr", "q0", "memory");
 #else
-    while (to != end) {
+    while (to < end) {
         if (in_words)
             *(opq_u32_t *)(void *)to = pattern, to += 4;
         else
+#if OPQ_HAS_UNALIGNED
+            ((opq_unaligned_t *)to)->value = pattern, to += 4;
+#else
             *to++ = (uint8_t)pattern, pattern = pattern >> 8 | pattern << 24;
+#endif
         OPQ_HIDE(to);
     }
 #endif

@@ -63,28 +63,47 @@ OPQ_INLINE uint8_t *opq_put_padding(uint8_t *to, uint32_t padding, uint32_t coun
     return to;
 }
 
+/* The bytes of a run of pixels: before the image, in it, and after it. */
+typedef struct {
+    uint32_t before, inside, after;
+} opq_clip_t;
+
+OPQ_INLINE opq_clip_t opq_clip(const opq_patches_t *patches, int32_t x, int32_t run)
+{
+    const int32_t before = opq_min(opq_max(-x, 0), run);
+    const int32_t inside = opq_max(opq_min(run, patches->width - x) - before, 0);
+    opq_clip_t clip;
+    clip.before = (uint32_t)before * patches->depth, clip.inside = (uint32_t)inside * patches->depth;
+    clip.after = (uint32_t)(run - before - inside) * patches->depth;
+    return clip;
+}
+
 /* A patch that meets padding, or whose rows are dilated into several runs of one pixel. */
 OPQ_INLINE uint8_t *opq_put_clipped(const opq_patches_t *patches, const uint8_t *input, opq_cursor_t at,
                                     uint8_t *to, int shape, int form)
 {
-    const int32_t depth = (int32_t)patches->depth, width = patches->width;
-    const int32_t runs = shape == OPQ_DILATED ? patches->window_width : 1;
-    const int32_t run = shape == OPQ_DILATED ? 1 : patches->window_width;
-    int32_t owed = 0; /* pixels of padding not yet written */
-    for (uint32_t rows = patches->window_height; rows; rows--, at.y += patches->dilation_y) {
+    const uint32_t depth = patches->depth, padding = patches->padding,
+                   line = (uint32_t)patches->width * depth;
+    const int32_t runs = shape == OPQ_DILATED ? patches->window_width : 1, down = patches->dilation_y;
+    const int32_t end = at.y + patches->window_height * down;
+    opq_clip_t clip = opq_clip(patches, at.x, shape == OPQ_DILATED ? 1 : patches->window_width);
+    uint32_t owed = 0; /* bytes of padding not yet written */
+    for (int32_t y = at.y; y != end; y += down) {
         for (int32_t index = 0; index < runs; index++) {
-            const int32_t x = at.x + index * patches->dilation_x, first = opq_max(x, 0);
-            const int32_t inside = opq_min(x + run, width) - first;
-            if ((uint32_t)at.y < (uint32_t)patches->height && inside > 0) {
-                to = opq_put_padding(to, patches->padding, (uint32_t)((owed + first - x) * depth), form);
-                to =
-                    opq_put_run(to, input + (at.y * width + first) * depth, (uint32_t)(inside * depth), form);
-                owed = x - first - inside;
+            const int32_t x = at.x + index * patches->dilation_x;
+            if (shape == OPQ_DILATED) clip = opq_clip(patches, x, 1);
+            owed += clip.before;
+            if ((uint32_t)y < (uint32_t)patches->height && clip.inside) {
+                to = opq_put_padding(to, padding, owed, form);
+                to = opq_put_run(to, input + (uint32_t)y * line + (uint32_t)opq_max(x, 0) * depth,
+                                 clip.inside, form);
+                owed = clip.after;
+            } else {
+                owed += clip.inside + clip.after;
             }
-            owed += run;
         }
     }
-    return opq_put_padding(to, patches->padding, (uint32_t)(owed * depth), form);
+    return opq_put_padding(to, padding, owed, form);
 }
 
 /* How patches go into the panel: as they are; as OPQ_PAIRED; or widened from int8 to int16. */
