@@ -71,7 +71,7 @@ def noise_inputs(program: Program, samples: int) -> list[np.ndarray]:
 def input_bytes(program: Program, inputs: Sequence[np.ndarray]) -> bytes:
     """Stored inputs as a test program reads them: sample by sample, and within that input by input."""
     rows = [
-        np.ascontiguousarray(values, port.encoding.type).reshape(len(values), -1).view(np.uint8)
+        np.ascontiguousarray(values, port.encoding.type).reshape(len(values), port.size).view(np.uint8)
         for port, values in zip(program.inputs, inputs, strict=True)
     ]
     return np.concatenate(rows, axis=1).tobytes()

@@ -5,14 +5,16 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from opq_embed.board import Board, find_board
+from opq_embed.emit.model import constants
 from opq_embed.errors import CheckError
 from opq_embed.harness import Library, hooked_sources, input_bytes, noise_inputs, rendered
-from opq_embed.program import Program
+from opq_embed.program import Constant, Program
 from opq_embed.reference import Reference
 from opq_embed.target import ProgramFailedError, run_program
 
@@ -31,7 +33,6 @@ _CAUSES = {
 @dataclass(frozen=True)
 class _Expected:
     where: str
-    sample: int
     values: np.ndarray
 
 
@@ -63,22 +64,21 @@ def check_library(
     """
     inputs = noise_inputs(program, SAMPLES) if inputs is None else inputs
     board = None if board is None else find_board(board)
-    place, failure = where(board), None
+    place, failure, arrays = where(board), None, constants(program, library.name)
     try:
-        trace = _trace(library, program, board, inputs, flags, compiler, self_test)
+        trace = _trace(library, program, arrays, board, inputs, flags, compiler, self_test)
     except ProgramFailedError as error:
         trace, failure = error.output, error
 
     position = compared = 0
-    for expected in _expected_trace(program, inputs):
+    for expected in chain(_expected_trace(program, inputs), _expected_data(program, arrays)):
         if position + expected.values.nbytes > len(trace):
             raise CheckError(f"{expected.where}: the C stopped here {place}: {failure or 'its trace ends'}")
         found = np.frombuffer(trace, expected.values.dtype, expected.values.size, position)
         if len(wrong := differing(found, expected.values)):
             raise CheckError(
                 f"{expected.where}, element {wrong[0]}: the C gives {found[wrong[0]]!s} {place} and the "
-                f"reference {expected.values[wrong[0]]!s} (sample {expected.sample}; "
-                f"{len(wrong)} of {len(found)} elements differ)"
+                f"reference {expected.values[wrong[0]]!s} ({len(wrong)} of {len(found)} elements differ)"
             )
         position += found.nbytes
         compared += found.size
@@ -100,6 +100,7 @@ def differing(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
 def _trace(
     library: Library,
     program: Program,
+    arrays: dict[str, np.ndarray],
     board: Board | None,
     inputs: Sequence[np.ndarray],
     flags: Sequence[str],
@@ -121,6 +122,7 @@ def _trace(
             call="opq_harness_after_call(index, arena)",
             prototype="void opq_harness_after_call(uint32_t call, void *arena)",
             program=program,
+            constants=arrays,
             regions=regions,
             samples=len(inputs[0]),
             guard_bytes=0 if sanitized else _GUARD_BYTES,
@@ -138,7 +140,19 @@ def _expected_trace(program: Program, inputs: Sequence[np.ndarray]) -> Iterator[
         traced = reference.trace([values[sample : sample + 1] for values in inputs])
         for index, (call, results) in enumerate(zip(program.calls, traced, strict=True)):
             for values in results:
-                yield _Expected(f"layer {call.layer!r} (call {index}, {call.kernel.name})", sample, values[0])
+                step = f"call {index}, {call.kernel.name}, sample {sample}"
+                yield _Expected(f"layer {call.layer!r} ({step})", values[0])
         for port in program.outputs:
             values = reference.memory.view(port.place, port.encoding.type, port.size)
-            yield _Expected(f"output {port.name!r}", sample, values[0])
+            yield _Expected(f"output {port.name!r} (sample {sample})", values[0])
+
+
+def _expected_data(program: Program, arrays: dict[str, np.ndarray]) -> Iterator[_Expected]:
+    """What no run need show: a weight may meet only zeros, and no kernel reads a port's scale."""
+    calls = reversed((*program.calls, *program.reset_calls))
+    users = {each.values.tobytes(): call.layer for call in calls for each in call.find(Constant)}
+    for symbol, values in arrays.items():
+        yield _Expected(f"layer {users[values.tobytes()]!r} (the constant {symbol})", values.ravel())
+    for port in (*program.inputs, *program.outputs):
+        macros = np.array([port.encoding.scale, port.encoding.zero_point], np.float32)
+        yield _Expected(f"the scale and zero point of {port.name!r}", macros)

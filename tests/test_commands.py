@@ -14,9 +14,11 @@ import tiny_model
 from opq_embed import compiler, footprint, toolchain
 from opq_embed.board import SUPPORT, board_names
 from opq_embed.cli import COMMANDS, build_parser, main
+from opq_embed.errors import CheckError
 from opq_embed.folder import open_model
 from opq_embed.staging import MANIFEST
 from opq_embed.target import emulator, run_image
+from opq_embed.verify import check_library
 
 ROOT = Path(__file__).parent.parent
 AS_COMPILED = ("tiny.onnx", "--calibration", "x.npy", "--bits", 4)  # the fixture `tiny`
@@ -165,6 +167,19 @@ def test_verify_passes_and_then_names_a_corrupted_layer(here, command, need_boar
     assert command(*words, "--json")["compared"] > 0
     flip_first_code("out put", "last")
     assert re.search(r"layer 'last'.*element \d+: the C gives", command(*words, status=1))
+
+
+def test_verify_names_a_corrupted_layer_even_if_no_result_changes(here):
+    flip_first_code("out put", "last")
+    folder = open_model("out put")
+    with pytest.raises(CheckError, match=r"layer 'last' \(the constant tiny_step\d+_last_codes\), element 0"):
+        check_library(folder, folder.program, inputs=[np.zeros((0, 40), np.int8)])
+
+
+def test_verify_sees_a_changed_scale(here, command):
+    path = Path("out put/tiny.h")
+    path.write_text(path.read_text().replace("#define TINY_OUTPUT0_SCALE", "#define TINY_OUTPUT0_SCALE 2 *"))
+    assert "scale and zero point of 'scores'" in command("verify", "out put", status=1)
 
 
 def test_verify_names_the_layer_that_crashed(here, command):
