@@ -6,11 +6,11 @@ from opq_embed.cli.common import print_table
 
 
 def print_summary(summary: dict[str, Any]) -> None:
-    from opq_embed.report.summary import _console, _print_table
+    from opq_embed.report.summary import print_rows
     from opq_embed.report.tables import layer_rows
 
     tensors = summary["tensors"]
-    _print_table(_console(), layer_rows({"layers": tensors, "activation_loss_share": None}))
+    print_rows(layer_rows({"layers": tensors, "activation_loss_share": None}))
     if quantized := [row for row in tensors if row["method"]]:
         weights, size = (sum(row[key] for row in quantized) for key in ("weights", "bytes"))
         print(f"{weights:,} weights in {size:,} bytes: {8 * size / weights:.2f} bits each, with scales.")

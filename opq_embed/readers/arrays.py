@@ -15,7 +15,6 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-import ml_dtypes
 import numpy as np
 import safetensors
 
@@ -29,8 +28,8 @@ MAX_UNPACKED_BYTES = 16 << 30  # of all the arrays in a .npz file
 _LONGEST_HEADER = 10_012  # numpy's own limit, which it applies only after reading what the file claims
 _MAPPED_ABOVE = 64 << 20  # bytes; a larger array in a .npz file is unpacked to a temporary file
 _SAFETENSORS_TYPES = {
-    "BOOL": np.bool_,
-    "BF16": ml_dtypes.bfloat16,
+    "BOOL": "bool",
+    "BF16": "bfloat16",
     **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
     **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
@@ -220,6 +219,8 @@ def _open_safetensors(path: Path) -> dict[str, StoredArray]:
                 f"{path}: tensor {name!r} has the type {entry.get_dtype()}."
                 " Save it as float32, float16 or bfloat16, with any scales applied."
             )
+        if entry.get_dtype() == "BF16":
+            import ml_dtypes  # noqa: F401  (teaches numpy the type, and is slow to import)
         dtype = np.dtype(_SAFETENSORS_TYPES[entry.get_dtype()])
         arrays[name] = StoredArray(tuple(entry.get_shape()), dtype, partial(load, name))
     return arrays

@@ -61,7 +61,7 @@ def fit_flash(
     lots = np.arange(len(free)) * min(len(free), _MOST_CHOICES) // len(free)
     costs, errors = np.add.reduceat(trials, np.unique(lots, return_index=True)[1]).transpose(2, 0, 1)
     fee = _KERNEL_BYTES[options.arithmetic]
-    mixes = frontier(costs, errors, [fee] * len(WIDTHS), np.ones(len(costs), bool))
+    mixes = frontier(costs, errors, fee, np.ones(len(costs), bool))
 
     # Each link corrects the estimate for code, alignment and shared tables.
     unexplained, fits, too_large = size - costs[:, 0].sum() - fee, -1, len(mixes.costs)
