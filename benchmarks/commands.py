@@ -1,4 +1,4 @@
-"""Time every command on a tiny model, and on one with ten times MLPerf Tiny's most weights and MACs."""
+"""Time every command on a tiny model, and on one about ten times the size of MLPerf Tiny's largest."""
 
 import argparse
 import os
