@@ -14,7 +14,7 @@ from opq_embed.passes import remove_dead_channels
 from opq_embed.profile import profile_program
 
 STEPS = 4
-# One step at the input of this model's tanh is 25 at its output, and LiteRT rounds there.
+# One step at the input of this model's tanh is up to 25 at its output, and LiteRT rounds there.
 STEPS_BY_MODEL = {"arm_rnnoise_gru_int8.tflite": 30}
 
 

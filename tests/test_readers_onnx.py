@@ -6,6 +6,7 @@ import pytest
 from onnx import TensorProto, helper
 from source_models import OnnxModel, assert_close, kinds, random_runs, read, run_onnxruntime, run_ours
 
+import opq_embed
 from opq_embed.errors import InputError
 
 normal = np.random.default_rng(0).normal
@@ -195,6 +196,23 @@ def test_dynamic_axes(tmp_path):
     for given, shape in (({"time": 4}, (4, 1, 3)), ({"x0:0": 5, "batch": 2}, (5, 2, 3))):
         graph = checked(path, given | {"state:2": 3})
         assert graph.shapes(graph.outputs) == [shape]
+
+
+@pytest.mark.parametrize("arithmetic", ["float", "fixed"])
+def test_awkward_names_scalars_and_zero_weights_give_valid_c(arithmetic, tmp_path):
+    m = OnnxModel()
+    x, gain = m.input([1, 3], "int"), m.input([], "größe */ #error \\")
+    for name in ("a.b", "a_b", "a.b", "while", "*/ ??/\n#error", "层", "9"):
+        x = m.Add(
+            m.Gemm(x, np.zeros((3, 3)) if name == "9" else np.eye(3), np.ones(3), name=name), x, name=name
+        )
+    path = m.save(tmp_path, m.Mul(x, gain), m.ReduceMean(x, keepdims=0), m.Tanh(gain))
+    runs = random_runs(read(path), 12)
+    samples = [np.stack(arrays) for arrays in zip(*runs, strict=True)]
+    model = opq_embed.compile(path, tmp_path / "out", calibration=samples, bits=8, arithmetic=arithmetic)
+    x, gain = runs[0]
+    total = 64 * x + 64  # six layers of 2x + 1, and one of x + 1
+    assert_close(model.run([x, gain]), [total * gain, total.mean(), np.tanh(gain)], 0.05)
 
 
 def test_layers_are_named_as_in_the_source(tmp_path):

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from source_models import TfliteModel, assert_close, kinds, random_runs, read, run_litert, run_ours
+from source_models import TfliteModel, assert_close, kinds, random_runs, read, run_litert, run_ours, schema
 
 from opq_embed.errors import InputError
 from opq_embed.readers.tflite_operators import OPERATORS
@@ -192,6 +192,17 @@ def test_compressed_weights_of_a_float_model(type, tmp_path):
         ("FullyConnected", {}),
     )
     assert kinds(assert_matches_litert(model.save(tmp_path))) == ["Conv"]
+
+
+def test_four_bit_weights(tmp_path):
+    model = TfliteModel()
+    packed = model.constant([0x7F, 0x08, 0x31], "uint8", scale=0.5)
+    model.graph.tensors[packed].type, model.graph.tensors[packed].shape = schema.TensorType.INT4, [2, 3]
+    x, y = model.input((1, 3), type="int8", scale=0.25), model.tensor((1, 2), "int8", 0.125)
+    model.add("FULLY_CONNECTED", [x, packed, -1], ("FullyConnected", {}), [y])
+    path, runs = model.save(tmp_path), [[np.array([[0.25, 0.5, -0.75]])]]
+    assert read(path).nodes[0].op.source_weights.integers().tolist() == [[-1, 7, -8], [0, 1, 3]]
+    assert_close(run_ours(read(path), runs)[0], run_litert(path, runs)[0])
 
 
 def test_an_integer_bias_has_the_scale_of_the_products(tmp_path):

@@ -12,7 +12,6 @@ __all__ = ["optimize", "remove_dead_channels"]
 # Each tries one node, and says whether it changed anything.
 REWRITES: list[Callable[[Editor, Node], bool]] = [
     arithmetic.fold_constants,
-    clamps.hoist_clamp,
     clamps.drop_idle_clamp,
     clamps.drop_copy,
     views.merge_views,
@@ -28,8 +27,10 @@ REWRITES: list[Callable[[Editor, Node], bool]] = [
 def optimize(graph: Graph) -> Graph:
     """The same function of the inputs, to float rounding, in fewer nodes."""
     editor = Editor(graph)
-    while sum(_rewrite(editor, node.outputs[0]) for node in editor.nodes()):
-        pass
+    changes = 1
+    while changes:
+        changes = sum(clamps.hoist_clamp(editor, node) for node in reversed(list(editor.nodes())))
+        changes += sum(_rewrite(editor, node.outputs[0]) for node in editor.nodes())
     for node in editor.nodes():
         encodings.inherit_encoding(editor, node)
     return editor.finish()

@@ -13,27 +13,22 @@ def is_copy(editor: Editor, node: Node) -> bool:
 
 def hoist_clamp(editor: Editor, node: Node) -> bool:
     """A clamp commutes with copies, rearrangements and max pooling. A source's encoding travels with it."""
-    changed, pending = False, [node]
-    while pending:
-        mover = pending.pop()
-        if not (is_copy(editor, mover) or mover.op.moves_values):
+    if not (is_copy(editor, node) or node.op.moves_values):
+        return False
+    changed, result = False, editor.tensors[node.outputs[0]]
+    for name in node.inputs:
+        if not _may_clamp(editor, name, node, result):
             continue
-        result = editor.tensors[mover.outputs[0]]
-        for name in mover.inputs:
-            source = editor.tensors[name]
-            if not _may_clamp(editor, name, mover, result):
-                continue
-            span = editor.span(name)
-            is_within = clamped_limits(span, result.limits) == span
-            limits = source.limits if is_within else clamped_limits(source.limits, result.limits)
-            encodings = [source.source_encoding, result.source_encoding]
-            if is_copy(editor, mover) and name in editor.producers:
-                encodings.reverse()  # a requantization: compute the final form straight away
-            encoding = encodings[0] or encodings[1]
-            if (limits, encoding) != (source.limits, source.source_encoding):
-                editor.update(name, limits=limits, source_encoding=encoding)
-                pending += [editor.producers[name]] if name in editor.producers else []
-                changed = True
+        source, span = editor.tensors[name], editor.span(name)
+        is_within = clamped_limits(span, result.limits) == span
+        limits = source.limits if is_within else clamped_limits(source.limits, result.limits)
+        encodings = [source.source_encoding, result.source_encoding]
+        if is_copy(editor, node) and name in editor.producers:
+            encodings.reverse()  # a requantization: compute the final form straight away
+        encoding = encodings[0] or encodings[1]
+        if (limits, encoding) != (source.limits, source.source_encoding):
+            editor.update(name, limits=limits, source_encoding=encoding)
+            changed = True
     return changed
 
 

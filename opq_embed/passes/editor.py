@@ -25,7 +25,7 @@ class Editor:
         self.tensors = dict(graph.tensors)
         self.results = {*graph.outputs, *(state.write for state in graph.states)}
         self.producers: dict[str, Node] = {}
-        self.readers: dict[str, list[Node]] = defaultdict(list)
+        self.readers: dict[str, dict[Node, None]] = defaultdict(dict)  # ordered sets
         self.spans: dict[str, Limits] = {}  # that some tensors stay within before their own clamp
         self._places: dict[Node, tuple[int, ...]] = {}
         self._names = Names([*graph.tensors, *(node.name for node in graph.nodes)])
@@ -54,7 +54,7 @@ class Editor:
 
     def is_private(self, tensor: str) -> bool:
         """One node reads it and nothing else does, so its values may change along with that node."""
-        return tensor not in self.results and len(set(self.readers[tensor])) == 1
+        return tensor not in self.results and len(self.readers[tensor]) == 1
 
     def unclamped_producer(self, tensor: str, *kinds: type[Op]) -> Node | None:
         node = self.producers.get(tensor)
@@ -86,7 +86,7 @@ class Editor:
 
     def redirect(self, tensor: str, replacement: str) -> None:
         """Have every reader of `tensor` read `replacement`."""
-        for reader in dict.fromkeys(self.readers[tensor]):
+        for reader in list(self.readers[tensor]):
             self.change(
                 reader, inputs=tuple(replacement if name == tensor else name for name in reader.inputs)
             )
@@ -105,14 +105,14 @@ class Editor:
         self._places[node] = place
         self.producers |= dict.fromkeys(node.outputs, node)
         for name in node.inputs:
-            self.readers[name].append(node)
+            self.readers[name][node] = None
 
     def _detach(self, node: Node) -> None:
         del self._places[node]
         for name in node.outputs:
             del self.producers[name]
         for name in node.inputs:
-            self.readers[name].remove(node)
+            self.readers[name].pop(node, None)
 
     def _drop_unread(self, tensors: list[str]) -> None:
         while tensors:

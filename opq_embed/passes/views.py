@@ -39,8 +39,9 @@ def merge_views(editor: Editor, node: Node) -> bool:
     ):
         return False  # the earlier copy would be made anyway
 
-    picks = _picks(earlier.op).ravel()
-    picks = picks[_picks(node.op)] if isinstance(node.op, View) else picks.reshape(node.op.shape)
+    seen = _picks(node.op) if isinstance(node.op, View) else np.arange(source.size).reshape(node.op.shape)
+    index = np.unravel_index(seen, earlier.op.shape or (1,))
+    picks = np.asarray(earlier.op.start + np.tensordot(earlier.op.strides or (0,), index, 1))
     if view := _as_view(picks):
         editor.change(node, op=view, inputs=earlier.inputs)
     elif isinstance(node.op, View) and (view := _as_view(picks.reshape(_even_runs(picks.ravel())))):

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import tflite
 
@@ -67,7 +66,9 @@ class FileTensor:
     def dtype(self) -> np.dtype:
         if not re.fullmatch(r"b?float\d+|u?int\d+|bool", self.type):
             raise InputError(f"tensor '{self.name}' has the type {self.type}, which is not supported")
-        return np.dtype(getattr(ml_dtypes, self.type, self.type))
+        if self.type in ("bfloat16", "int4"):
+            import ml_dtypes  # noqa: F401  (slow to import; it teaches numpy these names)
+        return np.dtype(self.type)
 
     def constant(self) -> Constant:
         limits.check_shape(self.shape)

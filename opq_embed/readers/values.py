@@ -35,6 +35,7 @@ class Network:
         self.label = ""  # what the nodes of the current source operator are called
         self._moves = self._is_named = False
         self.producers: dict[str, Node] = {}
+        self._labels: dict[str, str] = {}  # of the operator that made each tensor
         self._rearranged: dict[tuple[str, Shape, Shape | None], str] = {}
         self._weights = self._multiplications = self._elements = 0
 
@@ -61,6 +62,7 @@ class Network:
         self.builder.add(op, *inputs, name=name, **first_output)
         node = self.builder.nodes[-1]
         self.producers |= dict.fromkeys(node.outputs, node)
+        self._labels |= dict.fromkeys(node.outputs, self.label)
         results = [self.activation(tensor) for tensor in node.outputs]
         self._elements += sum(result.size for result in results)
         if isinstance(op, WeightedOp):
@@ -82,7 +84,7 @@ class Network:
         key = x.tensor, x.shape, None if x.is_in_order else x.strides
         if key not in self._rearranged:
             op = Reshape(x.shape) if x.is_in_order else View(x.shape, x.strides)
-            name = f"{x.tensor}.{'reshape' if x.is_in_order else 'transpose'}"
+            name = f"{self._labels.get(x.tensor, x.tensor)}.{'reshape' if x.is_in_order else 'transpose'}"
             self._rearranged[key] = self.add(op, [x.tensor], name)[0].tensor
         return self._rearranged[key]
 
