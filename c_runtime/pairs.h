@@ -83,9 +83,9 @@ OPQ_INLINE uint32_t opq_pair(const opq_pairs_t *pairs, const uint32_t *block, in
     if (mode == OPQ_ANY) return block[index];
     if (mode == OPQ_TABLE) return pairs->table[opq_pair_index(block, index, bits)];
     const int word = bits * index / 16, shift = bits * index % 16;
-    const uint32_t first = (0xFFFFu >> shift) * 0x10001u, rest = ((1u << bits) - 1) * 0x10001u & ~first;
     if (shift + bits <= 16) return block[word] >> shift & pairs->mask;
-    return (block[word] >> shift & first) | (block[word + 1] << (16 - shift) & rest);
+    /* The bits that cross from one half to the other cancel: they were XORed into the codes beforehand. */
+    return (block[word] >> shift ^ block[word + 1] << (16 - shift)) & pairs->mask;
 }
 
 /* Pairs `first`, `first` + `step`... On Arm, neighbouring loads overlap, so the look-ups stay together. */

@@ -189,7 +189,11 @@ def test_random_layers(cases, family):
 
 @given(
     st.sampled_from(
-        [Layout(4, (2, 0, 3, 1)), Layout(8, (0,), 32, 2, 2), Layout(4, tuple(range(16)), 128, 8, 2, 2)]
+        [
+            Layout(4, (2, 0, 3, 1)),
+            Layout(8, (0,), 32, 2, 2, cancels=True),
+            Layout(4, tuple(range(16)), 128, 8, 2, 2),
+        ]
     ),
     st.sampled_from(WIDTHS),
     pairs(1, 40),

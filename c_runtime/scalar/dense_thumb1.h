@@ -22,8 +22,7 @@
     "    .if %c[lane] == 32\n" \
     "      lsls %[u], %[word], #32 - .Lopq_rest\n lsrs %[u], %[u], #32 - %c[width]\n orrs %[t], %[u]\n" \
     "    .else\n" \
-    "      lsls %[word], %[word], #16 - .Lopq_shift\n lsrs %[u], %[key], #.Lopq_rest\n" \
-    "      eors %[t], %[word]\n ands %[t], %[u]\n eors %[t], %[word]\n ldr %[word], [%[block], #.Lopq_word + 4]\n" \
+    "      lsls %[u], %[word], #16 - .Lopq_shift\n eors %[t], %[u]\n" \
     "    .endif\n" \
     "  .elseif %c[lane] == 32\n" \
     "    lsls %[t], %[word], #0 - .Lopq_rest\n lsrs %[t], %[t], #32 - %c[width]\n" \

@@ -38,7 +38,11 @@ class Decoder:
         if self.is_helium:
             size = 2 if self.mode == Mode.TABLE else 1
             return Layout(rows, order, block=128, lanes=16 // size, lane_bytes=size, dealt=size)
-        return Layout(rows, order, lanes=2, lane_bytes=2) if self.mode == Mode.LINEAR else Layout(rows, order)
+        return (
+            Layout(rows, order, lanes=2, lane_bytes=2, cancels=True)
+            if self.mode == Mode.LINEAR
+            else Layout(rows, order)
+        )
 
     @property
     def table_bytes(self) -> int:

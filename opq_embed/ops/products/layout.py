@@ -25,6 +25,7 @@ class Layout:
     lanes: int = 1
     lane_bytes: int = 1
     dealt: int = 1  # codes that go to a lane together
+    cancels: bool = False  # see `_cancel_crossings`
 
     @property
     def block_columns(self) -> int:
@@ -41,10 +42,11 @@ class Layout:
         )
         streams = pack(hands.reshape(len(hands), self.lanes, -1), bits)
         interleaved = streams.reshape(len(streams), self.lanes, -1, self.lane_bytes).swapaxes(1, 2)
-        return np.frombuffer(interleaved.tobytes() + bytes(4), "<u4")
+        return self._cancel_crossings(np.frombuffer(interleaved.tobytes() + bytes(4), "<u4"), bits)
 
     def unpack(self, words: np.ndarray, bits: int, tile_blocks: int) -> np.ndarray:
         """The padded codes."""
+        words = self._cancel_crossings(words, bits)
         lane_codes = self.block // self.lanes
         units = lane_codes * bits // 8 // self.lane_bytes
         interleaved = words[:-1].view(np.uint8).reshape(-1, units, self.lanes, self.lane_bytes)
@@ -55,3 +57,19 @@ class Layout:
         columns = tile_blocks * self.block_columns
         groups = sequence.reshape(-1, columns // len(self.order), self.rows, len(self.order))
         return groups.swapaxes(1, 2)[..., np.argsort(self.order)].reshape(-1, columns)
+
+    def _cancel_crossings(self, words: np.ndarray, bits: int) -> np.ndarray:
+        """For two 16-bit lanes in a word, where shifts also move bits from one lane into the other.
+
+        A code that spans two words is XORed with the stray bits that will land on it, which saves the
+        kernel two masks. Doing this twice undoes it.
+        """
+        if not self.cancels:
+            return words
+        words = words.copy()
+        blocks = words[:-1].reshape(-1, bits)
+        for word in range(bits - 1):
+            if early := 16 * (word + 1) % bits:  # of the code's bits, those in the first word
+                blocks[:, word + 1] ^= (blocks[:, word] >> 16) % 2 ** (bits - early)
+                blocks[:, word] ^= (blocks[:, word + 1] & 0xFFFF) >> (16 - early) << (32 - early)
+        return words
