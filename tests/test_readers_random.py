@@ -1,5 +1,6 @@
 """Seeded random graphs agree with onnxruntime: as read, once optimized, and as generated C."""
 
+import numpy as np
 import pytest
 from source_graphs import RandomGraph
 from source_models import assert_close, run_onnxruntime, run_ours
@@ -26,7 +27,10 @@ def test_graph_agrees_with_onnxruntime(seed, tmp_path):
     assert len(optimize(tidy).nodes) == len(tidy.nodes) <= len(raw.nodes)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(20))
 def test_generated_c_agrees_with_onnxruntime(seed, tmp_path):
     path, inputs, expected = random_model(seed, tmp_path)
-    assert_close(opq_embed.compile(path, tmp_path / "out", bits=32, check=False).run(inputs), expected)
+    assert_close(opq_embed.compile(path, tmp_path / "float", bits=32, check=False).run(inputs), expected)
+    samples = np.stack([inputs[0], -inputs[0]] * 5)
+    fixed = opq_embed.compile(path, tmp_path / "fixed", calibration=samples, bits=8, check=False)
+    assert_close(fixed.run(inputs), expected, 0.05)

@@ -7,7 +7,7 @@ import pytest
 from source_models import TfliteModel, assert_close, kinds, random_runs, read, run_litert, run_ours, schema
 
 from opq_embed.errors import InputError
-from opq_embed.readers.tflite_operators import OPERATORS
+from opq_embed.readers.tflite_model import OPERATORS
 
 SAME, VALID = 0, 1
 RELU, RELU_N1_TO_1, RELU6, TANH = 1, 2, 3, 4

@@ -6,7 +6,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-from opq_embed.readers import onnx_folding, onnx_model, tflite_operators
+from opq_embed.readers import onnx_folding, onnx_model, tflite_model
 from opq_embed.readers.translation import Operator, Operators
 
 
@@ -15,7 +15,7 @@ def with_tables(page: str) -> str:
     folded = ", ".join(sorted(onnx_folding.FOLDED - set(onnx_model.OPERATORS)))
     tables = (
         f"### ONNX\n\n{_table(onnx_model.OPERATORS)}\n\nOnly of constants and shapes: {folded}.\n\n"
-        f"### TFLite\n\n{_table(tflite_operators.OPERATORS)}\n"
+        f"### TFLite\n\n{_table(tflite_model.OPERATORS)}\n"
     )
     return re.sub(r"(?s)(?<=<!-- generated -->\n).*(?=<!-- end -->)", lambda _: tables, page)
 

@@ -13,12 +13,12 @@ import numpy as np
 from opq_embed.encoding import Encoding
 from opq_embed.errors import InputError
 from opq_embed.graph import UNLIMITED, Graph, Limits
-from opq_embed.readers import layers
+from opq_embed.readers import layers, tflite_moves  # noqa: F401  (fills OPERATORS)
 from opq_embed.readers.constants import activation_encoding, finite, real
 from opq_embed.readers.loops import Loop
 from opq_embed.readers.moves import expand
 from opq_embed.readers.tflite_file import File, FileOperator, FileTensor, Subgraph, parse
-from opq_embed.readers.tflite_operators import INPUTS_OF_BIAS, LSTM_STATE_INPUTS, OPERATORS
+from opq_embed.readers.tflite_layers import INPUTS_OF_BIAS, LSTM_STATE_INPUTS, OPERATORS
 from opq_embed.readers.translation import MALFORMED, Translation, fixed_shapes
 from opq_embed.readers.values import Activation, Value, reshape
 
