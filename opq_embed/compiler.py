@@ -16,7 +16,6 @@ from opq_embed.emit.model import constants, render_model
 from opq_embed.emit.project import LAYOUTS, project_files, render_project
 from opq_embed.errors import CheckError, InputError
 from opq_embed.fit import fit
-from opq_embed.fit.progress import Progress, quietly
 from opq_embed.folder import INDEX, Folder, ModelFolder, save_folder
 from opq_embed.graph import Graph
 from opq_embed.harness import rendered
@@ -26,6 +25,7 @@ from opq_embed.options import Options
 from opq_embed.passes import optimize
 from opq_embed.plan import Plan
 from opq_embed.program import Program
+from opq_embed.progress import Progress, quietly
 from opq_embed.readers import MODEL_SUFFIXES, arrays, read_model
 from opq_embed.readers.files import check_file
 from opq_embed.report.html import render_report

@@ -12,12 +12,12 @@ from opq_embed.fit.blame import loss_shares
 from opq_embed.fit.calibration import Calibration
 from opq_embed.fit.comparison import Comparison
 from opq_embed.fit.fidelity import Judge, mean_loss
-from opq_embed.fit.progress import Progress, quietly
 from opq_embed.fit.simulate import Runs, Simulation, one_thread
 from opq_embed.folder import ModelFolder, open_model
 from opq_embed.graph import Graph
 from opq_embed.host import Model
 from opq_embed.interpret import Values, run_graph
+from opq_embed.progress import Progress, quietly
 from opq_embed.samples import Samples, read_samples
 
 _BATCH_ELEMENTS = 1 << 21  # of inputs and outputs
@@ -104,8 +104,9 @@ def _notes(
     folder: ModelFolder, samples: Samples, saturated: np.ndarray, outputs: list[dict[str, Any]]
 ) -> list[str]:
     notes = [
-        f"{share:.0%} of the values of input {port.name!r} lie outside its range, {port.encoding.limits[0]:.4g} to "
-        f"{port.encoding.limits[1]:.4g}. Prepare them as the calibration samples were, or calibrate on samples like these."
+        f"{share:.0%} of the values of input {port.name!r} lie outside its range, "
+        f"{port.encoding.limits[0]:.4g} to {port.encoding.limits[1]:.4g}. "
+        "Prepare them as the calibration samples were, or calibrate on samples like these."
         for port, share in zip(folder.program.inputs, saturated, strict=True)
         if share > _NOTABLE_SATURATION
     ]

@@ -10,8 +10,8 @@ from typing import Any
 
 from opq_embed.errors import InputError
 from opq_embed.quant.methods import Recipe
+from opq_embed.tensor_format import UNQUANTIZED
 
-UNQUANTIZED = 32
 WIDTHS = (2, 3, 4, 5, 6, 7, 8)
 DEFAULT_FIDELITY = 0.99
 
@@ -111,6 +111,10 @@ class Options:
             if not any(pin.matches(layer) for layer in layers):
                 names = ", ".join(map(repr, list(layers)[:12])) + (", ..." if len(layers) > 12 else "")
                 raise InputError(f"--pin {pin.pattern!r} matches no layer with weights; they are {names}")
+            if pin.bits is None and all(
+                self.width(layer) == UNQUANTIZED for layer in layers if pin.matches(layer)
+            ):
+                raise InputError(f"--pin {pin.pattern!r} matches only unquantized layers: give it bits too")
 
 
 def parse_pin(text: str) -> Pin:
@@ -124,6 +128,6 @@ def parse_pin(text: str) -> Pin:
         values = {}
     if not pattern or not values or len(values) != len(pairs):
         raise InputError(
-            f"--pin {text!r}: write PATTERN:SETTINGS with bits, method or alpha, as in 'conv*:bits=4,alpha=0.6'"
+            f"--pin {text!r}: write PATTERN:SETTINGS with bits, method or alpha: 'conv*:bits=4,alpha=0.6'"
         )
     return Pin(pattern, **values)

@@ -11,7 +11,6 @@ from opq_embed.fit.choose import choose
 from opq_embed.fit.encodings import Encoder, has_own_ranges
 from opq_embed.fit.equalise import equalise
 from opq_embed.fit.planner import Planner
-from opq_embed.fit.progress import Progress, quietly
 from opq_embed.fit.simulate import layers_of, one_thread
 from opq_embed.fit.summary import summarise
 from opq_embed.fit.widths import LinkedBytes
@@ -19,9 +18,8 @@ from opq_embed.graph import Graph
 from opq_embed.options import UNQUANTIZED, Options
 from opq_embed.passes import remove_dead_channels
 from opq_embed.plan import Plan
+from opq_embed.progress import Progress, quietly
 from opq_embed.samples import Samples
-
-__all__ = ["Fitted", "fit", "quietly"]
 
 
 @dataclass(frozen=True, eq=False)

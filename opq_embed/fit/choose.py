@@ -60,8 +60,8 @@ def choose(planner: Planner, linked_bytes: LinkedBytes) -> Choice:
         attempt = smallest_faithful(planner, mixes, goal, floor)
     if options.fidelity is not None and attempt.loss > allowed:
         raise CheckError(
-            f"a fidelity of {options.fidelity} cannot be met. The best is {max(1 - attempt.loss, 0):.6f}, with "
-            f"every layer that is not pinned at {WIDTHS[-1]} bits: ask for less, or use --bits 32"
+            f"a fidelity of {options.fidelity} cannot be met. The best is {max(1 - attempt.loss, 0):.6f}, "
+            f"with every layer that is not pinned at {WIDTHS[-1]} bits: ask for less, or use --bits 32"
         )
     return Choice(attempt, mixes, notes)
 

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from opq_embed.fit.heads import Head, Meaning, heads_of
-from opq_embed.graph import Graph, Shape
+from opq_embed.graph import Graph
 
 
 class _Tally:
-    def __init__(self, head: Head, shape: Shape) -> None:
+    def __init__(self, head: Head, graph: Graph) -> None:
+        shape = graph.tensors[head.output].shape
         self.head, self.shape = head, shape
+        self.has_classes_last = shape[-1:] == graph.tensors[head.judged].shape[-1:]
         self.is_vector = math.prod(shape) == max(shape, default=1)
         self.values = self.decisions = self.agreed = self.labelled = 0
         self.noise = self.power = self.worst = 0.0
@@ -26,7 +28,7 @@ class _Tally:
             return np.rint(y).reshape(len(y), -1)
         if self.head.meaning is Meaning.DETECTIONS:
             return y.reshape(len(y), -1) >= 0.5
-        if self.head.meaning is Meaning.VALUES:
+        if self.head.meaning is Meaning.VALUES or not (self.is_vector or self.has_classes_last):
             return None
         return y.reshape(len(y), -1, y[0].size if self.is_vector else self.shape[-1]).argmax(axis=-1)
 
@@ -71,7 +73,7 @@ class Comparison:
     """Takes a batch at a time. Agreement and top-1 are percentages, and None where they mean nothing."""
 
     def __init__(self, graph: Graph) -> None:
-        self._tallies = [_Tally(head, graph.tensors[head.output].shape) for head in heads_of(graph)]
+        self._tallies = [_Tally(head, graph) for head in heads_of(graph)]
 
     def add(
         self, exact: Sequence[np.ndarray], rough: Sequence[np.ndarray], labels: np.ndarray | None = None

@@ -9,13 +9,13 @@ import numpy as np
 from opq_embed.encoding import Encoding
 from opq_embed.errors import InputError
 from opq_embed.fit.encodings import readers_of
-from opq_embed.fit.progress import Progress
 from opq_embed.fit.simulate import Runs, Simulation, dying_tensors, with_weights
 from opq_embed.graph import Graph, Node, WeightedOp
 from opq_embed.interpret import Values, clamped
 from opq_embed.ops.binary import Binary
 from opq_embed.ops.recurrent import Recurrent
 from opq_embed.plan import LayerWeights
+from opq_embed.progress import Progress
 from opq_embed.quant.moments import Moments, Objective
 
 # An error shared by all of a sample's pixels survives pooling, where others cancel. It counts this much more.
@@ -41,17 +41,10 @@ def sweep(
     for node in progress(graph.nodes, label):
         quantized = node
         if isinstance(node.op, WeightedOp):
-            moments = Moments(node.op.weights)
-            uses = node.op.uses(*graph.shapes(node.inputs))
-            partner = _partner(graph, node, readers[node.outputs[0]])
-            for wanted, given in pairs:
-                vectors, outputs = _observe(graph, node, node.op, wanted, given, partner)
-                moments.add(vectors, outputs)
-                if uses > 1 and not isinstance(node.op, Recurrent):
-                    moments.add(_means(vectors, uses), _means(outputs, uses), _COHERENT_WEIGHT * uses)
-            if not moments.is_finite:
-                raise InputError(f"layer {node.name!r} overflows float32 on the samples: check their scale")
-            if layer := quantize(node.name, moments.objective()):
+            objective = _objective(
+                graph, node, node.op, pairs, _partner(graph, node, readers[node.outputs[0]])
+            )
+            if layer := quantize(node.name, objective):
                 chosen[node.name] = layer
                 quantized = with_weights(node, layer.matrix.dequantize(), layer.bias)
         for wanted, given in pairs:
@@ -63,13 +56,28 @@ def sweep(
     return chosen
 
 
+def _objective(
+    graph: Graph, node: Node, op: WeightedOp, pairs: list[tuple[Values, Values]], partner: str | None
+) -> Objective:
+    moments, uses = Moments(op.weights), op.uses(*graph.shapes(node.inputs))
+    for wanted, given in pairs:
+        vectors, outputs = _observe(graph, node, op, wanted, given, partner)
+        moments.add(vectors, outputs)
+        if uses > 1 and not isinstance(op, Recurrent):
+            moments.add(_means(vectors, uses), _means(outputs, uses), _COHERENT_WEIGHT * uses)
+    try:
+        return moments.objective()
+    except OverflowError:
+        raise InputError(f"layer {node.name!r} overflows float32 on the samples: check their scale") from None
+
+
 def _means(vectors: np.ndarray, uses: int) -> np.ndarray:
     """One vector for each sample."""
     return np.full(uses, 1 / uses, np.float32) @ vectors.reshape(len(vectors), -1, uses, vectors.shape[2])
 
 
 def _partner(graph: Graph, node: Node, readers: list[Node]) -> str | None:
-    """The tensor that a layer's output is added to, if that is its only use: the layer can mend that one too."""
+    """What a layer's output is added to, if that is its only use: the layer can mend that tensor too."""
     output = node.outputs[0]
     if len(readers) == 1 and readers[0].op == Binary("add") and output not in graph.outputs:
         others = [name for name in readers[0].inputs if name != output]
@@ -81,7 +89,7 @@ def _partner(graph: Graph, node: Node, readers: list[Node]) -> str | None:
 def _observe(
     graph: Graph, node: Node, op: WeightedOp, wanted: Values, given: Values, partner: str | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The vectors that a layer meets and the products wanted of it. Adds its float output to `wanted` if cheap."""
+    """The vectors that a layer meets and the outputs wanted. A convolution's are also left in `wanted`."""
     vectors = op.patches(*(given[name] for name in node.inputs))
     inputs = [wanted[name] for name in node.inputs]
     if isinstance(op, Recurrent):

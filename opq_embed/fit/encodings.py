@@ -13,12 +13,12 @@ import numpy as np
 from opq_embed.encoding import Encoding
 from opq_embed.errors import InputError
 from opq_embed.fit.calibration import Calibration
-from opq_embed.fit.progress import Progress
 from opq_embed.fit.simulate import Simulation
 from opq_embed.graph import UNLIMITED, Graph, Limits, Node
 from opq_embed.ops.softmax import Softmax
 from opq_embed.ops.unary import Unary
 from opq_embed.passes.bounds import channel_bounds
+from opq_embed.progress import Progress
 from opq_embed.quant.ranges import RangeObserver
 
 T = TypeVar("T")
@@ -198,7 +198,8 @@ def _needs_of_readers(graph: Graph) -> tuple[dict[str, float], set[str]]:
     reaches = defaultdict(
         float, dict.fromkeys((*graph.outputs, *(each.write for each in graph.states)), math.inf)
     )
-    final, detectors = set(graph.outputs), set()
+    final = set(graph.outputs)
+    detectors: set[str] = set()
     for node in reversed(graph.nodes):
         result = node.outputs[0]
         reach = _look_up(_SATURATION, node) or math.inf

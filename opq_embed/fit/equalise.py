@@ -1,7 +1,8 @@
 """Rescaling the channels between two layers, so that one range and one step suit them all.
 
-Dividing a channel by s in the layer that writes it, and multiplying by s in the layers that read it, changes nothing
-in exact arithmetic (Nagel et al. 2019). The writer has a scale for each row, so it does not notice.
+Dividing a channel by s in the layer that writes it, and multiplying by s in the layers that read it,
+changes nothing in exact arithmetic (Nagel et al. 2019). The writer has a scale for each row, so it does not
+notice.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from opq_embed.ops.pool import Pool
 from opq_embed.ops.reshape import Reshape
 from opq_embed.ops.unary import Unary
 
-HEADROOM = 2.0  # between a raised channel and the loudest
+_HEADROOM = 2.0  # between a raised channel and the loudest
 _MOST_GAIN = 1024.0
 _LEAST_IMBALANCE = 0.5
 
@@ -36,7 +37,7 @@ def equalise(graph: Graph, runs: Runs) -> Graph:
     readers = readers_of(graph)
     links = [link for node in graph.nodes if (link := _link(graph, node, readers))]
     peaks = _channel_peaks(graph, runs, [link.tensor for link in links]) if links else {}
-    headroom = HEADROOM * (1 + 16 / len(runs))  # few samples tell little of one channel's peak
+    headroom = _HEADROOM * (1 + 16 / len(runs))  # few samples tell little of one channel's peak
     nodes = {node.name: node for node in graph.nodes}
     for link in reversed(links):  # a reader's rows are settled before its columns are weighed
         peak = peaks[link.tensor]
@@ -71,7 +72,7 @@ def _squares_by_channel(reader: WeightedOp, channels: int) -> np.ndarray:
 
 
 def _link(graph: Graph, writer: Node, readers: dict[str, list[Node]]) -> _Link | None:
-    """Only if everything between the writer and its readers commutes with a positive scale for each channel."""
+    """Only if all between the writer and its readers commutes with a positive scale for each channel."""
     if not isinstance(writer.op, Conv | Depthwise):
         return None
     channels = len(writer.op.weights)

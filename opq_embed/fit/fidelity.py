@@ -2,9 +2,10 @@
 
 Two losses are measured, and the worst over all outputs counts:
 
-- the share of the output's variance that is noise. A classifier is measured on its logits, where every sample tells;
-- for classes and detections, one minus the squared overlap of the two distributions, (Σ√(pq))². That is half their
-  Kullback-Leibler divergence when small, and so the top-1 accuracy that a calibrated classifier can expect to lose.
+- the share of the output's variance that is noise. A classifier is measured on its logits, where every sample
+  tells;
+- for classes and detections, one minus the squared overlap of the two distributions, (Σ√(pq))². When small,
+  that is half their Kullback-Leibler divergence: the top-1 that a calibrated two-class model expects to lose.
 """
 
 from __future__ import annotations
@@ -12,11 +13,11 @@ from __future__ import annotations
 import numpy as np
 
 from opq_embed.fit.heads import Head, Meaning, heads_of
-from opq_embed.fit.progress import Progress, quietly
 from opq_embed.fit.simulate import Runs, Simulation
 from opq_embed.graph import Graph
 from opq_embed.interpret import Values
 from opq_embed.ops.softmax import Softmax
+from opq_embed.progress import Progress, quietly
 
 # Few samples lie near a decision boundary. Softer probabilities let more of them speak for it.
 _TEMPERATURE = 2.0

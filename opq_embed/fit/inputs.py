@@ -86,7 +86,7 @@ def _check_scale(file: str, name: str, source: Encoding, extremes: Limits, satur
 
 
 def _encoding(ends: np.ndarray, size: int, limits: Limits, is_whole: bool) -> Encoding:
-    """From each sample's least and greatest value. No usual sample is clipped, and whole numbers stay exact."""
+    """From each sample's extremes. No usual sample is clipped, and whole numbers stay exact."""
     observer = RangeObserver()
     observer.add(ends, count=len(ends) * size)
     low, high = observer.best_range(255, may_clip=False)

@@ -6,11 +6,12 @@ import numpy as np
 
 from opq_embed.fit.planner import Planner, Widths
 from opq_embed.ops.conv import Conv
+from opq_embed.ops.products.decoding import MACS_FOR_EACH_WEIGHT
 from opq_embed.options import WIDTHS
 from opq_embed.quant.allocation import frontier
 
 _FIRST_BITS = 4
-_DECODER_BYTES = 300  # of code, for each width that a convolution uses
+_DECODER_BYTES = 300  # of code, for each width that a convolution of some size uses
 # Wider weights multiply more slowly on cores without SIMD. A whole model at such a width is charged this
 # share of its size at 4 bits.
 _SLOWNESS = {5: 0.1, 6: 0.4, 7: 0.4, 8: 0.4}
@@ -29,11 +30,12 @@ class Mixes:
         self.first = planner.attempt(self.uniform(_FIRST_BITS))
 
         sizes = np.array([rounder.layers[name].weights.size for name in free], float)
-        self._is_conv = np.array([isinstance(rounder.layers[name], Conv) for name in free])
+        products = sizes * [rounder.uses[name] for name in free]
+        is_conv = np.array([isinstance(rounder.layers[name], Conv) for name in free])
+        self._has_decoder = is_conv & (sizes * MACS_FOR_EACH_WEIGHT >= products.sum())
         self._costs = np.ceil(np.outer(sizes, self.widths) / 8)
         if minds_speed:
-            products = sizes * [rounder.uses[name] for name in free]
-            shares = products / max(products.sum(), 1) * self._is_conv * (products > sizes)
+            shares = products / max(products.sum(), 1) * is_conv * (products > sizes)
             slowness = [_SLOWNESS.get(bits, 0) for bits in self.widths]
             self._costs += np.outer(shares, slowness) * sizes.sum() / 2
 
@@ -42,7 +44,7 @@ class Mixes:
         # A layer that the samples hardly exercise may matter on other inputs, so lean towards equal widths.
         sensitivities += _PRIOR * sizes * np.median(sensitivities / (sizes + 1))
         self._losses = sensitivities[:, None] * np.maximum(errors, 1e-15)
-        self._frontier = frontier(self._costs, self._losses, _DECODER_BYTES, self._is_conv)
+        self._frontier = frontier(self._costs, self._losses, _DECODER_BYTES, self._has_decoder)
 
     def __len__(self) -> int:
         return len(self._frontier.costs)
@@ -55,7 +57,7 @@ class Mixes:
         return self._complete([bits] * len(self._free))
 
     def cost(self, widths: Widths) -> float:
-        decoders = {widths[name] for name, is_conv in zip(self._free, self._is_conv, strict=True) if is_conv}
+        decoders = {widths[name] for name, pays in zip(self._free, self._has_decoder, strict=True) if pays}
         return self._total(self._costs, widths) + _DECODER_BYTES * len(decoders)
 
     def loss(self, widths: Widths) -> float:

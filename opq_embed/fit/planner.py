@@ -10,12 +10,12 @@ from opq_embed.fit.calibration import Calibration, affordable_probes
 from opq_embed.fit.compensate import sweep
 from opq_embed.fit.encodings import Encoder, Group
 from opq_embed.fit.fidelity import Judge, likely_worst_loss, mean_loss
-from opq_embed.fit.progress import Progress
 from opq_embed.fit.rounding import Rounder
 from opq_embed.fit.simulate import Simulation
 from opq_embed.graph import Graph
 from opq_embed.options import Options
 from opq_embed.plan import LayerWeights, Plan
+from opq_embed.progress import Progress
 from opq_embed.quant.compensation import compensate
 from opq_embed.quant.moments import Objective
 
@@ -86,13 +86,17 @@ class Planner:
         return self._attempts[key]
 
     def _quantize(self, widths: Widths) -> dict[str, LayerWeights]:
-        if not self.calibration or all(self.rounder.own_weights(*each) for each in widths.items()):
-            return self.rounder.round_all(widths)
+        is_unchanged = all(self.rounder.own_weights(name, bits) for name, bits in widths.items())
+        return (
+            self._sweep(widths) if self.calibration and not is_unchanged else self.rounder.round_all(widths)
+        )
 
+    def _sweep(self, widths: Widths) -> dict[str, LayerWeights]:
         def quantize(name: str, objective: Objective) -> LayerWeights | None:
             self._objectives.setdefault(name, objective)
             return self._compensated(name, widths[name], objective, thorough=True) if name in widths else None
 
+        assert self.calibration
         label = f"Fitting weights at {self.rounder.mean_bits(widths):.1f} bits"
         return sweep(self.graph, self.calibration.fitting, self.encodings, quantize, self.progress, label)
 
@@ -101,9 +105,11 @@ class Planner:
         return LayerWeights(matrix, objective.bias(matrix.dequantize()))
 
     def sensitivities(self, layers: list[str]) -> list[float]:
-        """The loss for each unit of a layer's `Rounder.error`, from the first attempt's statistics."""
+        """The loss for each unit of a layer's `Rounder.error`, with all the other layers exact."""
         if not self.kept_back:
             return [1.0] * len(layers)
+        if not self._objectives:
+            self._sweep({})
         probes = []
         for name in layers:
             op = self.rounder.layers[name]

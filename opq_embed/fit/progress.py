@@ -1,15 +1,5 @@
-"""How long work says how far it is."""
+"""Moved to `opq_embed.progress`."""
 
-from collections.abc import Iterable, Sequence
-from typing import Protocol, TypeVar
+from opq_embed.progress import Progress, quietly
 
-T = TypeVar("T")
-
-
-class Progress(Protocol):
-    def __call__(self, steps: Sequence[T], label: str) -> Iterable[T]:
-        """Yield the steps, and show how many are done."""
-
-
-def quietly(steps: Sequence[T], label: str) -> Iterable[T]:
-    return steps
+__all__ = ["Progress", "quietly"]

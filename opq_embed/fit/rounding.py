@@ -14,6 +14,9 @@ from opq_embed.quant.compensation import Scheme
 from opq_embed.quant.matrix import QuantizedMatrix
 from opq_embed.quant.methods import Recipe
 
+_LARGE_DENSE = 4096  # weights
+_TABLE_SHARE = 0.03
+
 
 class Rounder:
     def __init__(self, graph: Graph, options: Options, arithmetic: str) -> None:
@@ -24,13 +27,18 @@ class Rounder:
     def scheme(self, name: str, bits: int) -> Scheme:
         recipe = self.options.recipe(name, bits)
         if self.arithmetic == "float":
-            return Scheme(recipe)
+            # Only the plain line needs no table, and at many bits a curve gains little.
+            table_bytes, code_bytes = 2 << bits, self.layers[name].weights.size * bits / 8
+            is_dear = bits > 5 and table_bytes > _TABLE_SHARE * code_bytes
+            return Scheme(recipe, 1 << (bits - 1), linear=True) if is_dear else Scheme(recipe)
         rule = level_rule(self.layers[name], self.uses[name], bits)
         if recipe.method == "power" and recipe.alpha in (None, 1) and rule.limit < 1 << (bits - 1):
             recipe = replace(
                 recipe, method="symmetric", alpha=None
             )  # the same line, without its lowest level
-        return Scheme(recipe, rule.limit, rule.linear)
+        # A large dense layer spends its time decoding, which is much faster without a table.
+        is_large_dense = self.uses[name] == 1 and self.layers[name].weights.size >= _LARGE_DENSE
+        return Scheme(recipe, rule.limit, rule.linear, likes_lines=is_large_dense)
 
     def own_weights(self, name: str, bits: int) -> QuantizedMatrix | None:
         """A quantized source's weights, unless the user asks for something else."""

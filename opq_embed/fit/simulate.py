@@ -15,7 +15,7 @@ from opq_embed.graph import Graph, Node, WeightedOp
 from opq_embed.interpret import Values, run_node, starting_values
 from opq_embed.plan import LayerWeights
 
-_BATCH_ELEMENTS = 1 << 17  # of the largest tensor, so that a batch stays in cache
+_BATCH_ELEMENTS = 1 << 18  # of the largest tensor, so that a batch stays in cache
 
 
 @contextmanager

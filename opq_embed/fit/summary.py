@@ -52,6 +52,9 @@ def summarise(planner: Planner, choice: Choice) -> dict[str, Any]:
 def _layer(planner: Planner, attempt: Attempt, name: str) -> dict[str, Any]:
     op, layer = planner.rounder.layers[name], attempt.plan.weights.get(name)
     matrix = layer.matrix if layer else None
+    method = matrix and (
+        "source" if matrix is op.source_weights else planner.options.recipe(name, matrix.bits).method
+    )
     return {
         "name": name,
         "operator": type(op).__name__,
@@ -59,7 +62,7 @@ def _layer(planner: Planner, attempt: Attempt, name: str) -> dict[str, Any]:
         "weights": op.weights.size,
         "macs": op.weights.size * planner.rounder.uses[name],
         "bits": matrix.bits if matrix else UNQUANTIZED,
-        "method": matrix.method if matrix else None,
+        "method": method,
         "alpha": float(matrix.alpha) if matrix else None,
         "bytes": planner.rounder.code_bytes({name: matrix.bits} if matrix else {}, [name]),
         "weight_error": relative_error(op.weights, matrix.dequantize()) if matrix else 0.0,
@@ -80,7 +83,7 @@ def _outputs(planner: Planner, attempt: Attempt) -> list[dict[str, Any]]:
 
 
 def _trade_off(planner: Planner, attempt: Attempt, mixes: Mixes | None) -> dict[str, list[dict[str, float]]]:
-    """Fidelity against the bytes of codes: every fit that was measured, and the model's curve through the chosen."""
+    """Fidelity against the bytes of codes: each real fit, and a modelled curve through the chosen one."""
     if not planner.kept_back:
         return {"measured": [], "modelled": []}
     code_bytes = planner.rounder.code_bytes
@@ -116,10 +119,8 @@ def _warnings(planner: Planner, attempt: Attempt) -> list[str]:
         notes.append("With no samples the weights were plainly rounded. --calibration would lose far less.")
     if options.fidelity is None and attempt.loss > 1 - DEFAULT_FIDELITY:
         notes.append(
-            f"The fidelity is below the default of {DEFAULT_FIDELITY}: check the model with `opq-embed evaluate`."
+            f"The fidelity is below the default {DEFAULT_FIDELITY}: check the model with `evaluate`."
         )
     if graph.states:
-        notes.append(
-            "The model keeps state between runs. Call its reset function before the first, and to start afresh."
-        )
+        notes.append("The model keeps state between runs. Reset it before the first, and to start afresh.")
     return notes

@@ -17,7 +17,7 @@ _ROUNDS = 3
 
 
 def widen_outputs(planner: Planner, allowed_loss: float) -> None:
-    """A classifier is judged on its logits, so its probabilities are checked here. They cost little to widen."""
+    """A classifier is judged on its logits, so its probabilities, cheap to widen, are checked here."""
     graph, tails = planner.graph, [name for head in heads_of(planner.graph) for name in head.tail]
     if not planner.encoder or not planner.calibration or not tails:
         return
@@ -31,7 +31,7 @@ def widen_outputs(planner: Planner, allowed_loss: float) -> None:
 
 
 def widen(planner: Planner, allowed_loss: float) -> None:
-    """Widen what saves the most loss for its cost in speed, if int8 alone would spend most of `allowed_loss`."""
+    """If int8 would spend most of `allowed_loss`, widen what saves most for its cost in speed."""
     loss = before = planner.activation_loss()
     groups = _candidates(planner)
     if loss <= _TOO_MUCH * allowed_loss or not groups:

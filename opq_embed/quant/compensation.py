@@ -1,24 +1,21 @@
-"""Rounding that minimises a layer's output error, for any method's levels.
-
-Columns are rounded in turn, and each makes up for the errors of those before it (GPTQ, Frantar et al. 2022).
-Several scales are tried that way for each row. Then a beam search keeps the best few roundings of each row open,
-where GPTQ keeps one.
-"""
+"""Levels, scales and codes that minimise a layer's output error, for any method."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from operator import itemgetter
 
 import numpy as np
 
+from opq_embed.quant.feedback import Grid, Rounding, round_with_feedback
 from opq_embed.quant.matrix import QuantizedMatrix
 from opq_embed.quant.methods import Recipe, quantize_matrix
-from opq_embed.quant.moments import Block, Objective
+from opq_embed.quant.moments import Objective
 
-_PANEL = 32  # columns between updates of all the later ones
 _TRIED_WEIGHTS = 1 << 21  # a layer's weights times its candidate scales, or times its beam
-MOST_SCALES = 24
-WIDEST_BEAM = 16
+_FEWEST_SCALES, _MOST_SCALES = 4, 24
+_WIDEST_BEAM = 16
+_LINE_TOLERANCE = 1.25  # of the squared error: 1 dB
 
 
 @dataclass(frozen=True)
@@ -28,9 +25,18 @@ class Scheme:
     recipe: Recipe
     limit: int | None = None
     linear: bool = False
+    likes_lines: bool = False  # evenly spaced levels are worth a little more error
 
     def round(self, weights: np.ndarray, importance: np.ndarray | None = None) -> QuantizedMatrix:
-        return quantize_matrix(weights, self.recipe, importance, self.limit, self.linear)
+        best = quantize_matrix(weights, self.recipe, importance, self.limit, self.linear)
+        if not self.likes_lines or self.linear or self.recipe.method != "power" or self.recipe.alpha:
+            return best
+        line = quantize_matrix(weights, self.recipe, importance, self.limit, linear=True)
+        costs = 1 if importance is None else importance
+        errors = [
+            np.sum(costs * np.square(each.dequantize() - weights, dtype=np.float64)) for each in (line, best)
+        ]
+        return line if errors[0] <= _LINE_TOLERANCE * errors[1] else best
 
     @property
     def has_free_scales(self) -> bool:
@@ -38,59 +44,36 @@ class Scheme:
         return self.recipe.clip is None and self.recipe.method != "paper"
 
 
-@dataclass(frozen=True, eq=False)
-class _Rounding:
-    codes: np.ndarray  # [rows, columns]
-    aims: np.ndarray  # what each weight had become when it was rounded
-    errors: np.ndarray  # [rows]
-
-
 def compensate(objective: Objective, scheme: Scheme, thorough: bool = True) -> QuantizedMatrix:
-    target = objective.target.astype(np.float32)
-    importance = objective.importance()
+    """Without `thorough`, this is plain GPTQ."""
+    target, importance = objective.target.astype(np.float32), objective.importance()
     matrix = scheme.round(target, importance)
-    rounding = _round(objective, target, matrix, 1)
     if not thorough:
-        return replace(matrix, codes=rounding.codes)
+        return _Rows(objective, matrix).rounded(beam=1)
     effort = _TRIED_WEIGHTS // target.size
     if scheme.has_free_scales:
-        # Feedback spreads the values that are really rounded, so their curve is not the weights' own.
-        curves = (
-            [matrix, scheme.round(rounding.aims, importance)] if scheme.recipe.method == "power" else [matrix]
-        )
-        count = int(np.clip(effort // 2, 4, MOST_SCALES))
-        matrix, _ = min(
-            (_best_scales(objective, target, each, scheme, count) for each in curves), key=lambda x: x[1]
-        )
-    matrix = replace(
-        matrix, codes=_round(objective, target, matrix, int(np.clip(effort, 2, WIDEST_BEAM))).codes
-    )
+        curves = [matrix]
+        if scheme.recipe.method == "power" and effort >= _FEWEST_SCALES:
+            # Feedback spreads the values that are really rounded, so their curve is not the weights' own.
+            curves.append(scheme.round(_Rows(objective, matrix).aims(), importance))
+        count = int(np.clip(effort // 2, _FEWEST_SCALES, _MOST_SCALES))
+        _, matrix = min((_best_scales(objective, each, scheme, count) for each in curves), key=itemgetter(0))
+    matrix = _Rows(objective, matrix).rounded(beam=int(np.clip(effort, 1, _WIDEST_BEAM)))
     return _refit_scales(objective, matrix, scheme) if scheme.has_free_scales else matrix
 
 
 def _best_scales(
-    objective: Objective, target: np.ndarray, matrix: QuantizedMatrix, scheme: Scheme, count: int
-) -> tuple[QuantizedMatrix, float]:
-    """The best multiple of each row's scales, and the error that it leaves."""
+    objective: Objective, matrix: QuantizedMatrix, scheme: Scheme, count: int
+) -> tuple[float, QuantizedMatrix]:
+    """The error that the best multiple of each row's scales leaves, and the matrix with those scales."""
     # Plain symmetric and affine scales span the extremes, which is far too wide for few bits.
     lowest = 0.8 if scheme.recipe.method == "power" else min(0.9, matrix.bits / 7)
-    factors = np.append(np.geomspace(lowest, 1.25, count - 1), 1).astype(np.float32)
-    rows = len(target)
-    repeated = replace(
-        matrix,
-        codes=np.broadcast_to(matrix.codes[:1], (rows * count, target.shape[1])),
-        scales=(matrix.scales[:, None] * factors[:, None]).reshape(rows * count, -1),
-        zeros=None if matrix.zeros is None else np.repeat(matrix.zeros, count, axis=0),
-    )
-    errors = _round(objective, np.repeat(target, count, axis=0), repeated, 1).errors.reshape(rows, count)
-    best = (
-        np.full(rows, errors.sum(axis=0).argmin())
-        if scheme.recipe.granularity == "tensor"
-        else errors.argmin(axis=1)
-    )
-    return replace(matrix, scales=matrix.scales * factors[best, None]), float(
-        errors[np.arange(rows), best].sum()
-    )
+    factors = np.append(np.geomspace(lowest, 1.25, count + 1)[1:-1], 1).astype(np.float32)
+    errors = _Rows(objective, matrix).errors(factors)
+    is_shared = scheme.recipe.granularity == "tensor"
+    best = np.full(len(errors), errors.sum(axis=0).argmin()) if is_shared else errors.argmin(axis=1)
+    total = float(errors[np.arange(len(errors)), best].sum())
+    return total, replace(matrix, scales=matrix.scales * factors[best, None])
 
 
 def _refit_scales(objective: Objective, matrix: QuantizedMatrix, scheme: Scheme) -> QuantizedMatrix:
@@ -103,100 +86,37 @@ def _refit_scales(objective: Objective, matrix: QuantizedMatrix, scheme: Scheme)
     return replace(matrix, scales=(matrix.scales * factors).astype(np.float32))
 
 
-def _round(objective: Objective, target: np.ndarray, matrix: QuantizedMatrix, beam: int) -> _Rounding:
-    first = int(matrix.method in ("paper", "symmetric"))  # these leave the lowest code unused
-    levels = matrix.levels[first:].astype(np.float32)
-    # Each row is worked on in units of its largest scale, so that no square leaves float32's range.
-    units = np.abs(matrix.scales).max(axis=1, keepdims=True)
-    units[units < np.finfo(np.float32).tiny] = 1
-    steps = matrix.spread(matrix.scales / units)
-    shifted = target / units + (
-        0 if matrix.zeros is None else matrix.spread(matrix.zeros).astype(np.float32) * steps
-    )
-    parts = [
-        _round_block(block, shifted[:, block.columns], steps[:, block.columns], levels, beam)
-        for block in objective.blocks
-    ]
-    return _Rounding(
-        np.concatenate([part.codes for part in parts], axis=1) + np.uint8(first),
-        np.concatenate([part.aims for part in parts], axis=1) * units,
-        sum(part.errors for part in parts) * np.square(units[:, 0], dtype=np.float64),
-    )
+class _Rows:
+    """A layer's target, to be rounded with a matrix's levels, scales and zeros."""
 
+    def __init__(self, objective: Objective, matrix: QuantizedMatrix) -> None:
+        self._blocks, self._matrix = objective.blocks, matrix
+        self._first = int(matrix.method in ("paper", "symmetric"))  # these leave the lowest code unused
+        self._grid = Grid(matrix.levels[self._first :])
+        # Each row is worked on in units of its largest scale, so that no square leaves float32's range.
+        self._units = np.abs(matrix.scales).max(axis=1, keepdims=True)
+        self._units[self._units < np.finfo(np.float32).tiny] = 1
+        self._target = (objective.target / self._units).astype(np.float32)
+        self._steps = matrix.spread(matrix.scales / self._units)
+        self._zeros = 0 if matrix.zeros is None else matrix.spread(matrix.zeros).astype(np.float32)
 
-def _round_block(
-    block: Block, target: np.ndarray, steps: np.ndarray, levels: np.ndarray, beam: int
-) -> _Rounding:
-    """Weight k of a row may become levels[code] * steps[k]."""
-    order, feedback, costs = block.factors
-    sets, size = order.shape
-    rows = len(target)
-    order = np.repeat(order, rows // sets, axis=0)
-    target, steps = (np.take_along_axis(each, order, axis=1) for each in (target, steps))
-    inverses = np.divide(1, steps, out=np.zeros_like(steps), where=np.abs(steps) > 1e-20)
-    worst = costs.max(axis=1, keepdims=True)
-    relative_costs = np.repeat((costs / worst).astype(np.float32), rows // sets, axis=0)
-    grid = _Grid(levels)
+    def _round(self, factors: np.ndarray, beam: int) -> list[Rounding]:
+        steps = self._steps[:, None] * factors[:, None]
+        target = self._target[:, None] + (self._zeros * self._steps)[:, None] * factors[:, None]
+        target, steps = (each.reshape(-1, each.shape[2]) for each in (target, steps))
+        return [
+            round_with_feedback(block, target[:, block.columns], steps[:, block.columns], self._grid, beam)
+            for block in self._blocks
+        ]
 
-    # A path is one way to round a row so far, and each row has `beam` of them.
-    errors = np.zeros((rows * beam, size), np.float32)
-    losses = np.full((rows, beam), np.inf, np.float32)
-    losses[:, 0] = 0
-    first_paths = np.arange(rows)[:, None] * beam
-    for start in range(0, size, _PANEL):
-        panel = slice(start, min(start + _PANEL, size))
-        carried = errors.reshape(sets, -1, size)[..., :start] @ feedback[:, :start, panel]
-        carried = carried.reshape(rows * beam, -1)
-        recent, ancestors = np.zeros_like(carried), np.arange(rows * beam)
-        for local, k in enumerate(range(panel.start, panel.stop)):
-            correction = recent.reshape(sets, -1, recent.shape[1]) @ feedback[:, panel, k, None]
-            correction = correction.ravel() + (carried[:, local] if beam == 1 else carried[ancestors, local])
-            aims = target[:, k, None] + correction.reshape(rows, beam)
-            if beam == 1:
-                values = grid.nearest(aims * inverses[:, k, None]) * steps[:, k, None]
-                losses += relative_costs[:, k, None] * np.square(aims - values)
-            else:
-                pairs = grid.neighbours(aims * inverses[:, k, None]) * steps[:, k, None, None]
-                offers = losses[..., None] + relative_costs[:, k, None, None] * np.square(
-                    aims[..., None] - pairs
-                )
-                kept = offers.reshape(rows, -1).argsort(axis=1)[:, :beam] + 2 * first_paths
-                losses, values, parents = offers.take(kept), pairs.take(kept), kept.ravel() >> 1
-                recent, ancestors = recent.take(parents, axis=0), ancestors.take(parents)
-            recent[:, local] = (target[:, k, None] - values).ravel()
-        if beam > 1:
-            errors[:, :start] = errors[ancestors, :start]
-        errors[:, panel] = recent
+    def rounded(self, beam: int) -> QuantizedMatrix:
+        codes = np.hstack([part.codes() for part in self._round(np.ones(1, np.float32), beam)])
+        return replace(self._matrix, codes=codes + np.uint8(self._first))
 
-    errors = errors[::beam]
-    aims = target + (errors.reshape(sets, -1, size) @ feedback).reshape(rows, size)
-    codes = grid.codes((target - errors) * inverses)
-    back = order.argsort(axis=1)
-    scale = np.repeat(worst[:, 0], rows // sets)
-    return _Rounding(
-        np.take_along_axis(codes, back, 1), np.take_along_axis(aims, back, 1), losses[:, 0] * scale
-    )
+    def aims(self) -> np.ndarray:
+        return np.hstack([part.aims() for part in self._round(np.ones(1, np.float32), 1)]) * self._units
 
-
-class _Grid:
-    """Rounding by look-up: midpoints between whole levels are multiples of a half, so floor(2x) decides."""
-
-    def __init__(self, levels: np.ndarray) -> None:
-        self._lowest = levels[0]
-        centres = np.arange(2 * levels[0], 2 * levels[-1] + 1) / 2 + 0.25
-        self._codes = np.searchsorted((levels[1:] + levels[:-1]) / 2, centres).astype(np.uint8)
-        self._nearest = levels[self._codes]
-        above = np.clip(np.searchsorted(levels, centres), 1, len(levels) - 1)
-        self._neighbours = np.stack([levels[above - 1], levels[above]], axis=1)
-
-    def _cells(self, x: np.ndarray) -> np.ndarray:
-        return (np.minimum(x - self._lowest, 1e6) * 2).astype(np.intp)
-
-    def codes(self, x: np.ndarray) -> np.ndarray:
-        return self._codes.take(self._cells(x), mode="clip")
-
-    def nearest(self, x: np.ndarray) -> np.ndarray:
-        return self._nearest.take(self._cells(x), mode="clip")
-
-    def neighbours(self, x: np.ndarray) -> np.ndarray:
-        return self._neighbours.take(self._cells(x), axis=0, mode="clip")
+    def errors(self, factors: np.ndarray) -> np.ndarray:
+        """[rows, factors], with the scales multiplied by each."""
+        losses = np.sum([part.losses for part in self._round(factors, 1)], axis=0)
+        return losses.reshape(-1, len(factors)) * np.square(self._units, dtype=np.float64)

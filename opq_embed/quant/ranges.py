@@ -5,6 +5,7 @@ import numpy as np
 _KEPT = 1024  # values at each end: no more than these are ever clipped
 _TAIL = 8  # samples whose peaks tell how fast the tail falls
 _CANDIDATES = 96
+_FEWEST_FOR_A_TAIL = 32  # values
 
 
 class _Tail:
@@ -67,8 +68,9 @@ class RangeObserver:
     def best_range(self, steps: int, may_clip: bool = True) -> tuple[float, float]:
         noise = self._count / (12 * steps**2)
         # One sample in n passes the peak of n others, and losing one is not worth blurring all the rest.
-        margin = (self._low.peak + self._high.peak) / self._samples**0.5
-        return (
-            -self._low.best_end(self._high.peak, noise, may_clip, margin),
-            self._high.best_end(self._low.peak, noise, may_clip, margin),
-        )
+        margin = (self._low.peak + self._high.peak) * max(self._samples**-0.5, min(10 / self._samples, 1))
+        low = self._low.best_end(self._high.peak, noise, may_clip, margin)
+        high = self._high.best_end(self._low.peak, noise, may_clip, margin)
+        if self._count < _FEWEST_FOR_A_TAIL:  # a side may not have shown itself at all
+            low, high = max(low, self._low.peak + margin / 2), max(high, self._high.peak + margin / 2)
+        return -low, high

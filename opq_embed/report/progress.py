@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import rich.progress
 from rich.console import Console
 
-from opq_embed.fit.progress import Progress, T
+from opq_embed.progress import Progress, T
 
 
 @contextmanager

@@ -54,10 +54,6 @@ def print_rows(rows: Rows) -> None:
     console.print(table)
 
 
-def _print_table(console: Console, rows: Rows) -> None:
-    print_rows(rows)
-
-
 def _print_lines(lines: Iterable[str]) -> None:
     console = _console()
     for line in lines:

@@ -11,9 +11,9 @@ from opq_embed import footprint
 from opq_embed.board import Board
 from opq_embed.emit.tensors import write_tensors
 from opq_embed.errors import CheckError
-from opq_embed.fit.progress import Progress
 from opq_embed.harness import Library
 from opq_embed.options import WIDTHS, Options
+from opq_embed.progress import Progress
 from opq_embed.quant.allocation import frontier
 from opq_embed.quant.tensor import quantize_tensor, stored_bytes
 from opq_embed.readers.tensors import SourceTensor

@@ -8,8 +8,8 @@ from typing import Any
 from opq_embed.board import DEFAULT_BOARD, Board, find_board
 from opq_embed.emit.tensors import write_tensors
 from opq_embed.errors import InputError
-from opq_embed.fit.progress import Progress, quietly
 from opq_embed.options import Options
+from opq_embed.progress import Progress, quietly
 from opq_embed.quant.tensor import quantize_tensor
 from opq_embed.readers.tensors import SourceTensor, TensorSource, read_tensors
 from opq_embed.tensor_files.budget import fit_flash
