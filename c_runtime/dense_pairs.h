@@ -11,7 +11,7 @@
 OPQ_INLINE uint32_t opq_crossed_products(uint32_t a, uint32_t even, uint32_t b, uint32_t odd, int bits,
                                          int mode)
 {
-    if (mode == OPQ_ANY || bits == 8)
+    if (mode == OPQ_ANY)
         return (a & 0xFFFF) * (even >> 16) + (a >> 16) * (even & 0xFFFF) + (b & 0xFFFF) * (odd >> 16) +
                (b >> 16) * (odd & 0xFFFF);
     return bits == 7 || mode == OPQ_TABLE ? (a * even >> 16) + (b * odd >> 16) : (a * even + b * odd) >> 16;
@@ -39,6 +39,32 @@ OPQ_INLINE void opq_dense_step(const opq_pairs_t *pairs, const uint32_t *block, 
     OPQ_HIDE(totals[1]);
 }
 
+/* Adds a word of inputs to all four rows. */
+OPQ_INLINE void opq_dense_half(const opq_pairs_t *pairs, const uint32_t *block, int first, uint32_t word,
+                               uint32_t *totals, int bits, int mode, int crossed)
+{
+    const uint32_t even = crossed ? (word ^ 0x80808080u) & 0x00FF00FFu : opq_signed_halves(word, 0);
+    const uint32_t odd = crossed ? (word ^ 0x80808080u) >> 8 & 0x00FF00FFu : opq_signed_halves(word, 1);
+    opq_dense_step(pairs, block, first, even, odd, totals, bits, mode, crossed);
+    opq_dense_step(pairs, block, first + 4, even, odd, totals + 2, bits, mode, crossed);
+}
+
+/* Eight bits are too many to cross, but each code is a byte: a word is a row's columns 2, 3, 0 and 1. */
+OPQ_INLINE void opq_dense_bytes(const uint32_t *block, const void *x, uint32_t *totals)
+{
+    OPQ_UNROLL for (int column = 0; column < 8; column++)
+    {
+        const uint8_t *const codes = (const uint8_t *)(block + column / 4 * 4) + (column % 4 ^ 2);
+        const uint32_t value = (uint32_t)(((const int8_t *)x)[column] + 128);
+        OPQ_UNROLL for (int row = 0; row < 4; row++)
+        {
+            totals[row] += codes[4 * row] * value;
+            if (OPQ_IS_THUMB1) OPQ_HIDE(totals[row]);
+        }
+        OPQ_UNROLL for (int row = 0; row < 4; row++) OPQ_HIDE(totals[row]);
+    }
+}
+
 /* `crossed` kernels add 128 to each input. */
 OPQ_INLINE void opq_dense_pairs(const opq_weights_t *weights, uint32_t first, uint32_t count,
                                 const void *table, const void *x, uint32_t *sums, int bits, int mode,
@@ -58,13 +84,11 @@ OPQ_INLINE void opq_dense_pairs(const opq_weights_t *weights, uint32_t first, ui
         do {
             uint32_t expanded[16];
             const uint32_t *const block = opq_block(&pairs, weights, expanded, mode);
-            OPQ_UNROLL for (int half = 0; half < 2; half++)
-            {
-                const uint32_t word = in[half] ^ (crossed ? 0x80808080u : 0);
-                const uint32_t even = crossed ? word & 0x00FF00FFu : opq_signed_halves(word, 0);
-                const uint32_t odd = crossed ? word >> 8 & 0x00FF00FFu : opq_signed_halves(word, 1);
-                opq_dense_step(&pairs, block, 8 * half, even, odd, totals, bits, mode, crossed);
-                opq_dense_step(&pairs, block, 8 * half + 4, even, odd, totals + 2, bits, mode, crossed);
+            if (crossed && bits == 8) {
+                opq_dense_bytes(block, in, totals);
+            } else {
+                opq_dense_half(&pairs, block, 0, in[0], totals, bits, mode, crossed);
+                opq_dense_half(&pairs, block, 8, in[1], totals, bits, mode, crossed);
             }
             opq_next_block(&pairs, weights, bits, mode);
             in += 2;
