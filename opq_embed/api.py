@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from opq_embed.errors import InputError
-from opq_embed.folder import Folder, ModelFolder, open_folder
+from opq_embed.folder import Folder, ModelFolder, open_folder, output_path
 from opq_embed.host import Model
 from opq_embed.options import Options, Pin, parse_pin
 from opq_embed.sizes import parse_size
@@ -65,7 +65,7 @@ def compile(
         stream=stream,
     )
     origin = source if isinstance(source, Mapping) else Path(source)
-    job = Job(origin, Path(output), options, name, board, calibration, dimensions, layout, check)
+    job = Job(origin, output_path(output), options, name, board, calibration, dimensions, layout, check)
     return _loaded(compile_folder(job)[0])
 
 

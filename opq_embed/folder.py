@@ -16,7 +16,7 @@ from opq_embed.graph import Graph
 from opq_embed.harness import Library
 from opq_embed.plan import Plan
 from opq_embed.program import Program
-from opq_embed.staging import is_half_replaced, write_files
+from opq_embed.staging import is_half_replaced, listed_files, write_files
 
 INDEX = "summary.json"
 STORE = "model.opq"
@@ -54,6 +54,19 @@ def save_folder(folder: Folder) -> None:
     if isinstance(folder, ModelFolder):
         parts = ("source_graph", "graph", "plan", "program")
         store.save(folder.path / STORE, {part: getattr(folder, part) for part in parts})
+
+
+def output_path(directory: str | os.PathLike[str], for_runtime: bool = False) -> Path:
+    """The folder that -o names. It holds one output, and neither command may remove the other's."""
+    if not os.fspath(directory):
+        raise InputError("-o needs the name of a folder")
+    path = Path(directory)
+    if (listed := listed_files(path)) and (INDEX in listed) == for_runtime:
+        held = "what `opq-embed compile` wrote" if for_runtime else "the runtime"
+        raise InputError(
+            f"{path}: it holds {held}, which would be lost; give each output a folder of its own"
+        )
+    return path
 
 
 def open_folder(directory: str | os.PathLike[str]) -> Folder:

@@ -1,13 +1,16 @@
 """Write output whole or not at all, and never at the cost of a file that someone else made.
 
-A generated folder lists its files with their digests in MANIFEST. Only those are ever replaced or removed.
+A generated folder lists its files with their digests in MANIFEST. Only those are ever replaced or removed,
+and one that was edited since is set aside or refused.
 """
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
+import itertools
 import json
+import logging
 import os
 import shutil
 import tempfile
@@ -44,13 +47,10 @@ def write_files(folder: Path, files: Mapping[str, str]) -> None:
         (folder / name).write_text(text, "utf-8", newline="\n")
 
 
-def write_file(path: Path, text: str) -> None:
-    """Create or replace one file that the user named."""
-    with _writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=_NEARBY, dir=path.parent) as scratch:
-            write_files(Path(scratch), {"new": text})
-            Path(scratch, "new").replace(path)
+def listed_files(folder: Path) -> set[str]:
+    """What the last run wrote there."""
+    with _writing(folder):
+        return {name for listing in _read_manifest(folder) for name in listing}
 
 
 def is_half_replaced(folder: Path) -> bool:
@@ -89,27 +89,30 @@ def _manifest_text(*listings: Digests) -> str:
     return json.dumps({"generated": listings}, indent=1) + "\n"
 
 
+def _replace_manifest(folder: Path, text: str) -> None:
+    with tempfile.TemporaryDirectory(prefix=_NEARBY, dir=folder) as scratch:
+        write_files(Path(scratch), {MANIFEST: text})
+        Path(scratch, MANIFEST).replace(folder / MANIFEST)
+
+
 def _is_plain_file(folder: Path, name: str) -> bool:
     """A regular file that lies inside the folder, with no link on the way."""
     path = folder / name
     return path.is_file() and path.resolve() == folder.resolve() / name and not Path(name).is_absolute()
 
 
-def _generated_files(folder: Path) -> list[str]:
-    """Those that are listed, and either unchanged or still headed by the warning against edits."""
-    listings = _read_manifest(folder)
-
-    def is_ours(name: str) -> bool:
+def _generated_files(folder: Path) -> dict[str, bool]:
+    """Whether each was edited. An edited file counts only while the warning against edits heads it."""
+    listings, files = _read_manifest(folder), {}
+    for name in sorted(each for each in listed_files(folder) if _is_plain_file(folder, each)):
+        is_edited = _digest(folder / name) not in [listing.get(name) for listing in listings]
         with (folder / name).open("rb") as file:
-            if _GENERATED_MARK in file.readline(1024):
-                return True
-        return _digest(folder / name) in [listing.get(name) for listing in listings]
-
-    names = sorted({name for listing in listings for name in listing})
-    return [name for name in names if _is_plain_file(folder, name) and is_ours(name)]
+            if not is_edited or _GENERATED_MARK in file.readline(1024):
+                files[name] = is_edited
+    return files
 
 
-def _check_clashes(destination: Path, new: Digests) -> list[str]:
+def _check_clashes(destination: Path, new: Digests) -> dict[str, bool]:
     """Refuse to put `new` where a file that is not ours stands; return our old files."""
     nearest = next(path for path in (destination, *destination.absolute().parents) if os.path.lexists(path))
     if not nearest.is_dir():
@@ -156,15 +159,19 @@ def _publish(scratch: Path, destination: Path) -> None:
             incoming.rename(destination.resolve())
 
 
-def _exchange(incoming: Path, destination: Path, retired: Path, old: list[str], new: Digests) -> None:
+def _exchange(incoming: Path, destination: Path, retired: Path, old: dict[str, bool], new: Digests) -> None:
     """Swap files one by one, because the folder may hold the user's too, and undo it all on any failure."""
     manifest = destination / MANIFEST
     previous = manifest.read_text("utf-8") if manifest.exists() else None
+    kept = {name: _spare_path(destination / name) for name, is_edited in old.items() if is_edited}
+    leaving = {name: kept.get(name, retired / name) for name in old}
     arriving = [name for name in new if name in old or not (destination / name).exists()]
     try:
-        write_file(manifest, _manifest_text(new, {name: _digest(destination / name) for name in old}))
+        _replace_manifest(
+            destination, _manifest_text(new, {name: _digest(destination / name) for name in old})
+        )
         for name in old:
-            _move(destination / name, retired / name)
+            _move(destination / name, leaving[name])
         for name in arriving:
             _move(incoming / name, destination / name)
         (incoming / MANIFEST).replace(manifest)
@@ -173,18 +180,28 @@ def _exchange(incoming: Path, destination: Path, retired: Path, old: list[str], 
             if not (incoming / name).exists():
                 (destination / name).unlink()
         for name in old:
-            if (retired / name).exists():
-                _move(retired / name, destination / name)
+            if leaving[name].exists():
+                _move(leaving[name], destination / name)
         if previous is None:
             manifest.unlink(missing_ok=True)
         else:
-            write_file(manifest, previous)
+            _replace_manifest(destination, previous)
         raise
     finally:
         parents = {parent for name in (*old, *arriving) for parent in Path(name).parents[:-1]}
         for parent in sorted(parents, reverse=True):
             with contextlib.suppress(OSError):  # only empty folders go
                 (destination / parent).rmdir()
+    for name, path in kept.items():
+        logging.getLogger(__name__).warning(
+            "%s was edited; your version is now %s", destination / name, path.name
+        )
+
+
+def _spare_path(path: Path) -> Path:
+    """Beside `path`, with an ending that no build takes for a source."""
+    paths = (Path(f"{path}.edited{number if number > 1 else ''}") for number in itertools.count(1))
+    return next(each for each in paths if not os.path.lexists(each))
 
 
 def _move(source: Path, target: Path) -> None:

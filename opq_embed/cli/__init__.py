@@ -47,7 +47,7 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # tensor names need not suit the terminal
-    arguments = build_parser().parse_args(argv)
+    arguments = build_parser().parse_args(_with_flags_attached(sys.argv[1:] if argv is None else argv))
     previous = signal.signal(signal.SIGTERM, _terminate)
     try:
         arguments.run(arguments)
@@ -66,6 +66,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, previous)
     return 0
+
+
+def _with_flags_attached(words: Sequence[str]) -> list[str]:
+    """argparse would take the value in `--cflags -Os` for an option."""
+    rest = iter(words)
+    return [f"{word}={next(rest, '')}" if word == "--cflags" else word for word in rest]
 
 
 def _terminate(number: int, frame: FrameType | None) -> None:

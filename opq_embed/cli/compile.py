@@ -71,14 +71,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from opq_embed.cli import tensor_tables
     from opq_embed.compiler import Job, compile_folder
-    from opq_embed.folder import ModelFolder, describe
+    from opq_embed.folder import ModelFolder, describe, output_path
     from opq_embed.options import Options, parse_pin
     from opq_embed.report.progress import progress_bars
     from opq_embed.report.summary import print_summary
     from opq_embed.sizes import parse_size
 
-    if not arguments.output:
-        raise InputError("-o needs the name of a folder")
     same = (
         "bits",
         "fidelity",
@@ -97,7 +95,7 @@ def run(arguments: argparse.Namespace) -> None:
     )
     job = Job(
         Path(arguments.source),
-        Path(arguments.output),
+        output_path(arguments.output),
         options,
         name=arguments.name,
         board=arguments.board,

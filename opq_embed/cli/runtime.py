@@ -1,9 +1,6 @@
 """opq-embed runtime"""
 
 import argparse
-from pathlib import Path
-
-from opq_embed.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,14 +19,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from opq_embed.emit.runtime import render_runtime
+    from opq_embed.folder import output_path
     from opq_embed.names import check_name
     from opq_embed.staging import staged, write_files
 
-    if not arguments.output:
-        raise InputError("-o needs the name of a folder")
     name = "opq" if arguments.name == "opq" else check_name(arguments.name)
     files = render_runtime(name, arguments.arithmetic, arguments.fraction_bits, arguments.bits)
-    with staged(Path(arguments.output)) as folder:
+    with staged(output_path(arguments.output, for_runtime=True)) as folder:
         write_files(folder, files)
     print(
         f"Wrote {arguments.output}: include {name}.h, and compile its .c files with the rest of the firmware."
