@@ -1,5 +1,9 @@
 """The name that a library's files and symbols carry."""
 
+import re
+from importlib import resources
+from pathlib import Path
+
 from opq_embed.emit.c_text import identifier
 from opq_embed.errors import InputError
 
@@ -13,9 +17,23 @@ _TAKEN = frozenset(
 )
 
 
+# How the library's own symbols go on after the name.
+_ENDINGS = (
+    r"_(run|reset|(in|out)put\d|tensors|tensor_t|(dequantize|row|matvec|range|encode|decode)(_int)?|levels)"
+)
+
+
+def _is_taken(name: str) -> bool:
+    if name.lower() in _TAKEN:
+        return True
+    kernels = Path(str(resources.files("opq_embed.c_runtime"))).rglob("*.h")
+    symbol = re.compile(rf"\b{name}{_ENDINGS}\b")
+    return name.startswith("opq_") and any(symbol.search(path.read_text("utf-8")) for path in kernels)
+
+
 def default_name(stem: str) -> str:
     name = identifier(identifier(stem)[:MAX_LENGTH])
-    return f"{name}_net" if name.lower() in _TAKEN else name
+    return f"{name}_net" if _is_taken(name) else name
 
 
 def check_name(name: str) -> str:
@@ -23,8 +41,10 @@ def check_name(name: str) -> str:
     usable = default_name(str(name))
     if usable == name:
         return name
-    if str(name).lower() in _TAKEN:
-        raise InputError(f"--name {name!r} would clash with a file that other code uses; try {usable!r}")
+    if usable == f"{name}_net":
+        raise InputError(
+            f"--name {name!r} would clash with a file or function that other code uses; try {usable!r}"
+        )
     raise InputError(
         f"--name {name!r} must be a C identifier that is no keyword: a letter, then up to {MAX_LENGTH - 1} "
         f"letters, digits and single underscores between them; try {usable!r}"

@@ -7,6 +7,7 @@ import functools
 import hashlib
 import importlib.util
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -18,7 +19,7 @@ from typing import Any
 
 from opq_embed.board import SUPPORT, Board, cores, machines
 from opq_embed.errors import ToolError
-from opq_embed.tools import Command, missing, run_tool
+from opq_embed.tools import Command, execute, missing, run_tool
 
 _PREFIXES = {
     "arm": ("arm-none-eabi-",),
@@ -43,14 +44,19 @@ class CrossCompiler:
 
 
 def host_compiler(compiler: str | None = None) -> tuple[str, ...]:
-    """The command: `compiler` or $CC, which may carry flags, else the first usual one, else Zig."""
+    """The command: `compiler` or $CC, which may carry flags, else the first usual one, else Zig.
+
+    A firmware build often exports its cross compiler as CC, and that one cannot build for the host.
+    """
     if named := compiler or os.environ.get("CC", "").strip():
         words = [named] if shutil.which(named) else split_words(named)
-        if found := shutil.which(words[0]):
-            return (str(Path(found).absolute()), *words[1:])
-        raise ToolError(
-            f"the C compiler {named!r} was not found{'' if compiler else '; correct or unset CC'}"
-        )
+        if not (found := shutil.which(words[0])):
+            raise ToolError(
+                f"the C compiler {named!r} was not found{'' if compiler else '; correct or unset CC'}"
+            )
+        command = (str(Path(found).absolute()), *words[1:])
+        if compiler or not _is_bare_metal(command):
+            return command
     for name in ("cc", "gcc", "clang"):
         if found := shutil.which(name):
             return (found,)
@@ -84,7 +90,9 @@ def build_library(
     sources: Sequence[Path], include_dir: Path, flags: Sequence[str] = (), compiler: str | None = None
 ) -> Path:
     """A shared library for this process. It is named by its content, or a loader would reuse old code."""
-    command = [*host_compiler(compiler), "-O2", "-shared", *(() if os.name == "nt" else ("-fPIC",)), *flags]
+    # Loading a sanitizer that CC asks for would end this process.
+    command = [*host_compiler(compiler), "-O2", "-shared", "-fno-sanitize=all", *flags]
+    command += [] if os.name == "nt" else ["-fPIC"]
     digest = hashlib.sha256(repr(command).encode())
     for path in (*sources, *sorted(Path(include_dir).glob("*.[ch]"))):
         digest.update(hashlib.sha256(Path(path).read_bytes()).digest())
@@ -133,7 +141,11 @@ def build_image(
     image = build / "program.elf"
     script = linker_script(memory or machines()[board.machine], build)
     linking: Command = [*cross.link_flags, "-Wl,--gc-sections", *link_flags, "-T", script]
-    run_tool([*cross.command, *options, *_operands(sources, include_dirs), *linking, "-o", image])
+    try:
+        run_tool([*cross.command, *options, *_operands(sources, include_dirs), *linking, "-o", image])
+    except ToolError as error:
+        used = shlex.join([*board.flags, *flags])
+        raise ToolError(f"cannot build for the board {board.name} with {used}: {error}") from None
     return image
 
 
@@ -159,6 +171,12 @@ def split_words(text: str) -> list[str]:
         return [word.strip('"') for word in shlex.split(text, posix=os.name != "nt")]
     except ValueError as error:
         raise ToolError(f"cannot read {text!r}: {error}") from None
+
+
+@functools.cache
+def _is_bare_metal(command: tuple[str, ...]) -> bool:
+    target = execute([*command, "-dumpmachine"]).stdout
+    return re.search(r"-(eabi|eabihf|elf)$", target, re.MULTILINE) is not None
 
 
 @functools.cache

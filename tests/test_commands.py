@@ -122,6 +122,8 @@ def test_a_model_that_cannot_fit_leaves_the_folder_alone(here, command, need_boa
         ("tiny.onnx --board pcio", "did you mean 'pico'"),
         ("tiny.onnx --name 9lives", "try 'n_9lives'"),
         ("tiny.onnx --name stdint", "try 'stdint_net'"),
+        ("tiny.onnx --name opq_lookup", "try 'opq_lookup_net'"),
+        ("x.npy --name opq_copy", "try 'opq_copy_net'"),
         ("tiny.onnx --layout mbed", "--layout"),
         ("tiny.onnx --dimension time", "--dimension"),
     ],
@@ -137,6 +139,30 @@ def test_compile_keeps_out_of_a_projects_own_files(here, command):
     before = contents(here)
     assert "README.md" in command("compile", "tiny.onnx", "-o", ".", status=2)
     assert contents(here) == before
+
+
+def test_the_runtime_and_a_model_do_not_replace_each_other(here, command):
+    command("runtime", "-o", "runtime")
+    before = contents(here)
+    assert "a folder of its own" in command("runtime", "-o", "out put", status=2)
+    assert "holds the runtime" in command("compile", "tiny.onnx", "-o", "runtime", status=2)
+    assert contents(here) == before
+
+
+@pytest.mark.parametrize(
+    "cc", ["arm-none-eabi-gcc -mthumb", "clang --target=riscv32-unknown-elf", "gcc -fsanitize=address"]
+)
+def test_verify_on_the_host_copes_with_the_cc_of_a_firmware_build(here, command, monkeypatch, need_tool, cc):
+    need_tool(cc.split()[0])
+    monkeypatch.setenv("CC", cc)
+    assert "passed on the host" in command("verify", "out put", "--cflags", "-Os")
+
+
+def test_flags_that_the_compiler_refuses_are_traced_to_their_board(here, command, need_board):
+    need_board("pico")
+    Path("mine.toml").write_text('core = "cortex-m4"\nflash = "1M"\nram = "1M"\nflags = "-mcpu=m4"')
+    error = command("compile", "tiny.onnx", "--board", "mine.toml", "-o", "new", "--no-check", status=2)
+    assert "the board mine with -mcpu=m4" in error
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
