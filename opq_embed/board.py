@@ -45,6 +45,11 @@ class Board:
     def kernels(self) -> str:
         return cores()[self.core]["kernels"]
 
+    @property
+    def timing(self) -> str:
+        """The name of its cycle model; empty if there is none."""
+        return cores()[self.core].get("timing", "")
+
 
 @functools.cache
 def cores() -> dict[str, dict[str, Any]]:

@@ -13,6 +13,7 @@ from typing import Any
 from opq_embed import footprint, tensor_files
 from opq_embed.board import DEFAULT_BOARD, Board, find_board
 from opq_embed.emit.model import constants, render_model
+from opq_embed.emit.model_self_test import render_self_test
 from opq_embed.emit.project import LAYOUTS, project_files, render_project
 from opq_embed.errors import CheckError, InputError
 from opq_embed.fit import fit
@@ -30,7 +31,6 @@ from opq_embed.readers import MODEL_SUFFIXES, arrays, read_model
 from opq_embed.readers.files import check_file
 from opq_embed.report.html import render_report
 from opq_embed.samples import read_samples
-from opq_embed.self_test import render_self_test
 from opq_embed.staging import staged, write_files
 from opq_embed.tools import MissingToolError
 from opq_embed.verify_folder import check_folder

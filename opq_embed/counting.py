@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from opq_embed.board import SUPPORT, Board, cores
+from opq_embed.board import SUPPORT, Board
 from opq_embed.cycles import CYCLE_MODELS, CycleModel, Instruction
 from opq_embed.errors import ToolError
 from opq_embed.target import ProgramFailedError, emulator, run_image
@@ -67,7 +67,7 @@ def count_spans(
                 raise
             raise ToolError(f"profile needs a QEMU built with --enable-plugins: {error}") from None
         blocks = np.loadtxt(build / "blocks", np.int64, ndmin=2).tolist()
-    return _spans(code, blocks, CYCLE_MODELS.get(cores()[board.core].get("timing", ""))), output
+    return _spans(code, blocks, CYCLE_MODELS.get(board.timing)), output
 
 
 def _spans(code: list[Instruction], blocks: list[list[int]], timing: CycleModel | None) -> list[Span]:

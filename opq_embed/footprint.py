@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
@@ -30,6 +31,20 @@ class Footprint:
     @property
     def flash(self) -> int:
         return self.code + self.constants
+
+    def on_board(self, board: Board, arena: int, stack: int) -> dict[str, Any]:
+        """The memory figures of `profile --json`, with a note if they exceed the board's."""
+        ram = arena + stack + self.static_ram
+        note = f"It does not fit {board.name}: {board.flash:,} bytes of flash, {board.ram:,} of RAM."
+        notes = [note] if self.flash > board.flash or ram > board.ram else []
+        return {
+            "flash": self.flash,
+            **asdict(self),
+            "ram": ram,
+            "arena": arena,
+            "stack": stack,
+            "notes": notes,
+        }
 
 
 def link_alone(

@@ -31,6 +31,25 @@ _FLAGS = (
 _SAMPLES_A_THREAD = 16  # fewer do not pay for starting it
 
 
+class Snapshot:
+    """A library's text, read at once because its folder may be gone or compiled again by the first use."""
+
+    def __init__(self, library: Library) -> None:
+        self._name = library.name
+        paths = [*library.sources, *library.path.glob(f"{library.name}*.h")]
+        self._files = {path.name: path.read_bytes() for path in paths}
+
+    def open(self, declarations: str) -> tuple[cffi.FFI, Any]:
+        """Build it, and load it into this process."""
+        ffi = cffi.FFI()
+        ffi.cdef(declarations)
+        with tempfile.TemporaryDirectory(prefix="opq-embed-") as scratch:
+            copy = Library(Path(scratch), self._name)
+            for file, content in self._files.items():
+                (copy.path / file).write_bytes(content)
+            return ffi, ffi.dlopen(str(build_library(copy.sources, copy.path, _FLAGS)))
+
+
 class Model:
     """Real values in and out, in the source model's layout and order. The C is built on first use."""
 
@@ -38,9 +57,7 @@ class Model:
         self.folder = folder
         self.name, self.summary = folder.name, folder.summary
         self.inputs, self.outputs = folder.program.inputs, folder.program.outputs
-        # Read now, because the folder may be gone or compiled again by the first run.
-        paths = [*folder.sources, *folder.path.glob(f"{folder.name}*.h")]
-        self._files = {path.name: path.read_bytes() for path in paths}
+        self._snapshot = Snapshot(folder)
 
     def __repr__(self) -> str:
         return f"<opq_embed.Model {self.name} in {self.folder.path}>"
@@ -74,17 +91,12 @@ class Model:
     @functools.cached_property
     def library(self) -> tuple[cffi.FFI, Any]:
         """The C, built and opened."""
-        name, ffi = self.name, cffi.FFI()
         # Ports are declared as plain bytes: their types come from the program, as the header's do.
         ports = [f"input{index}" for index in range(len(self.inputs))]
         ports += [f"output{index}" for index in range(len(self.outputs))]
-        ffi.cdef("".join(f"void *{name}_{port}(void *);" for port in ports))
-        ffi.cdef(f"void {name}_run(void *); void {name}_reset(void *);")
-        with tempfile.TemporaryDirectory(prefix="opq-embed-") as scratch:
-            copy = Library(Path(scratch), name)
-            for file, content in self._files.items():
-                (copy.path / file).write_bytes(content)
-            return ffi, ffi.dlopen(str(build_library(copy.sources, copy.path, _FLAGS)))
+        functions = [f"void *{self.name}_{port}" for port in ports]
+        functions += [f"void {self.name}_run", f"void {self.name}_reset"]
+        return self._snapshot.open("".join(f"{function}(void *);" for function in functions))
 
     @functools.cached_property
     def _instance(self) -> _Instance:

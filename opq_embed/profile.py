@@ -58,12 +58,10 @@ def profile_folder(
     with ThreadPoolExecutor(1) as pool:
         linking = pool.submit(footprint.measure, folder, program, board, flags)
         profile, linked = profile_library(folder, program, board, inputs, flags), linking.result()
-    notes = []
+    memory = linked.on_board(board, program.arena_bytes, profile.stack)
     if program.kernels != board.kernels:
-        notes.append(f"It has {program.kernels} kernels. Compile with --board {board.name} for faster ones.")
-    ram = program.arena_bytes + profile.stack + linked.static_ram
-    if linked.flash > board.flash or ram > board.ram:
-        notes.append(f"It does not fit {board.name}: {board.flash:,} bytes of flash, {board.ram:,} of RAM.")
+        advice = f"It has {program.kernels} kernels. Compile with --board {board.name} for faster ones."
+        memory["notes"].append(advice)
     return {
         "name": folder.name,
         "board": board.name,
@@ -71,12 +69,7 @@ def profile_folder(
         "macs": sum(call.macs for call in profile.calls),
         "instructions": profile.instructions,
         "cycles": profile.cycles,
-        "flash": linked.flash,
-        **dataclasses.asdict(linked),
-        "ram": ram,
-        "arena": program.arena_bytes,
-        "stack": profile.stack,
-        "notes": notes,
+        **memory,
     }
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -21,19 +21,22 @@ from opq_embed.target import ProgramFailedError, run_program
 SAMPLES = 3
 SANITIZERS = ("-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 _GUARD_BYTES = 256
-# Exit statuses of trace.c. The self-test's result is added to the first.
-_OUTSIDE_ARENA = 80
+# Exit statuses of the tracing programs. A self-test's result is added to the first.
+FIRST_STATUS = 80
 _CAUSES = {
-    _OUTSIDE_ARENA: "the C wrote outside its arena",
-    _OUTSIDE_ARENA + 1: "the self-test found constants that are not as they were generated",
-    _OUTSIDE_ARENA + 2: "the self-test computed a wrong answer",
+    FIRST_STATUS: "the C wrote outside its arena",
+    FIRST_STATUS + 1: "the self-test found constants that are not as they were generated",
+    FIRST_STATUS + 2: "the self-test computed a wrong answer",
 }
 
 
 @dataclass(frozen=True)
-class _Expected:
+class Expected:
+    """The next values that a tracing program should write."""
+
     where: str
     values: np.ndarray
+    first: int = 0  # the index of the first, if they are part of an array
 
 
 def check_program(
@@ -64,21 +67,33 @@ def check_library(
     """
     inputs = noise_inputs(program, SAMPLES) if inputs is None else inputs
     board = None if board is None else find_board(board)
-    place, failure, arrays = where(board), None, constants(program, library.name)
+    arrays = constants(program, library.name)
+    return compare_trace(
+        lambda: _trace(library, program, arrays, board, inputs, flags, compiler, self_test),
+        chain(_expected_trace(program, inputs), _expected_data(program, arrays)),
+        board,
+    )
+
+
+def compare_trace(run: Callable[[], bytes], expectations: Iterable[Expected], board: Board | None) -> int:
+    """How many values the program wrote, or a CheckError at the first that is wrong."""
+    place, failure = where(board), None
     try:
-        trace = _trace(library, program, arrays, board, inputs, flags, compiler, self_test)
+        trace = run()
     except ProgramFailedError as error:
         trace, failure = error.output, error
 
     position = compared = 0
-    for expected in chain(_expected_trace(program, inputs), _expected_data(program, arrays)):
-        if position + expected.values.nbytes > len(trace):
+    for expected in expectations:
+        values = expected.values.ravel()
+        if position + values.nbytes > len(trace):
             raise CheckError(f"{expected.where}: the C stopped here {place}: {failure or 'its trace ends'}")
-        found = np.frombuffer(trace, expected.values.dtype, expected.values.size, position)
-        if len(wrong := differing(found, expected.values)):
+        found = np.frombuffer(trace, values.dtype, values.size, position)
+        if len(wrong := differing(found, values)):
             raise CheckError(
-                f"{expected.where}, element {wrong[0]}: the C gives {found[wrong[0]]!s} {place} and the "
-                f"reference {expected.values[wrong[0]]!s} ({len(wrong)} of {len(found)} elements differ)"
+                f"{expected.where}, element {expected.first + wrong[0]}: the C gives {found[wrong[0]]!s} "
+                f"{place} and the reference {values[wrong[0]]!s} "
+                f"({len(wrong)} of {len(found)} elements differ)"
             )
         position += found.nbytes
         compared += found.size
@@ -127,32 +142,32 @@ def _trace(
             samples=len(inputs[0]),
             guard_bytes=0 if sanitized else _GUARD_BYTES,
             self_test=self_test,
-            outside_arena=_OUTSIDE_ARENA,
+            first_status=FIRST_STATUS,
         )
         sources += [library.self_test] if self_test else []
         data = input_bytes(program, inputs)
         return run_program(board, sources, [library.path], [*hook, *flags], compiler, data)
 
 
-def _expected_trace(program: Program, inputs: Sequence[np.ndarray]) -> Iterator[_Expected]:
+def _expected_trace(program: Program, inputs: Sequence[np.ndarray]) -> Iterator[Expected]:
     reference = Reference(program)
     for sample in range(len(inputs[0])):
         traced = reference.trace([values[sample : sample + 1] for values in inputs])
         for index, (call, results) in enumerate(zip(program.calls, traced, strict=True)):
             for values in results:
                 step = f"call {index}, {call.kernel.name}, sample {sample}"
-                yield _Expected(f"layer {call.layer!r} ({step})", values[0])
+                yield Expected(f"layer {call.layer!r} ({step})", values[0])
         for port in program.outputs:
             values = reference.memory.view(port.place, port.encoding.type, port.size)
-            yield _Expected(f"output {port.name!r} (sample {sample})", values[0])
+            yield Expected(f"output {port.name!r} (sample {sample})", values[0])
 
 
-def _expected_data(program: Program, arrays: dict[str, np.ndarray]) -> Iterator[_Expected]:
+def _expected_data(program: Program, arrays: dict[str, np.ndarray]) -> Iterator[Expected]:
     """What no run need show: a weight may meet only zeros, and no kernel reads a port's scale."""
     calls = reversed((*program.calls, *program.reset_calls))
     users = {each.values.tobytes(): call.layer for call in calls for each in call.find(Constant)}
     for symbol, values in arrays.items():
-        yield _Expected(f"layer {users[values.tobytes()]!r} (the constant {symbol})", values.ravel())
+        yield Expected(f"layer {users[values.tobytes()]!r} (the constant {symbol})", values)
     for port in (*program.inputs, *program.outputs):
         macros = np.array([port.encoding.scale, port.encoding.zero_point], np.float32)
-        yield _Expected(f"the scale and zero point of {port.name!r}", macros)
+        yield Expected(f"the scale and zero point of {port.name!r}", macros)

@@ -11,13 +11,13 @@ import opq_embed
 from opq_embed import InputError
 from opq_embed.builder import Builder
 from opq_embed.emit.model import render_model
+from opq_embed.emit.model_self_test import render_self_test
 from opq_embed.folder import ModelFolder, open_model
 from opq_embed.interpret import run_graph
 from opq_embed.lower import lower
 from opq_embed.names import check_name, default_name
 from opq_embed.ops.binary import Binary
 from opq_embed.plan import Plan
-from opq_embed.self_test import render_self_test
 from opq_embed.staging import write_files
 from opq_embed.store import FORMAT_VERSION, load
 from opq_embed.verify import check_library

@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import shutil
 import subprocess
 
 import numpy as np
@@ -165,12 +166,12 @@ def test_python_calls_the_c(tmp_path):
             call()
 
 
-def test_a_rewritten_folder_is_never_mistaken_for_the_one_opened(tmp_path):
-    first, _ = (
-        opq_embed.compile({"w": noise(2, 8, seed=seed)}, tmp_path / "out", check=False) for seed in (0, 1)
-    )
-    with pytest.raises(InputError, match="rewritten"):
-        first.dequantize("w")
+def test_tensors_keep_their_own_code_when_their_folder_is_compiled_again(tmp_path):
+    weights = [noise(2, 8, seed=seed) for seed in (0, 1)]
+    libraries = [opq_embed.compile({"w": each}, tmp_path / "out", check=False) for each in weights]
+    shutil.rmtree(tmp_path / "out")
+    for library, each in zip(libraries, weights, strict=True):
+        assert np.array_equal(library.dequantize("w"), opq_embed.quantize(each).dequantize())
 
 
 def test_a_corrupt_code_fails_verify_and_the_self_test(tmp_path):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from opq_embed.cli.common import add_json, print_json
 from opq_embed.errors import InputError
@@ -69,7 +69,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from opq_embed.cli import tensor_tables
     from opq_embed.compiler import Job, compile_folder
     from opq_embed.folder import ModelFolder, describe, output_path
     from opq_embed.options import Options, parse_pin
@@ -109,7 +108,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print_json(describe(folder) | {"check": verdict})
         return
-    (print_summary if isinstance(folder, ModelFolder) else tensor_tables.print_summary)(folder.summary)
+    (print_summary if isinstance(folder, ModelFolder) else _print_tensors)(folder.summary)
     print(_memory_line(folder), verdict, f"Wrote {job.output}; its README.md says how to use it.", sep="\n")
 
 
@@ -122,6 +121,19 @@ def _dimensions(settings: list[str]) -> dict[str, int]:
         if sizes.setdefault(axis, int(size)) != int(size):
             raise InputError(f"--dimension gives {axis!r} two sizes; keep one")
     return sizes
+
+
+def _print_tensors(summary: dict[str, Any]) -> None:
+    from opq_embed.report.summary import print_rows
+    from opq_embed.report.tables import layer_rows
+
+    tensors = summary["tensors"]
+    print_rows(layer_rows({"layers": tensors, "activation_loss_share": None}))
+    if quantized := [row for row in tensors if row["method"]]:
+        weights, size = (sum(row[key] for row in quantized) for key in ("weights", "bytes"))
+        print(f"{weights:,} weights in {size:,} bytes: {8 * size / weights:.2f} bits each, with scales.")
+    for note in summary["notes"]:
+        print(note)
 
 
 def _memory_line(folder: Folder) -> str:

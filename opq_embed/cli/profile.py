@@ -17,7 +17,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from opq_embed.board import DEFAULT_BOARD, find_board
-    from opq_embed.cli.tensor_tables import print_profile
     from opq_embed.folder import ModelFolder, open_folder
     from opq_embed.profile import profile_folder
     from opq_embed.samples import read_samples
@@ -34,11 +33,36 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError(f"{arguments.folder}: it holds tensors, and --data applies only to a model")
     else:
         result = profile_tensors(folder, board, flags)
-    show = _print if isinstance(folder, ModelFolder) else print_profile
-    (print_json if arguments.json else show)(result)
+    if arguments.json:
+        print_json(result)
+        return
+    (_print_layers if isinstance(folder, ModelFolder) else _print_tensors)(result)
+    print(
+        "Flash: {flash:,} bytes ({code:,} of code, {constants:,} of constants).\n"
+        "RAM: {ram:,} bytes ({arena:,} of arena, {stack:,} of stack, {static_ram:,} static).\n"
+        "Instructions are exact, from QEMU for {board}.".format(**result),
+        "Cycles are a model, with no wait states." if board.timing else "Its core has no cycle model.",
+    )
+    for note in result["notes"]:
+        print(note)
 
 
-def _print(result: dict[str, Any]) -> None:
+def _print_tensors(result: dict[str, Any]) -> None:
+    columns = ("tensor", "function", "weights", "instructions", "cycles")
+    print_table(
+        (*columns, "cycles/weight"),
+        (
+            [
+                *(call[column] for column in columns),
+                call["cycles"] / call["weights"] if call["cycles"] else None,
+            ]
+            for call in result["calls"]
+            if call["weights"]
+        ),
+    )
+
+
+def _print_layers(result: dict[str, Any]) -> None:
     rows: list[dict[str, Any]] = [*result["layers"], result | {"layer": "total", "kernel": ""}]
     columns = ("layer", "kernel", "macs", "instructions", "cycles")
     print_table(
@@ -51,13 +75,3 @@ def _print(result: dict[str, Any]) -> None:
             for row in rows
         ),
     )
-    print(
-        "Flash: {flash:,} bytes ({code:,} of code, {constants:,} of constants).\n"
-        "RAM: {ram:,} bytes ({arena:,} of arena, {stack:,} of stack, {static_ram:,} static).\n"
-        "Instructions are exact, from QEMU for {board}.".format(**result),
-        "Its core has no cycle model."
-        if result["cycles"] is None
-        else "Cycles are a model, with no wait states.",
-    )
-    for note in result["notes"]:
-        print(note)

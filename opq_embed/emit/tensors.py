@@ -27,8 +27,8 @@ _TEMPLATES = {
     ".c": "tensors/tensors.c.j2",
     "_weights.h": "tensors/weights.h.j2",
     "_kernels.h": "tensors/kernels.h.j2",
-    "_self_test.h": "tensors/self_test.h.j2",
-    "_self_test.c": "tensors/self_test.c.j2",
+    "_self_test.h": "self_test/self_test.h.j2",
+    "_self_test.c": "self_test/tensors.c.j2",
 }
 # Our micro-kernels, and what the standard headers may define. With "_2" after it, such a name is free.
 _RESERVED_NAME = re.compile(

@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 
 from opq_embed.errors import InputError
 from opq_embed.folder import Folder
+from opq_embed.host import Snapshot
 from opq_embed.quant.checks import real_array
-from opq_embed.tensor_files.stored import FAMILIES, STORE, Family, Stored
+from opq_embed.tensor_files.stored import FAMILIES, Family, Stored
 from opq_embed.tensor_format import PackedTensor
-from opq_embed.toolchain import build_library
 
 
 class Tensors:
@@ -25,7 +25,7 @@ class Tensors:
         self.folder = folder
         self.name, self.summary = folder.name, folder.summary
         self.names: list[str] = [row["name"] for row in self.summary["tensors"]]
-        self._stamp = self._read_stamp()
+        self._stored, self._snapshot = Stored.load(folder.path), Snapshot(folder)
         self._indices = {name: index for index, name in enumerate(self.names)}
 
     def __repr__(self) -> str:
@@ -90,35 +90,14 @@ class Tensors:
         getattr(library, f"{self.name}_{function}{family.suffix}")(tensor, *arguments, ffi.from_buffer(out))
         return out
 
-    def _read_stamp(self) -> tuple[int, ...]:
-        try:
-            status = (self.folder.path / STORE).stat()
-        except OSError:
-            return ()
-        return status.st_ino, status.st_mtime_ns, status.st_size
-
-    def _check_unchanged(self) -> None:
-        """The folder is read only when needed, and must then still be the one that was opened."""
-        if self._read_stamp() != self._stamp:
-            raise InputError(
-                f"{self.folder.path} was rewritten or removed after it was opened; load it again"
-            )
-
-    @functools.cached_property
-    def _stored(self) -> Stored:
-        self._check_unchanged()
-        return Stored.load(self.folder.path)
-
     @functools.cached_property
     def _library(self) -> tuple[cffi.FFI, Any]:
-        self._check_unchanged()
-        name, ffi = self.name, cffi.FFI()
+        name = self.name
         # Arrays are declared as plain bytes: their types come from the family, as the header's do.
-        ffi.cdef(f"extern void *const {name}_tensors[{len(self.names)}];")
-        for suffix in (family.suffix for family in self._stored.families):
-            ffi.cdef(
-                f"void {name}_dequantize{suffix}(void *, void *);"
-                f"void {name}_row{suffix}(void *, uint32_t, void *);"
-                f"void {name}_matvec{suffix}(void *, void *, void *);"
-            )
-        return ffi, ffi.dlopen(str(build_library(self.folder.sources, self.folder.path)))
+        functions = "".join(
+            f"void {name}_dequantize{suffix}(void *, void *);"
+            f"void {name}_row{suffix}(void *, uint32_t, void *);"
+            f"void {name}_matvec{suffix}(void *, void *, void *);"
+            for suffix in (family.suffix for family in self._stored.families)
+        )
+        return self._snapshot.open(f"extern void *const {name}_tensors[{len(self.names)}];{functions}")

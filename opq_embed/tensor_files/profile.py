@@ -1,6 +1,5 @@
 """What a tensor folder's functions cost on a core."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,12 +25,7 @@ def profile_tensors(library: Library, board: Board, flags: Sequence[str] = ()) -
                 span = next(remaining)
                 call = {"tensor": tensor.name, "function": function + family.suffix, "weights": weights}
                 calls.append(call | {"instructions": span.instructions, "cycles": span.cycles})
-    linked = footprint.measure(library, None, board, flags)
-    return {
-        "name": library.name,
-        "board": board.name,
-        "calls": calls,
-        "flash": linked.flash,
-        **dataclasses.asdict(linked),
-        "stack": int.from_bytes(stack, "little"),
-    }
+    memory = footprint.measure(library, None, board, flags).on_board(
+        board, 0, int.from_bytes(stack, "little")
+    )
+    return {"name": library.name, "board": board.name, "calls": calls, **memory}

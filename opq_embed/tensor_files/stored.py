@@ -78,7 +78,7 @@ class Stored:
             self._check_fits_emulator(board, ram=8 * self.capacity + 5 * longest_row)
         families = [(each.suffix, c_type(each.input), c_type(each.output)) for each in self.families]
         context = {"name": name, "families": families, "capacity": self.capacity, "longest_row": longest_row}
-        text = environment().get_template(f"tensors/{template}").render(context | values)
+        text = environment().get_template(f"harness/tensor_{template}").render(context | values)
         with tempfile.TemporaryDirectory(prefix="opq-embed-") as build:
             write_files(Path(build), {"opq-main.c": text})
             yield Path(build, "opq-main.c")

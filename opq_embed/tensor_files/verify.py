@@ -5,16 +5,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from opq_embed.board import Board, find_board
-from opq_embed.errors import CheckError
 from opq_embed.harness import Library
-from opq_embed.target import ProgramFailedError, run_program
+from opq_embed.target import run_program
 from opq_embed.tensor_files.stored import Family, Stored
 from opq_embed.tensor_format import PackedTensor
-from opq_embed.verify import differing, where
+from opq_embed.verify import FIRST_STATUS, Expected, compare_trace
 
 _SAMPLES = 2
-_LEAST_CAPACITY = 1 << 14
-_SELF_TEST_FAILED = 72
 
 
 def verify_tensors(
@@ -23,38 +20,22 @@ def verify_tensors(
     """Return how many values were compared, or raise CheckError at the first that differs."""
     stored = Stored.load(library.path)
     board = None if board is None else find_board(board)
-    place = where(board)
     cases = [
         (family, tensor, _inputs(family, tensor)) for family in stored.families for tensor in stored.tensors
     ]
-    failure = None
+    data, capacity = b"".join(inputs.tobytes() for _, _, inputs in cases), stored.capacity
+    expectations = (
+        Expected(f"tensor {tensor.name!r} ({library.name}_{function}{family.suffix})", values, first)
+        for family, tensor, inputs in cases
+        for function, first, values in _expected(family, tensor, inputs, capacity)
+    )
     with stored.test_program(
-        "trace.c.j2", library.name, board, samples=_SAMPLES, self_test_failed=_SELF_TEST_FAILED
+        "trace.c.j2", library.name, board, samples=_SAMPLES, first_status=FIRST_STATUS
     ) as main:
         sources = [main, *library.sources, library.self_test]
-        try:
-            data = b"".join(inputs.tobytes() for _, _, inputs in cases)
-            trace = run_program(board, sources, [library.path], flags, compiler, data)
-        except ProgramFailedError as error:
-            trace, failure = error.output, error
-
-    position, capacity = 0, stored.capacity
-    for family, tensor, inputs in cases:
-        for function, first, expected in _expected(family, tensor, inputs, capacity):
-            call = f"tensor {tensor.name!r} ({library.name}_{function}{family.suffix})"
-            if position + expected.nbytes > len(trace):
-                raise CheckError(f"{call}: the C stopped here {place}: {failure or 'its trace ends'}")
-            found = np.frombuffer(trace, expected.dtype, expected.size, position)
-            if len(wrong := differing(found, expected.ravel())):
-                raise CheckError(
-                    f"{call}, element {first + wrong[0]}: the C gives {found[wrong[0]]!s} {place}"
-                    f" and the reference {expected.flat[wrong[0]]!s}"
-                )
-            position += expected.nbytes
-    if failure:
-        self_test = f"{library.name}_self_test failed: the constants are not as they were generated"
-        raise CheckError(f"{place}, {self_test if failure.status == _SELF_TEST_FAILED else failure}")
-    return position // 4
+        return compare_trace(
+            lambda: run_program(board, sources, [library.path], flags, compiler, data), expectations, board
+        )
 
 
 def _inputs(family: Family, tensor: PackedTensor) -> np.ndarray:
@@ -68,7 +49,7 @@ def _inputs(family: Family, tensor: PackedTensor) -> np.ndarray:
 def _expected(
     family: Family, tensor: PackedTensor, inputs: np.ndarray, capacity: int
 ) -> Iterator[tuple[str, int, np.ndarray]]:
-    """What trace.c writes: the function, the index of the first element, and the values."""
+    """What tensor_trace.c writes: the function, the index of the first element, and the values."""
     dequantize, matvec = (getattr(tensor, function + family.suffix) for function in ("dequantize", "matvec"))
     for rows in tensor.bands():
         yield "row", rows.start * tensor.columns, dequantize(rows)

@@ -1,4 +1,4 @@
-"""The self-test that firmware can call: a checksum of the constants, then a known answer."""
+"""A model's self-test, for firmware to call: a checksum of the constants, then a known answer."""
 
 import zlib
 from collections.abc import Iterator
@@ -13,7 +13,6 @@ from opq_embed.reference import Reference
 # The inputs are made on the chip by a linear congruential generator, so that they take no flash.
 _MULTIPLIER, _INCREMENT = 1664525, 1013904223
 _DIVISORS = (1, 8)  # of the noise, for each run
-_CRC32_POLYNOMIAL = 0xEDB88320
 
 
 def render_self_test(program: Program, name: str) -> dict[str, str]:
@@ -30,25 +29,14 @@ def render_self_test(program: Program, name: str) -> dict[str, str]:
         "answer_crc": zlib.crc32(
             b"".join(values[~np.isnan(values)].tobytes() for values in _answers(program))
         ),
-        "crc_table": _crc_table(),
         "multiplier": _MULTIPLIER,
         "increment": _INCREMENT,
         "divisors": _DIVISORS,
-        "rounds": len(_DIVISORS),
     }
     return {
-        f"{name}_self_test.{ending}": environment()
-        .get_template(f"project/self_test.{ending}.j2")
-        .render(context)
-        for ending in "hc"
+        f"{name}_self_test{ending}": environment().get_template(f"self_test/{template}").render(context)
+        for ending, template in ((".h", "self_test.h.j2"), (".c", "model.c.j2"))
     }
-
-
-def _crc_table() -> np.ndarray:
-    table = np.arange(16, dtype=np.uint32)
-    for _ in range(4):
-        table = (table >> 1) ^ ((table & 1) * np.uint32(_CRC32_POLYNOMIAL))
-    return table
 
 
 def _seeds(count: int) -> np.ndarray:
