@@ -1,8 +1,7 @@
 """Rescaling the channels between two layers, so that one range and one step suit them all.
 
 Dividing a channel by s in the layer that writes it, and multiplying by s in the layers that read it,
-changes nothing in exact arithmetic (Nagel et al. 2019). The writer has a scale for each row, so it does not
-notice.
+changes nothing in exact arithmetic. The writer has a scale for each row, so it does not notice.
 """
 
 from __future__ import annotations
