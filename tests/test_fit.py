@@ -227,6 +227,13 @@ def test_an_int8_source_without_samples_is_unchanged():
     assert loss(graph, result, vectors(100)) < 0.002
 
 
+def test_weights_stay_whole_where_the_source_is_too_noisy_to_judge_them():
+    graph, own, _ = quantized_source()
+    result = fitted(graph, vectors(200) / 10)
+    assert result.plan.weights["conv"].matrix is own
+    assert "activations lose too much" in result.summary["notes"][0]
+
+
 @pytest.mark.parametrize(("factor", "symptom"), [(100, "would saturate"), (0.01, "would use only")])
 def test_samples_on_another_scale_than_the_source_are_refused(factor, symptom):
     with pytest.raises(InputError, match=f"^samples: .*another scale.*{symptom}"):

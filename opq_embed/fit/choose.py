@@ -17,6 +17,7 @@ from opq_embed.options import DEFAULT_FIDELITY, UNQUANTIZED, WIDTHS
 # At 2 bits a layer is right only on inputs like its samples, so that takes this many kept back.
 _FEWEST_FOR_TWO_BITS = 32
 _WEIGHTS_SHARE = 0.25  # of the default loss, which weights may add however much the activations lose
+_DROWNED = 3  # past this many times the default loss, the activations' noise hides what weights lose
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +58,13 @@ def choose(planner: Planner, linked_bytes: LinkedBytes) -> Choice:
         mixes = Mixes(planner, fixed, free, minds_speed=True, least_bits=3 if is_wary else 2)
         floor = planner.attempt({}).likely_worst
         goal = allowed if options.fidelity else max(allowed, floor + _WEIGHTS_SHARE * allowed)
-        attempt = smallest_faithful(planner, mixes, goal, floor)
+        if options.fidelity or floor < _DROWNED * allowed:
+            attempt = smallest_faithful(planner, mixes, goal, floor)
+        else:
+            attempt = planner.attempt(mixes.uniform(WIDTHS[-1]))
+            notes.append(
+                "The weights have 8 bits: the activations lose too much on these samples to judge fewer."
+            )
     if options.fidelity is not None and attempt.loss > allowed:
         raise CheckError(
             f"a fidelity of {options.fidelity} cannot be met. The best is {max(1 - attempt.loss, 0):.6f}, "
