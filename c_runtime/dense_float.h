@@ -22,7 +22,8 @@ OPQ_INLINE void opq_float_dense(const opq_float_dense_t *step, void *arena, int 
     opq_f32_t *const out = opq_at(arena, step->output);
     uint32_t position = 0;
     for (uint32_t row = 0; row < step->rows; row += 4) {
-        float sums[4] = {0, 0, 0, 0};
+        float sums[4];
+        sums[0] = sums[1] = sums[2] = sums[3] = 0; /* an initializer may call memset */
         for (const opq_f32_t *x = input; x != end; x++) {
             uint32_t codes[4];
             float products[4];

@@ -74,7 +74,8 @@ OPQ_INLINE void opq_dense_pairs(const opq_weights_t *weights, uint32_t first, ui
     const opq_u32_t *const end = (const opq_u32_t *)x + 2 * weights->tile_blocks;
     for (; count; count--, sums += 4) {
         const opq_u32_t *in = x;
-        uint32_t totals[4] = {0};
+        uint32_t totals[4];
+        totals[0] = totals[1] = totals[2] = totals[3] = 0; /* an initializer may call memset */
 #if OPQ_HAS_THUMB1_DENSE
         if (crossed && mode != OPQ_ANY && bits < 8) {
             opq_thumb1_dense_tile(&pairs, x, end, sums, bits, mode);

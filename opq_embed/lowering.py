@@ -73,8 +73,7 @@ class Lowering:
 
     def alias(self, tensor: str, source: str, offset: int = 0) -> None:
         """Let `tensor` be the bytes of `source` from `offset`, a multiple of four, with no call."""
-        start = self.place(source)
-        self.places[tensor] = Place(start.buffer, start.offset + offset)
+        self.places[tensor] = self.place(source).moved(offset)
 
     def scratch(self, size: int) -> Place:
         """Working memory, live only during the calls that name it."""

@@ -21,6 +21,9 @@ class Place:
     buffer: str
     offset: int = 0
 
+    def moved(self, distance: int) -> Place:
+        return Place(self.buffer, self.offset + distance)
+
 
 @dataclass(frozen=True, eq=False)
 class Constant:

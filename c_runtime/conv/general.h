@@ -44,7 +44,9 @@ OPQ_FUNCTION void opq_general_sweep(const void *step, void *arena, uint32_t row,
     void *const output = opq_at(arena, conv->blocks.output);
     for (uint32_t done = 0; done < count; done += 2, x += 2 * words) {
         int64_t sums[4];
-        sums[0] = sums[1] = sums[2] = sums[3] = 0;
+        int32_t zero = 0;
+        OPQ_HIDE(zero); /* or this may call memset */
+        sums[0] = sums[1] = sums[2] = sums[3] = zero;
         for (uint32_t at = 0; at < words; at += (uint32_t)chunk)
             opq_general_tile(w + at, x + at, words, (uint32_t)opq_min(chunk, (int32_t)(words - at)), sums);
         for (uint32_t index = 0; index < 4; index++) {

@@ -68,14 +68,12 @@ typedef struct {
     uint32_t before, inside, after;
 } opq_clip_t;
 
-OPQ_INLINE opq_clip_t opq_clip(const opq_patches_t *patches, int32_t x, int32_t run)
+OPQ_INLINE void opq_clip(opq_clip_t *clip, const opq_patches_t *patches, int32_t x, int32_t run)
 {
     const int32_t before = opq_min(opq_max(-x, 0), run);
     const int32_t inside = opq_max(opq_min(run, patches->width - x) - before, 0);
-    opq_clip_t clip;
-    clip.before = (uint32_t)before * patches->depth, clip.inside = (uint32_t)inside * patches->depth;
-    clip.after = (uint32_t)(run - before - inside) * patches->depth;
-    return clip;
+    clip->before = (uint32_t)before * patches->depth, clip->inside = (uint32_t)inside * patches->depth;
+    clip->after = (uint32_t)(run - before - inside) * patches->depth;
 }
 
 /* A patch that meets padding, or whose rows are dilated into several runs of one pixel. */
@@ -86,12 +84,13 @@ OPQ_INLINE uint8_t *opq_put_clipped(const opq_patches_t *patches, const uint8_t 
                    line = (uint32_t)patches->width * depth;
     const int32_t runs = shape == OPQ_DILATED ? patches->window_width : 1, down = patches->dilation_y;
     const int32_t end = at.y + patches->window_height * down;
-    opq_clip_t clip = opq_clip(patches, at.x, shape == OPQ_DILATED ? 1 : patches->window_width);
+    opq_clip_t clip;
+    opq_clip(&clip, patches, at.x, shape == OPQ_DILATED ? 1 : patches->window_width);
     uint32_t owed = 0; /* bytes of padding not yet written */
     for (int32_t y = at.y; y != end; y += down) {
         for (int32_t index = 0; index < runs; index++) {
             const int32_t x = at.x + index * patches->dilation_x;
-            if (shape == OPQ_DILATED) clip = opq_clip(patches, x, 1);
+            if (shape == OPQ_DILATED) opq_clip(&clip, patches, x, 1);
             owed += clip.before;
             if ((uint32_t)y < (uint32_t)patches->height && clip.inside) {
                 to = opq_put_padding(to, padding, owed, form);

@@ -84,7 +84,9 @@ __attribute__((naked)) OPQ_FUNCTION void opq_dsp_tile(OPQ_UNUSED const void *til
 /* For each pixel and pair of rows: the sum of row a, then that of the whole halves. */
 OPQ_FUNCTION void opq_dsp_sums(const opq_i16_t *w, const opq_i16_t *x, size_t halves, uint32_t *sums)
 {
-    uint32_t totals[8] = {0};
+    uint32_t totals[8], zero = 0;
+    OPQ_HIDE(zero); /* or this may call memset */
+    OPQ_UNROLL for (int index = 0; index < 8; index++) totals[index] = zero;
     for (const opq_u32_t *rows = (const void *)w, *pixels = (const void *)x, *const end = rows + halves / 2;
          rows != end; rows += 2, pixels += 2) {
         OPQ_UNROLL for (size_t index = 0; index < 4; index++)

@@ -15,7 +15,8 @@ OPQ_INLINE void opq_helium_dense(const opq_weights_t *weights, uint32_t first, u
     if (gather == OPQ_GATHER_BYTES) table = weights->heights;
     for (; count; count--, sums += 4) {
         const uint8_t *in = x;
-        uint32_t totals[4] = {0};
+        uint32_t totals[4];
+        totals[0] = totals[1] = totals[2] = totals[3] = 0; /* an initializer may call memset */
         do {
             OPQ_UNROLL for (int half = 0; half < 2; half++)
             {

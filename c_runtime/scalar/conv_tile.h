@@ -122,8 +122,8 @@ OPQ_FUNCTION void opq_scalar_tile(const int8_t *x, const opq_lanes_t *start, con
         for (const int8_t *const end = x + 4 * *chunks; x != end; x++, w += 4) {
             OPQ_UNROLL for (int index = 0; index < 4; index++)
             {
-                const uint32_t word = w[index];
-                words[index] += word * (uint32_t)*x;
+                const uint32_t word = w[index], value = (uint32_t)*x;
+                words[index] += word * value;
             }
         }
         OPQ_UNROLL for (int index = 0; index < 4; index++)

@@ -9,7 +9,7 @@ import numpy as np
 
 from opq_embed.graph import Node
 from opq_embed.lowering import Lowering
-from opq_embed.ops.products.geometry import Geometry, moved, padding_value, padding_word, slide_fields
+from opq_embed.ops.products.geometry import Geometry, padding_value, padding_word, slide_fields
 from opq_embed.ops.products.layout import round_up
 from opq_embed.program import Fields, Function, Place
 from opq_embed.twins import Memory
@@ -120,9 +120,9 @@ def lower_blocks(node: Node, lowering: Lowering, geometry: Geometry, tiling: Til
         },
         "input": None,
         "output": None,
-        "panel": moved(scratch, panel),
-        "tiles": moved(scratch, tiling.table_bytes),
-        "cleared": moved(scratch, panel - row_bytes),
+        "panel": scratch.moved(panel),
+        "tiles": scratch.moved(tiling.table_bytes),
+        "cleared": scratch.moved(panel - row_bytes),
         "cleared_bytes": 0 if padded == columns else row_bytes or pixels * pitch,
         "pixels": count,
         "channels": channels,
@@ -131,7 +131,7 @@ def lower_blocks(node: Node, lowering: Lowering, geometry: Geometry, tiling: Til
         "tile_rows": tiling.rows,
     }
     lead = _lead(geometry, starts, span, depth, channels * lowering.element_bytes(node.outputs[0]))
-    return Blocks(fields, scratch, moved(scratch, bounce), lead)
+    return Blocks(fields, scratch, scratch.moved(bounce), lead)
 
 
 def _shape(window: Window) -> Shape:

@@ -5,7 +5,6 @@ import numpy as np
 from opq_embed.graph import Node
 from opq_embed.lowering import Lowering
 from opq_embed.ops.products.decoding import Decoder, Mode, choose_decoder, decoder_of
-from opq_embed.ops.products.geometry import moved
 from opq_embed.ops.products.layout import Layout, round_up
 from opq_embed.ops.products.small_levels import levels_of, outputs_of, small_levels
 from opq_embed.ops.rows import integer_product
@@ -42,7 +41,7 @@ def lower_dense(node: Node, lowering: Lowering) -> bool:
         "input": lowering.place(source),
         "output": lowering.place(target),
         "table": scratch,
-        "bytes": moved(scratch, decoder.table_bytes),
+        "bytes": scratch.moved(decoder.table_bytes),
         "columns": columns,
         "rows": rows,
         "input_offset": offset,

@@ -82,10 +82,6 @@ def padding_value(word: int, type: str) -> float:
     return np.array([word], "<u4").view(type)[0]
 
 
-def moved(place: Place, offset: int) -> Place:
-    return Place(place.buffer, place.offset + offset)
-
-
 def call_for_each_image(
     node: Node, lowering: Lowering, geometry: Geometry, kernel: Function, fields: Fields, lead: int | None
 ) -> None:
@@ -101,7 +97,7 @@ def call_for_each_image(
 
     for image in range(images):
         places = {
-            key: moved(lowering.place(tensor), image * lowering.nbytes(tensor) // images)
+            key: lowering.place(tensor).moved(image * lowering.nbytes(tensor) // images)
             for key, tensor in (("input", source), ("output", target))
         }
         leads = {source: lead} if images == 1 and lead is not None else None

@@ -11,7 +11,6 @@ from opq_embed.ops.products.general_conv import finish, output_fields
 from opq_embed.ops.products.geometry import (
     Geometry,
     call_for_each_image,
-    moved,
     padding_value,
     padding_word,
     slide_fields,
@@ -62,7 +61,7 @@ def lower_planes(node: Node, lowering: Lowering, geometry: Geometry, weights: Sm
         "input": None,
         "output": None,
         "plane": scratch,
-        "taps": moved(scratch, plane_bytes),
+        "taps": scratch.moved(plane_bytes),
         "channels": geometry.channels,
         "height": geometry.height,
         "width": geometry.width,
