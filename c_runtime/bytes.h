@@ -46,10 +46,11 @@ OPQ_INLINE uint8_t *opq_copy_run(uint8_t *to, const uint8_t *from, uint32_t coun
     do ((opq_unaligned_t *)to)->value = ((const opq_unaligned_t *)from)->value, from += 4;
     while ((to += 4) < end);
 #else
-    if (count % 2) *to++ = *from++;
-    for (; to != end; to += 2, from += 2) {
-        const uint8_t a = from[0], b = from[1];
-        to[0] = a, to[1] = b;
+    if (count & 1) *to++ = *from++;
+    if (count & 2) to[0] = from[0], to[1] = from[1], to += 2, from += 2;
+    for (; to != end; to += 4, from += 4) {
+        const uint8_t a = from[0], b = from[1], c = from[2], d = from[3];
+        to[0] = a, to[1] = b, to[2] = c, to[3] = d;
     }
 #endif
 #endif

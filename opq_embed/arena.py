@@ -37,8 +37,12 @@ def height(buffers: Buffers) -> int:
     return max((buffer.offset + buffer.size for buffer in buffers.values()), default=0)
 
 
-def live_at(buffers: Buffers, index: int) -> list[Buffer]:
-    return [buffer for buffer in buffers.values() if buffer.first <= index <= buffer.last]
+def live_by_call(buffers: Buffers, calls: int) -> list[list[Buffer]]:
+    live: list[list[Buffer]] = [[] for _ in range(calls)]
+    for buffer in buffers.values():
+        for index in range(max(buffer.first, 0), min(buffer.last + 1, calls)):
+            live[index].append(buffer)
+    return live
 
 
 def gaps(buffers: Iterable[Buffer], top: int) -> list[int]:

@@ -30,10 +30,10 @@ def lower(graph: Graph, plan: Plan, kernels: str = "dsp", ram: int | None = None
                 f"{_peak(modest)} sets the peak. Use a smaller input there, or a board with more RAM"
             )
     top = min(budget, budget if ram is None else ram) - arena.OVERREAD_BYTES
-    tensors = {name: buffer for name, buffer in modest.buffers.items() if buffer.kind != "scratch"}
+    tensors = _tensors(modest)
     room: dict[str, int] = {}
-    for index, call in enumerate(modest.calls):
-        gap = max(arena.gaps(arena.live_at(tensors, index), top)) // 4 * 4
+    for call, live in zip(modest.calls, arena.live_by_call(tensors, len(modest.calls)), strict=True):
+        gap = max(arena.gaps(live, top)) // 4 * 4
         room[call.layer] = min(gap, room.get(call.layer, gap))
     roomy = _program(Lowering(graph, plan, kernels, room, is_frugal), tensors)
     return roomy if ram is None or roomy.arena_bytes <= ram else modest
@@ -112,17 +112,17 @@ def _enforce_limits(node: Node, tensor: str, lowering: Lowering, is_input: bool 
         clamp_in_place(node, tensor, lowering)
 
 
+def _tensors(program: Program) -> arena.Buffers:
+    return {name: buffer for name, buffer in program.buffers.items() if buffer.kind != "scratch"}
+
+
 def _separate_peak(program: Program) -> int:
     """The most bytes of tensors live at once."""
-    tensors = {name: buffer for name, buffer in program.buffers.items() if buffer.kind != "scratch"}
-    moments = range(-1, len(program.calls))
-    return max(sum(buffer.size for buffer in arena.live_at(tensors, index)) for index in moments)
+    moments = arena.live_by_call(_tensors(program), len(program.calls))
+    return max((sum(buffer.size for buffer in live) for live in moments), default=0)
 
 
 def _peak(program: Program) -> str:
-    def free(index: int) -> int:
-        return sum(arena.gaps(arena.live_at(program.buffers, index), program.arena_bytes))
-
-    if not program.calls:
-        return "its input"
-    return f"layer {program.calls[min(range(len(program.calls)), key=free)].layer!r}"
+    moments = arena.live_by_call(program.buffers, len(program.calls))
+    free = [sum(arena.gaps(live, program.arena_bytes)) for live in moments]
+    return f"layer {program.calls[free.index(min(free))].layer!r}" if free else "its input"

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, TypeVar
 
 from opq_embed.encoding import FLOAT, Encoding
 from opq_embed.graph import Graph, Limits, Node, Shape, WeightedOp
 from opq_embed.plan import Plan
 from opq_embed.program import SAME_START, Call, Constant, Fields, Function, Place, Region
+
+Survey = TypeVar("Survey")
 
 
 @dataclass
@@ -22,6 +26,7 @@ class Lowering:
     sizes: dict[str, int] = field(default_factory=dict)  # of every buffer
     places: dict[str, Place] = field(default_factory=dict)  # by tensor
     clamped: set[str] = field(default_factory=set)
+    _surveys: dict[Callable, Any] = field(default_factory=dict)
 
     @property
     def is_float(self) -> bool:
@@ -35,6 +40,12 @@ class Lowering:
             for node in self.graph.nodes
             if isinstance(node.op, WeightedOp)
         }
+
+    def once(self, survey: Callable[[Lowering], Survey]) -> Survey:
+        """What `survey` finds in the whole graph, worked out for the first node that asks."""
+        if survey not in self._surveys:
+            self._surveys[survey] = survey(self)
+        return self._surveys[survey]
 
     def shape(self, tensor: str) -> Shape:
         return self.graph.tensors[tensor].shape

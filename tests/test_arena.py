@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 
 from opq_embed import arena
 from opq_embed.builder import Builder
-from opq_embed.errors import CheckError
+from opq_embed.errors import CheckError, InputError
 from opq_embed.fit import fit
 from opq_embed.lower import lower
 from opq_embed.ops.conv import Conv
 from opq_embed.ops.depthwise import Depthwise
 from opq_embed.options import Options
+from opq_embed.plan import Plan
 from opq_embed.program import SAME_START, Buffer, Call, Function
 from opq_embed.reference import Reference
 from opq_embed.samples import read_samples
@@ -82,3 +83,11 @@ def test_short_ram_costs_no_bits(chain, family):
 def test_too_little_ram_names_the_peak(chain):
     with pytest.raises(CheckError, match=r"9,216 are free; layer 'widest' sets the peak"):
         lower(*chain, "dsp", IMAGE_BYTES)
+
+
+def test_a_window_past_its_16_bit_fields_is_refused():
+    builder, window = Builder(), Window((1, 2), stride=(1, 70_000))
+    op = Conv(np.ones((1, 2), np.float32), np.zeros(1, np.float32), window)
+    graph = builder.finish(builder.add(op, builder.input("x", (1, 1, 80_000, 1)), name="far"))
+    with pytest.raises(InputError, match="layer 'far': its stride x is 70,000"):
+        lower(graph, Plan("float", {}, {}))

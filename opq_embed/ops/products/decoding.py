@@ -1,18 +1,19 @@
 """Which decoder reads a layer's codes, and the layout that it reads."""
 
+from collections import Counter
 from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
 
-from opq_embed.graph import Node, WeightedOp
+from opq_embed.graph import Node
 from opq_embed.lowering import Lowering
 from opq_embed.ops.products.layout import Layout
 from opq_embed.program import Fields, Function
 from opq_embed.quant.matrix import QuantizedMatrix
 
-# A decoder for one width saves about nine cycles a weight and costs some 300 bytes. A layer earns
-# its own once it has one weight for this many of the model's multiplications.
+# A decoder for one width saves about nine cycles a weight and costs some 300 bytes. Layers earn
+# it once they have one weight for this many of the model's multiplications.
 MACS_FOR_EACH_WEIGHT = 2500
 
 
@@ -75,17 +76,25 @@ def _fastest(matrix: QuantizedMatrix) -> Decoder:
     return Decoder(matrix.bits, Mode.TABLE) if matrix.bits <= 4 else Decoder(0, Mode.ANY)
 
 
+def _need(node: Node, lowering: Lowering) -> tuple[type, bool, Decoder]:
+    """Layers with the same need share a function: dense layers and convolutions have different ones."""
+    is_dense = lowering.weight_uses[node.name] == 1
+    return type(node.op), is_dense, _fastest(lowering.plan.weights[node.name].matrix)
+
+
+def _earned(lowering: Lowering) -> set[tuple[type, bool, Decoder]]:
+    uses, shared = lowering.weight_uses, Counter[tuple[type, bool, Decoder]]()
+    sizes = {name: lowering.plan.weights[name].matrix.codes.size for name in uses}
+    for node in lowering.graph.nodes:
+        if node.name in uses:
+            shared[_need(node, lowering)] += sizes[node.name]
+    macs = sum(sizes[name] * uses[name] for name in uses)
+    return {need for need, weights in shared.items() if weights * MACS_FOR_EACH_WEIGHT >= macs}
+
+
 def choose_decoder(node: Node, lowering: Lowering) -> Decoder:
-    """The fastest one if this layer, or another that would share it, is large enough to earn it."""
-    uses, weights = lowering.weight_uses, lowering.plan.weights
-    assert isinstance(node.op, WeightedOp)
-    macs = sum(weights[name].matrix.codes.size * count for name, count in uses.items())
-    wanted = _fastest(weights[node.name].matrix)
+    """The fastest one if the layers that would share it are large enough to earn it."""
+    need = _need(node, lowering)
     if lowering.kernels == "helium":
-        return Decoder(weights[node.name].matrix.bits, wanted.mode, is_helium=True)
-    for other in lowering.graph.nodes:
-        if type(other.op) is type(node.op) and (uses[other.name] == 1) == (uses[node.name] == 1):
-            matrix = weights[other.name].matrix
-            if matrix.codes.size * MACS_FOR_EACH_WEIGHT >= macs and _fastest(matrix) == wanted:
-                return wanted
-    return Decoder(0, Mode.ANY)
+        return Decoder(lowering.plan.weights[node.name].matrix.bits, need[-1].mode, is_helium=True)
+    return need[-1] if need in lowering.once(_earned) else Decoder(0, Mode.ANY)

@@ -43,7 +43,7 @@ def lower_fast_conv(node: Node, lowering: Lowering, geometry: Geometry) -> bool:
     if choice is None:
         return False
     kernel, ordered = Function(f"opq_{family}_conv", f"{family}/conv.h"), weights.codes
-    if family == "dsp" and wants_winograd(node, lowering, weights):
+    if family == "dsp" and wants_winograd(node, lowering, geometry, weights):
         kernel, columns = Function("opq_winograd_conv", "dsp/winograd.h"), ordered.shape[1]
         ordered = ordered[:, column_order(geometry.window.size[0], columns)]
         decode_cycles = choice.tiling.decode_cycles + 1.6

@@ -8,10 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from opq_embed.encoding import Encoding
+from opq_embed.errors import InputError
 from opq_embed.graph import Node, Shape
 from opq_embed.lowering import Lowering
 from opq_embed.program import Fields, Function, Place
 from opq_embed.window import Window
+
+LARGEST_WINDOW_FIELD = 65535
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,12 @@ def call_for_each_image(
 ) -> None:
     """Add the calls. Fields named `input` and `output`, however nested, get each image's places."""
     (source,), (target,), images = node.inputs, node.outputs, geometry.images
+    for field, value in geometry.window_fields().items():
+        if value > LARGEST_WINDOW_FIELD:
+            raise InputError(
+                f"layer {node.name!r}: its {field.replace('_', ' ')} is {value:,}, and the limit for a window's "
+                f"size, stride, dilation and padding is {LARGEST_WINDOW_FIELD:,}. Split the layer"
+            )
     macs = lowering.weight_uses[node.name] * node.op.weights.size // images  # type: ignore[attr-defined]
 
     def located(fields: Fields, places: dict[str, Place]) -> Fields:

@@ -26,25 +26,26 @@ def _suits(geometry: Geometry, channels: int) -> bool:
     )
 
 
-def wants_winograd(node: Node, lowering: Lowering, weights: SmallLevels) -> bool:
+def _worthwhile(lowering: Lowering) -> set[str]:
+    """The layers that suit, if together they earn the code."""
+    macs, suited = {}, set()
+    for node in lowering.graph.nodes:
+        if isinstance(node.op, WeightedOp):
+            macs[node.name] = node.op.weights.size * lowering.weight_uses[node.name]
+            if isinstance(window := getattr(node.op, "window", None), Window):
+                geometry = Geometry.of(lowering.shape(node.inputs[0]), window)
+                rows, columns = node.op.weights.shape
+                if columns == window.taps * geometry.channels and _suits(geometry, rows):  # not depthwise
+                    suited.add(node.name)
+    return suited if sum(macs[name] for name in suited) >= LEAST_SHARE * sum(macs.values()) else set()
+
+
+def wants_winograd(node: Node, lowering: Lowering, geometry: Geometry, weights: SmallLevels) -> bool:
     """Whether it is faster, earns its code, and provably cannot overflow."""
-    macs, geometries = {}, {}
-    for other in lowering.graph.nodes:
-        if isinstance(other.op, WeightedOp):
-            macs[other.name] = other.op.weights.size * lowering.weight_uses[other.name]
-        if type(other.op) is type(node.op):
-            geometry = Geometry.of(lowering.shape(other.inputs[0]), getattr(other.op, "window", Window()))
-            if _suits(geometry, lowering.shape(other.outputs[0])[-1]):
-                geometries[other.name] = geometry
-    if node.name not in geometries or sum(macs[name] for name in geometries) < LEAST_SHARE * sum(
-        macs.values()
-    ):
+    if node.name not in lowering.once(_worthwhile):
         return False
-    g1, g0, g2 = np.split(
-        weights.integers[:, column_order(geometries[node.name].window.size[0], weights.codes.shape[1])],
-        3,
-        axis=1,
-    )
+    order = column_order(geometry.window.size[0], weights.codes.shape[1])
+    g1, g0, g2 = np.split(weights.integers[:, order], 3, axis=1)
     reach = 128 * np.abs(weights.integers).sum(axis=1)
     return bool(
         max(np.abs(each).max() for each in (np.abs(g0 + g2) + np.abs(g1), 2 * g0, 2 * g2)) <= 127
