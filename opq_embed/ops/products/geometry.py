@@ -93,8 +93,8 @@ def call_for_each_image(
     for field, value in geometry.window_fields().items():
         if value > LARGEST_WINDOW_FIELD:
             raise InputError(
-                f"layer {node.name!r}: its {field.replace('_', ' ')} is {value:,}, and the limit for a window's "
-                f"size, stride, dilation and padding is {LARGEST_WINDOW_FIELD:,}. Split the layer"
+                f"layer {node.name!r}: its {field.replace('_', ' ')} is {value:,}, and the limit for a "
+                f"window's size, stride, dilation and padding is {LARGEST_WINDOW_FIELD:,}. Split the layer"
             )
     macs = lowering.weight_uses[node.name] * node.op.weights.size // images  # type: ignore[attr-defined]
 
