@@ -44,13 +44,18 @@ OPQ_INLINE int32_t opq_multiplier(int32_t gain)
     return OPQ_IS_THUMB1 ? (gain & ~15) * 65536 + (gain & 15) : opq_long_multiplier(gain);
 }
 
+/* clang-format off */
+#define OPQ_THUMB1_SCALE(sum, low, mantissa, multiplier) \
+    "asrs " mantissa ", " multiplier ", #16\n uxth " low ", " sum "\n asrs " sum ", " sum ", #16\n" \
+    "muls " low ", " mantissa ", " low "\n muls " sum ", " mantissa ", " sum "\n asrs " low ", " low ", #16\n" \
+    "adds " sum ", " sum ", " low "\n asrs " sum ", " sum ", " multiplier "\n"
+/* clang-format on */
+
 OPQ_INLINE int32_t opq_scale(int32_t sum, int32_t multiplier)
 {
 #if OPQ_IS_THUMB1
     int32_t low, mantissa;
-    __asm(".syntax unified\n"
-          "asrs %2, %3, #16\n uxth %1, %0\n asrs %0, %0, #16\n muls %1, %2, %1\n muls %0, %2, %0\n"
-          "asrs %1, %1, #16\n adds %0, %0, %1\n asrs %0, %0, %3"
+    __asm(".syntax unified\n" OPQ_THUMB1_SCALE("%0", "%1", "%2", "%3")
           : "+&l"(sum), "=&l"(low), "=&l"(mantissa)
           : "l"(multiplier)
           : "cc");

@@ -6,6 +6,7 @@
 #include "depthwise/lines.h"
 #include "depthwise/taps.h"
 #include "dsp/roll.h"
+#include "scalar/roll_thumb1.h"
 
 typedef struct {
     opq_weights_t weights;
@@ -33,8 +34,8 @@ OPQ_INLINE const int8_t *opq_load_row(const int8_t *in, size_t across, int32_t *
 
 OPQ_INLINE void opq_roll(const opq_line_shape_t *shape, opq_lines_t *lines, int stride)
 {
-#if OPQ_HAS_DSP
-    (stride == 1 ? opq_dsp_roll_by_one : opq_dsp_roll_by_two)(shape, lines);
+#if OPQ_HAS_DSP || OPQ_IS_THUMB1
+    (stride == 1 ? opq_roll_by_one : opq_roll_by_two)(shape, lines);
 #else
     const size_t along = shape->along, across = shape->across, out_along = shape->out_along;
     const int32_t bias = lines->bias, multiplier = lines->multiplier;
