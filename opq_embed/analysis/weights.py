@@ -14,7 +14,7 @@ import numpy as np
 
 from opq_embed.analysis.curves import describe_curve
 from opq_embed.errors import InputError
-from opq_embed.fit.progress import Progress, quietly
+from opq_embed.progress import Progress, quietly
 from opq_embed.quant.groups import extremes, join_groups, split_groups
 from opq_embed.quant.matrix import QuantizedMatrix
 from opq_embed.quant.methods import Recipe, affine_range, quantize_matrix

@@ -9,7 +9,7 @@ import numpy as np
 from opq_embed.graph import Node, Op, Shape
 from opq_embed.lowering import Lowering
 from opq_embed.ops.axes import Axis, row_major
-from opq_embed.ops.copying import moved, strided_copy
+from opq_embed.ops.copying import strided_copy
 from opq_embed.program import Constant
 
 
@@ -45,4 +45,4 @@ class Concat(Op):
             axes = list(map(Axis, shape, row_major(shape), strides))
             copy = strided_copy(node.name, source, source_encoding, target, encoding, axes)
             lowering.call(node, *copy, finishes=index == len(parts) - 1)
-            target = moved(target, shape[self.axis] * strides[self.axis] * encoding.dtype.itemsize)
+            target = target.moved(shape[self.axis] * strides[self.axis] * encoding.dtype.itemsize)

@@ -15,10 +15,6 @@ from opq_embed.twins import Memory, Step, twin
 ROW_OVERHEAD = 24  # in units of what one strided element costs more than a contiguous one
 
 
-def moved(place: Place, offset: int) -> Place:
-    return Place(place.buffer, place.offset + offset)
-
-
 def in_arena(place: Place) -> Fields:
     return {"constant": None, "offset": place}
 
@@ -110,7 +106,7 @@ def _elements(step: Step, memory: Memory, size: int) -> tuple[np.ndarray, np.nda
     if step.x["constant"]:
         values = step.x["constant"].values.view(dtype)[sources]
         return np.broadcast_to(values, (memory.samples, len(values))), targets
-    return memory.view(moved(step.x["offset"], lowest * size), dtype).take(sources - lowest, 1), targets
+    return memory.view(step.x["offset"].moved(lowest * size), dtype).take(sources - lowest, 1), targets
 
 
 @twin("opq_copy")

@@ -10,7 +10,7 @@ from opq_embed.encoding import FLOAT
 from opq_embed.graph import Node, Op, Shape
 from opq_embed.lowering import Lowering
 from opq_embed.ops.axes import Axis, row_major
-from opq_embed.ops.copying import moved, strided_copy, words
+from opq_embed.ops.copying import strided_copy, words
 from opq_embed.program import Constant
 
 
@@ -40,7 +40,7 @@ class Pad(Op):
         filler = {"constant": Constant("padding", value.view(np.uint32)), "offset": 0}
         fill = strided_copy(node.name, filler, FLOAT, target, FLOAT, [Axis(words(lowering.nbytes(y)), 0, 1)])
         lowering.call(node, *fill, finishes=False)
-        inside = moved(target, int(np.dot(self.before, strides)) * size)
+        inside = target.moved(int(np.dot(self.before, strides)) * size)
         axes = list(map(Axis, shape, row_major(shape), strides))
         copy = strided_copy(node.name, lowering.operand(x), lowering.encoding(x), inside, encoding, axes)
         lowering.call(node, *copy)

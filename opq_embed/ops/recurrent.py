@@ -13,7 +13,6 @@ from opq_embed.encoding import FLOAT, Encoding
 from opq_embed.graph import Node, Shape, WeightedOp
 from opq_embed.lowering import Lowering
 from opq_embed.ops.copying import (
-    moved,
 )
 from opq_embed.ops.rows import lower_rows
 from opq_embed.ops.unary import sigmoid
@@ -74,7 +73,7 @@ class Recurrent(WeightedOp):
             "first_hidden": lowering.operand(node.inputs[1]),
             "sequence": lowering.place(node.outputs[0]),
             "spare": scratch,
-            "decoded": moved(scratch, row_bytes),
+            "decoded": scratch.moved(row_bytes),
             "kept": kept,
         }
 
@@ -96,7 +95,7 @@ class Recurrent(WeightedOp):
         else:
             dot = Function("opq_dot_decoded", "recurrent_dot.h")
             scratch = lowering.scratch(5 * vector_bytes)
-            decoded = moved(scratch, 4 * vector_bytes)
+            decoded = scratch.moved(4 * vector_bytes)
         return {
             "rows": rows,
             "projected": _scaled(lowering, projected, lowering.encoding(projected), GATE_INPUT),

@@ -10,7 +10,7 @@ from opq_embed.encoding import Encoding
 from opq_embed.graph import Node, Op, Shape
 from opq_embed.lowering import Lowering
 from opq_embed.ops.axes import Axis, merged, row_major
-from opq_embed.ops.copying import can_alias, in_arena, moved, strided_copy
+from opq_embed.ops.copying import can_alias, in_arena, strided_copy
 from opq_embed.program import Call, Fields, Place, Region
 
 
@@ -46,7 +46,7 @@ class View(Op):
         if len(axes) == 1 and axes[0].first == 1 and offset % 4 == 0 and can_alias(lowering, x, y):
             lowering.alias(y, x, offset)
             return
-        source, target = in_arena(moved(lowering.place(x), offset)), lowering.place(y)
+        source, target = in_arena(lowering.place(x).moved(offset)), lowering.place(y)
         copy = strided_copy(node.name, source, lowering.encoding(x), target, lowering.encoding(y), axes)
         lowering.call(node, *copy)
 

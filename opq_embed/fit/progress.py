@@ -1,5 +1,0 @@
-"""Moved to `opq_embed.progress`."""
-
-from opq_embed.progress import Progress, quietly
-
-__all__ = ["Progress", "quietly"]
