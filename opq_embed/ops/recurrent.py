@@ -12,8 +12,6 @@ from opq_embed import arith
 from opq_embed.encoding import FLOAT, Encoding
 from opq_embed.graph import Node, Shape, WeightedOp
 from opq_embed.lowering import Lowering
-from opq_embed.ops.copying import (
-)
 from opq_embed.ops.rows import lower_rows
 from opq_embed.ops.unary import sigmoid
 from opq_embed.program import Constant, Fields, Function
