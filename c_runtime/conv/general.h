@@ -5,6 +5,10 @@
 #include "conv/driver.h"
 #include "rows.h"
 
+#if OPQ_HAS_HELIUM
+#include <arm_mve.h>
+#endif
+
 typedef struct {
     opq_blocks_t blocks;
     opq_rows_t rows;
@@ -24,13 +28,31 @@ OPQ_FUNCTION void opq_general_decode(const void *step, void *arena, uint32_t row
 OPQ_FUNCTION void opq_general_tile(const opq_u32_t *w, const opq_u32_t *x, uint32_t pitch, uint32_t count,
                                    int64_t *sums)
 {
-    const opq_u32_t *w1 = w + pitch, *x1 = x + pitch, *const end = w + count;
     uint32_t a = 0, b = 0, c = 0, d = 0;
-    do {
-        const uint32_t row0 = *w++, row1 = *w1++, pixel0 = *x++, pixel1 = *x1++;
+#if OPQ_HAS_HELIUM
+    for (; count >= 4; count -= 4, w += 4, x += 4) {
+        const int16x8_t row0 = vldrhq_s16((const void *)w), row1 = vldrhq_s16((const void *)(w + pitch));
+        const int16x8_t pixel0 = vldrhq_s16((const void *)x), pixel1 = vldrhq_s16((const void *)(x + pitch));
+        a += (uint32_t)vmladavq_s16(row0, pixel0), b += (uint32_t)vmladavq_s16(row1, pixel0);
+        c += (uint32_t)vmladavq_s16(row0, pixel1), d += (uint32_t)vmladavq_s16(row1, pixel1);
+    }
+#endif
+    for (const opq_u32_t *w1 = w + pitch, *x1 = x + pitch, *const end = w + count; w != end;
+         w++, w1++, x++, x1++) {
+#if OPQ_HAS_DSP || OPQ_IS_THUMB1 /* which has no signed loads at a constant offset */
+        const uint32_t row0 = *w, row1 = *w1, pixel0 = *x, pixel1 = *x1;
         a = opq_dot_halves(row0, pixel0, a), b = opq_dot_halves(row1, pixel0, b);
         c = opq_dot_halves(row0, pixel1, c), d = opq_dot_halves(row1, pixel1, d);
-    } while (w != end);
+#else
+        OPQ_UNROLL for (uint32_t half = 0; half < 2; half++)
+        {
+            const int32_t row0 = opq_load(w, half, 2), row1 = opq_load(w1, half, 2);
+            const int32_t pixel0 = opq_load(x, half, 2), pixel1 = opq_load(x1, half, 2);
+            a += (uint32_t)(row0 * pixel0), b += (uint32_t)(row1 * pixel0);
+            c += (uint32_t)(row0 * pixel1), d += (uint32_t)(row1 * pixel1);
+        }
+#endif
+    }
     sums[0] += (int32_t)a, sums[1] += (int32_t)b, sums[2] += (int32_t)c, sums[3] += (int32_t)d;
 }
 

@@ -1,5 +1,5 @@
-/* int8 depthwise convolution with any window, for 32-bit words: four outputs of a row at a time. The plane
- * has room for the last four's spare ones. */
+/* Depthwise convolution with any window and small levels, for 32-bit words: four outputs of a row at a time.
+ * The plane has room for the last four's spare ones. */
 #ifndef OPQ_DEPTHWISE_PLANAR_H
 #define OPQ_DEPTHWISE_PLANAR_H
 
@@ -10,20 +10,23 @@
 typedef struct {
     const uint32_t *offsets; /* with a spare one at the end */
     const uint8_t *taps, *end;
-    uint32_t width, stride, channels, bias;
+    uint32_t width, stride, pixel_bytes, bias;
     int32_t multiplier;
 } opq_planar_row_t;
 
 typedef struct {
     opq_planes_t planes;
     opq_weights_t weights;
-    void (*filter_row)(const opq_planar_row_t *row, const uint8_t *x, int8_t *out);
+    opq_load_plane_t *load;
+    void (*filter_row)(const opq_planar_row_t *row, const uint8_t *x, void *out);
+    uint32_t output_bytes;
     uint32_t taps_pitch; /* between the rows of a decoded filter */
 } opq_planar_depthwise_t;
 
-OPQ_FUNCTION void opq_planar_load(const void *step, void *arena, uint32_t from, uint32_t to, uint32_t rows)
+OPQ_INLINE void opq_planar_load(const void *step, void *arena, uint32_t from, uint32_t to, uint32_t rows,
+                                int bytes)
 {
-    opq_load_plane(step, arena, from, to, rows, 1);
+    opq_load_plane(step, arena, from, to, rows, bytes);
 }
 
 OPQ_INLINE uint32_t opq_two_halves(const uint8_t *at)
@@ -36,8 +39,8 @@ OPQ_INLINE uint32_t opq_two_halves(const uint8_t *at)
 }
 
 /* With `in_pairs`, two neighbouring taps share an offset. With `unit_stride`, addresses become constants. */
-OPQ_INLINE void opq_planar_row(const opq_planar_row_t *row, const uint8_t *x, int8_t *out, int in_pairs,
-                               int unit_stride)
+OPQ_INLINE void opq_planar_row(const opq_planar_row_t *row, const uint8_t *x, void *out, int in_pairs,
+                               int unit_stride, int bytes)
 {
     const size_t stride = unit_stride ? 2 : row->stride;
     for (uint32_t left = row->width;; left -= 4, x += 4 * stride) {
@@ -63,12 +66,12 @@ OPQ_INLINE void opq_planar_row(const opq_planar_row_t *row, const uint8_t *x, in
         } while (w != end);
         OPQ_IN_ORDER();
         const int32_t multiplier = row->multiplier;
-        const size_t channels = row->channels;
+        const uint32_t pixel_bytes = row->pixel_bytes;
         OPQ_UNROLL for (uint32_t index = 0; index < 4; index++)
         {
-            *out = opq_output((int32_t)sums[index], multiplier);
+            opq_store(out, 0, opq_saturate(opq_scale((int32_t)sums[index], multiplier), bytes), bytes);
             if (index + 1 == left) return;
-            out += channels;
+            out = opq_at(out, pixel_bytes);
             OPQ_HIDE(out);
         }
     }
@@ -84,13 +87,14 @@ OPQ_FUNCTION void opq_planar_filter(const void *step, void *arena, uint32_t chan
     opq_planar_row_t row;
     row.offsets = planes->offsets, row.taps = taps,
     row.end = taps + 2 * layer->taps_pitch * planes->window_height;
-    row.width = planes->out_width, row.stride = 2u * planes->stride_x, row.channels = planes->channels;
+    row.width = planes->out_width, row.stride = 2u * planes->stride_x,
+    row.pixel_bytes = planes->channels * layer->output_bytes;
     row.bias = (uint32_t)layer->weights.biases[channel],
     row.multiplier = opq_multiplier(layer->weights.gains[channel]);
     opq_decode_taps(&layer->weights, channel, planes->window_height, planes->window_width, layer->taps_pitch,
                     (void *)taps);
-    for (to += planes->output;;
-         from += 2 * planes->stride_y * planes->pitch, to += row.width * row.channels) {
+    for (to = planes->output + to * layer->output_bytes;;
+         from += 2 * planes->stride_y * planes->pitch, to += row.width * row.pixel_bytes) {
         layer->filter_row(&row, opq_at(arena, from), opq_at(arena, to));
         if (!--rows) break;
     }
@@ -98,7 +102,7 @@ OPQ_FUNCTION void opq_planar_filter(const void *step, void *arena, uint32_t chan
 
 OPQ_FUNCTION void opq_planar_depthwise(const opq_planar_depthwise_t *step, void *arena)
 {
-    opq_filter_planes(&step->planes, arena, 1, opq_planar_load, opq_planar_filter);
+    opq_filter_planes(&step->planes, arena, 1, step->load, opq_planar_filter);
 }
 
 #endif

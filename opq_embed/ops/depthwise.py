@@ -47,9 +47,11 @@ class Depthwise(WeightedOp):
     def lower(self, node: Node, lowering: Lowering) -> None:
         geometry = Geometry.of(lowering.shape(node.inputs[0]), self.window, is_depthwise=True)
         source, target = lowering.encoding(node.inputs[0]), lowering.encoding(node.outputs[0])
-        weights = None
-        if source.type == target.type == "int8":
-            weights = small_levels(lowering.plan.weights[node.name], source, target, limit=127)
-        may_roll = lowering.kernels != "helium" and not lowering.is_frugal
+        is_int8, weights = source.type == target.type == "int8", None
+        if not lowering.is_float:
+            # Helium holds an int8 layer's levels in int8, and every family must give the same bits.
+            limit = 127 if is_int8 else 32767
+            weights = small_levels(lowering.plan.weights[node.name], source, target, limit=limit)
+        may_roll = is_int8 and lowering.kernels != "helium" and not lowering.is_frugal
         if not (weights and may_roll and lower_rolling(node, lowering, geometry, weights)):
             lower_planes(node, lowering, geometry, weights)

@@ -39,10 +39,13 @@ class Filter:
 
 def lower_planes(node: Node, lowering: Lowering, geometry: Geometry, weights: SmallLevels | None) -> None:
     """`weights` is None for the general kernels."""
+    sizes = lowering.element_bytes(node.inputs[0]), lowering.element_bytes(node.outputs[0])
     if weights is None:
         chosen = _general(node, lowering, geometry)
+    elif lowering.kernels == "helium" and sizes == (1, 1):
+        chosen = _helium(weights)
     else:
-        chosen = _helium(weights) if lowering.kernels == "helium" else _planar(weights, lowering, geometry)
+        chosen = _planar(weights, geometry, sizes, has_dsp=lowering.kernels != "scalar")
     window, (out_height, out_width) = geometry.window, geometry.output
     last_start = (round_up(out_width, chosen.outputs) - 1) * window.stride[1]
     pitch = max(
@@ -73,7 +76,7 @@ def lower_planes(node: Node, lowering: Lowering, geometry: Geometry, weights: Sm
         "padding": padding_word(source, None if lowering.is_float else "int16"),
         **geometry.window_fields(),
     }
-    lead = _lead(geometry, band_rows, source.dtype.itemsize, lowering.element_bytes(node.outputs[0]))
+    lead = _lead(geometry, band_rows, *sizes)
     call_for_each_image(node, lowering, geometry, chosen.kernel, {"planes": planes, **chosen.fields}, lead)
 
 
@@ -97,13 +100,17 @@ def _general(node: Node, lowering: Lowering, geometry: Geometry) -> Filter:
     return Filter(Function("opq_general_depthwise", "depthwise/general.h"), fields, 2, 2 * taps + 2, 1)
 
 
-def _planar(weights: SmallLevels, lowering: Lowering, geometry: Geometry) -> Filter:
+def _planar(weights: SmallLevels, geometry: Geometry, sizes: tuple[int, int], has_dsp: bool) -> Filter:
     window, kernel = geometry.window, Function("opq_planar_depthwise", "depthwise/planar.h")
-    in_pairs = lowering.kernels == "dsp" and window.span[1] == window.size[1]
+    in_pairs = has_dsp and window.span[1] == window.size[1]
     fields = {
         "weights": weights.fields(packed_codes(weights.codes, weights.bits), 1, step_is_one=False),
+        "load": Function("opq_planar_load", kernel.header, (sizes[0],)),
+        "output_bytes": sizes[1],
         "taps_pitch": round_up(window.size[1], 1 + in_pairs),
-        "filter_row": Function("opq_planar_row", kernel.header, (int(in_pairs), int(window.stride[1] == 1))),
+        "filter_row": Function(
+            "opq_planar_row", kernel.header, (int(in_pairs), int(window.stride[1] == 1), sizes[1])
+        ),
     }
     return Filter(kernel, fields, 2, 2 * (window.taps + window.size[0] + 4), 4, 1 + in_pairs)
 
@@ -142,14 +149,15 @@ def _taps(planes: Fields) -> int:
     return planes["window_height"] * planes["window_width"]
 
 
-def _fast_depthwise(step: Step, memory: Memory, codes: np.ndarray) -> None:
-    sums = filtered(_windows(step.planes, memory, "int8"), levels_of(step.weights, codes))
-    memory.write(step.planes["output"], outputs_of(step.weights, sums))
+def _fast_depthwise(step: Step, memory: Memory, codes: np.ndarray, sizes: tuple[int, int] = (1, 1)) -> None:
+    sums = filtered(_windows(step.planes, memory, ELEMENT_TYPES[sizes[0]]), levels_of(step.weights, codes))
+    memory.write(step.planes["output"], outputs_of(step.weights, sums, ELEMENT_TYPES[sizes[1]]))
 
 
 @twin("opq_planar_depthwise")
 def planar_depthwise(step: Step, memory: Memory) -> None:
-    _fast_depthwise(step, memory, unpacked_codes(step.weights, step.planes["channels"], _taps(step.planes)))
+    codes = unpacked_codes(step.weights, step.planes["channels"], _taps(step.planes))
+    _fast_depthwise(step, memory, codes, (step.load.variant[0], step.output_bytes))
 
 
 @twin("opq_helium_depthwise")
