@@ -71,6 +71,7 @@ OPQ_INLINE void opq_binary(const opq_binary_t *restrict step, void *arena, int f
             const int32_t first = opq_load_wide(a, 0, a_bytes), second = opq_load_wide(b, 0, b_bytes);
             const int32_t value = opq_binary_value(&rule, first, second, function, a_bytes, b_bytes);
             opq_store(y, 0, opq_saturate(value, y_bytes), y_bytes);
+            if (!a_moves) OPQ_HIDE(y); /* a row of equal results could become memset */
         }
         const int32_t *axis = opq_axes_next(step->loops.axes, left);
         if (!axis) return;

@@ -58,6 +58,7 @@ OPQ_INLINE void opq_max_pool(const opq_pool_t *restrict step, void *arena, int f
             if (group == 16) opq_max_of_vector(y, x, &taps, form, bytes);
 #endif
             x += group, y += group;
+            OPQ_POOL_HIDE(y); /* or a window with no taps becomes memset */
         } while (y != end);
     } while (opq_pool_next(&at, step, form));
 }

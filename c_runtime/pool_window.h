@@ -74,6 +74,13 @@ OPQ_INLINE void opq_pool_locate(opq_pool_taps_t *taps, const opq_pool_cursor_t *
     taps->column_step = pool->across.tap_step;
 }
 
+/* Only clang needs these, and they cost GCC registers. */
+#ifdef __clang__
+#define OPQ_POOL_HIDE(value) OPQ_HIDE(value)
+#else
+#define OPQ_POOL_HIDE(value) (void)0
+#endif
+
 /* Runs `statement` with `tap` set to each tap's distance from the first, row by row. */
 #define OPQ_POOL_EACH_TAP(taps, form, statement)                                                             \
     do {                                                                                                     \
@@ -91,8 +98,10 @@ OPQ_INLINE void opq_pool_locate(opq_pool_taps_t *taps, const opq_pool_cursor_t *
         const int32_t row_length = (taps)->columns * (taps)->column_step;                                    \
         for (int32_t row = (taps)->rows; row; row--, tap += (taps)->row_step - row_length) {                 \
             const int32_t row_end = tap + row_length;                                                        \
-            do statement;                                                                                    \
-            while ((tap += (taps)->column_step) != row_end);                                                 \
+            do {                                                                                             \
+                statement;                                                                                   \
+                OPQ_POOL_HIDE(tap); /* or the rounds are counted with a division */                          \
+            } while ((tap += (taps)->column_step) != row_end);                                               \
         }                                                                                                    \
     } while (0)
 

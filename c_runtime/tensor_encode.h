@@ -50,6 +50,9 @@ OPQ_INLINE void opq_encode_by_edges(const void *values, uint32_t count, const ui
 {
     const opq_u32_t *words = values;
     opq_writer_t writer = {codes, 0, 0};
+#ifdef __clang__ /* version 14 crashes if it vectorizes this for Helium */
+#pragma clang loop vectorize(disable)
+#endif
     for (; count; count--) {
         const uint32_t word = *words++, negative = word >> 31;
         uint32_t magnitude = is_float ? word & 0x7fffffff : negative ? 0 - word : word;

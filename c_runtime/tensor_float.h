@@ -112,6 +112,7 @@ OPQ_INLINE void opq_multiply(const opq_tensor_t *tensor, const float *x, float *
             total += opq_product(sum, opq_group_scale(tensor, group));
         }
         y[row] = total;
+        OPQ_HIDE(row); /* or, for rows with no columns, this becomes memset */
     }
 }
 
@@ -131,6 +132,7 @@ OPQ_INLINE void opq_multiply_values(const opq_tensor_t *tensor, const float *x, 
         for (uint32_t column = 0; column < tensor->columns; column++)
             sum += opq_product(*weight++, x[column]);
         y[row] = sum;
+        OPQ_HIDE(row); /* or, for rows with no columns, this becomes memset */
     }
 }
 

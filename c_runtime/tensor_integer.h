@@ -154,6 +154,7 @@ OPQ_INLINE void opq_multiply_int(const opq_tensor_t *tensor, const int8_t *x, in
             } while (column < end);
         }
         y[row] = opq_round_total(total, tensor->shift);
+        OPQ_HIDE(row); /* or, for rows with no columns, this becomes memset */
     }
 }
 
@@ -174,6 +175,7 @@ OPQ_INLINE void opq_multiply_values_int(const opq_tensor_t *tensor, const int8_t
         for (uint32_t column = 0; column < tensor->columns; column++)
             total += (int64_t)opq_float_multiplier(tensor, weight++) * x[column];
         y[row] = opq_round_total(total, tensor->shift);
+        OPQ_HIDE(row); /* or, for rows with no columns, this becomes memset */
     }
 }
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tiny_model
+from builds import STRICT
 
 import opq_embed
 from opq_embed.board import SUPPORT, machines
@@ -21,7 +22,6 @@ from opq_embed.staging import write_files
 from opq_embed.target import ProgramFailedError, run_image, run_program
 from opq_embed.toolchain import clang_flags, cross_compiler, host_compiler, linker_script
 
-STRICT = ["-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", "-Wcast-align", "-Werror"]
 NASTY_NAME = "im*/age | <b>`α`\n"
 LIBRARIES = ("tiny", "other", "table")
 

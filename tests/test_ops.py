@@ -4,6 +4,7 @@ import functools
 import re
 
 import pytest
+from builds import BOARDS, STRICT
 from ops_cases import GROUPS
 from ops_tester import Bench
 
@@ -12,8 +13,6 @@ from opq_embed.toolchain import cross_compiler
 from opq_embed.tools import run_tool
 from opq_embed.verify import SANITIZERS, check_program
 
-BOARDS = "cortex-m4f", "cortex-m0plus", "cortex-m55", "rv32imc"
-STRICT = "-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", "-Wcast-align", "-Werror"
 each_arithmetic = pytest.mark.parametrize("arithmetic", ["fixed", "float"])
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from builds import BOARDS, STRICT
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from product_cases import Case, build, window
@@ -120,7 +121,7 @@ def test_twins_follow_floats_and_the_host_follows_twins(suite, family):
         assert check_program(program, inputs=inputs, flags=SANITIZERS)
 
 
-@pytest.mark.parametrize("name", ["cortex-m0plus", "cortex-m4f", "cortex-m55", "rv32imc"])
+@pytest.mark.parametrize("name", BOARDS)
 def test_cores_follow_twins(suite, need_board, name):
     _, graph, plan, inputs, _ = suite
     assert check_program(lower(graph, plan, need_board(name).kernels), name, inputs)
@@ -204,7 +205,6 @@ def test_layouts_lose_no_code(layout, bits, shape):
     assert np.array_equal(unpacked[: shape[0], : shape[1]], codes)
 
 
-STRICT = ["-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", "-Wcast-align", "-Werror"]
 EVERY_KERNEL = [
     *CONV_SHAPES[:5],
     *CONV_SHAPES[8:10],
@@ -221,7 +221,7 @@ EVERY_KERNEL = [
 
 
 @pytest.mark.parametrize(("compiler", "level"), [(None, "-O0"), (None, "-Os"), ("clang", "-O2")])
-@pytest.mark.parametrize("name", ["cortex-m0plus", "cortex-m4f", "cortex-m55", "rv32imc"])
+@pytest.mark.parametrize("name", BOARDS)
 def test_other_builds_are_silent_and_give_the_same_bits(need_board, need_tool, name, compiler, level):
     graph, plan, inputs, _ = build(EVERY_KERNEL)
     program = lower(graph, plan, need_board(name).kernels)

@@ -8,6 +8,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from builds import BOARDS, STRICT
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -30,8 +31,6 @@ from opq_embed.tensor_format import PackedTensor
 from opq_embed.toolchain import clang_flags, cross_compiler
 from opq_embed.verify import SANITIZERS
 
-BOARDS = ("cortex-m0plus", "cortex-m4f", "cortex-m55", "rv32imc")
-STRICT = ("-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", "-Wcast-align", "-Werror")
 SCALINGS = ({"granularity": "tensor"}, {}, {"group_size": 32}, {"group_size": 13}, {"group_size": 300})
 
 

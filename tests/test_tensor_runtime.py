@@ -6,6 +6,7 @@ import subprocess
 import cffi
 import numpy as np
 import pytest
+from builds import BOARDS, STRICT
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -22,8 +23,6 @@ from opq_embed.target import run_program
 from opq_embed.toolchain import build_library, clang_flags, cross_compiler
 from opq_embed.verify import SANITIZERS
 
-BOARDS = ("cortex-m0plus", "cortex-m4f", "cortex-m55", "rv32imc")
-STRICT = ("-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", "-Wcast-align", "-Werror")
 MAIN = """
 #include "opq.h"
 #include "opq_board.h"
