@@ -158,6 +158,13 @@ def test_verify_on_the_host_copes_with_the_cc_of_a_firmware_build(here, command,
     assert "passed on the host" in command("verify", "out put", "--cflags", "-Os")
 
 
+@pytest.mark.parametrize("board", ["cortex-m4f", "rv32imc"])
+def test_verify_starts_position_independent_code(here, command, monkeypatch, need_board, board):
+    need_board(board)
+    monkeypatch.setattr("opq_embed.target.TIMEOUT_SECONDS", 20)
+    assert "passed" in command("verify", "out put", "--board", board, "--cflags=-fPIC")
+
+
 def test_flags_that_the_compiler_refuses_are_traced_to_their_board(here, command, need_board):
     need_board("pico")
     Path("mine.toml").write_text('core = "cortex-m4"\nflash = "1M"\nram = "1M"\nflags = "-mcpu=m4"')

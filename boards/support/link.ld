@@ -8,7 +8,7 @@ SECTIONS {
     .boot boot_origin : { KEEP(*(.boot)) }
     /* Where the core boots from flash, the first 64 bytes are those of .boot. */
     .text ORIGIN(FLASH) + 64 : { *(.text*) } > FLASH
-    .rodata : { *(.rodata* .srodata*) . = ALIGN(4); } > FLASH
+    .rodata : { *(.rodata* .srodata* .got* .data.rel.ro*) . = ALIGN(4); } > FLASH
     .data : ALIGN(4) {
         opq_data_start = .;
         *(.data* .sdata*)

@@ -14,7 +14,7 @@ void opq_board_fault(void);
 #ifdef __riscv
 /* The raw word is `csrw mtvec, t0`, which assemblers disagree about allowing in RV32IMC. */
 __asm(".section .boot,\"ax\"\n"
-      "la sp, opq_stack_top\nla t0, 1f\n.word 0x30529073\ntail opq_board_start\n"
+      "lla sp, opq_stack_top\nlla t0, 1f\n.word 0x30529073\ntail opq_board_start\n"
       ".balign 4\n1: tail opq_board_fault\n"
       ".text");
 #define CALL_HOST                                                                                            \
