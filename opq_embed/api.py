@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from opq_embed.board import Board
 from opq_embed.errors import InputError
 from opq_embed.folder import Folder, ModelFolder, open_folder, output_path
 from opq_embed.host import Model
@@ -48,9 +49,11 @@ def compile(
     """
     from opq_embed.compiler import Job, compile_folder  # `load` needs none of what this imports
 
-    if not isinstance(source, str | os.PathLike | Mapping):
-        raise InputError(f"the source must be a file's path or a dict of arrays, not {type(source).__name__}")
-    pins = [pins] if isinstance(pins, str | Pin) else pins
+    _expect(source, str | os.PathLike | Mapping, "the source must be a file's path or a dict of arrays")
+    _expect(output, str | os.PathLike, "the output must be a folder's path")
+    _expect(board, str | os.PathLike | Board | None, "board takes a name or a file's path")
+    _expect(dimensions, Mapping | None, "dimensions takes a dict such as {'time': 100}")
+    pins = [pins] if isinstance(pins, str | Pin) else pins or ()
     options = Options(
         bits=bits,
         flash=parse_size(flash) if isinstance(flash, str) else flash,
@@ -72,6 +75,11 @@ def compile(
 def load(directory: StrPath) -> Model | Tensors:
     """What `compile` returned when it wrote the folder."""
     return _loaded(open_folder(directory))
+
+
+def _expect(value: object, kinds: Any, rule: str) -> None:
+    if not isinstance(value, kinds):
+        raise InputError(f"{rule}, not {type(value).__name__}")
 
 
 def _loaded(folder: Folder) -> Model | Tensors:

@@ -8,6 +8,8 @@ from fnmatch import fnmatchcase
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from opq_embed.errors import InputError
 from opq_embed.quant.methods import Recipe
 from opq_embed.tensor_format import UNQUANTIZED
@@ -59,6 +61,9 @@ class Options:
     stream: bool = False  # the samples are consecutive, so state carries from one to the next
 
     def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, np.generic):  # as from np.arange; summaries must be plain JSON
+                object.__setattr__(self, name, value.item())
         _check_bits(self.bits, "--bits")
         given = [f"--{name}" for name in ("bits", "flash", "fidelity") if getattr(self, name) is not None]
         if len(given) > 1:

@@ -59,7 +59,7 @@ def profile_folder(
         linking = pool.submit(footprint.measure, folder, program, board, flags)
         profile, linked = profile_library(folder, program, board, inputs, flags), linking.result()
     memory = linked.on_board(board, program.arena_bytes, profile.stack)
-    if program.kernels != board.kernels:
+    if program.kernels != board.kernels and program.arithmetic == "fixed":
         advice = f"It has {program.kernels} kernels. Compile with --board {board.name} for faster ones."
         memory["notes"].append(advice)
     return {

@@ -121,6 +121,22 @@ def test_a_dict_of_arrays_compiles(tmp_path):
     assert {row["name"]: row["bits"] for row in rows} == {"filters": 8, "bias": 32, "matrix": 2}
 
 
+def test_options_may_be_numpy_scalars(tmp_path):
+    options = {"bits": np.uint8(8), "group_size": np.uint8(8), "clip": np.float32(0.5)}
+    plain = {key: value.item() for key, value in options.items()}
+    weights = np.linspace(-1, 1, 600).reshape(2, 300)
+    expected = opq_embed.quantize(weights, **plain).dequantize()
+    assert np.array_equal(opq_embed.quantize(weights, **options).dequantize(), expected)
+    tensors = opq_embed.compile({"w": weights}, tmp_path, check=False, **options)
+    assert np.array_equal(tensors.dequantize("w"), expected)
+
+
+@pytest.mark.parametrize("wrong", [{"output": None}, {"output": ""}, {"board": 4}, {"dimensions": 100}])
+def test_an_argument_of_the_wrong_kind_is_bad_input(tiny, tmp_path, wrong):
+    with pytest.raises(InputError, match=r"not (int|NoneType)|needs the name"):
+        opq_embed.compile(tiny / "tiny.onnx", **{"output": tmp_path} | wrong)
+
+
 def test_a_stored_folder_of_this_format_version_still_means_the_same(tmp_path):
     """If this fails, raise FORMAT_VERSION and run tests/tiny_model.py."""
     shutil.copytree(tiny_model.DATA / f"format-{FORMAT_VERSION}", tmp_path, dirs_exist_ok=True)
