@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from opq_embed.board import SUPPORT, Board, cores, machines
-from opq_embed.errors import ToolError
+from opq_embed.errors import CheckError, ToolError
 from opq_embed.tools import Command, execute, missing, run_tool
 
 _PREFIXES = {
@@ -144,7 +144,12 @@ def build_image(
     try:
         run_tool([*cross.command, *options, *_operands(sources, include_dirs), *linking, "-o", image])
     except ToolError as error:
-        used = shlex.join([*board.flags, *flags])
+        if overflow := re.search(r"region .(\w+).:? overflowed by (\d+) bytes", str(error)):
+            raise CheckError(
+                f"with its test program it takes {int(overflow[2]):,} bytes more {overflow[1]} "
+                f"than {board.machine} has in QEMU; use fewer bits, another --board, or verify on the host"
+            ) from None
+        used = shlex.join(board.flags)
         raise ToolError(f"cannot build for the board {board.name} with {used}: {error}") from None
     return image
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from opq_embed import toolchain, tools
 from opq_embed.board import board_names, cores, find_board, machines
-from opq_embed.errors import InputError, ToolError
+from opq_embed.errors import CheckError, InputError, ToolError
 from opq_embed.sizes import format_size, parse_size
 from opq_embed.target import ProgramFailedError, run_program
 from opq_embed.tools import MissingToolError
@@ -140,6 +140,12 @@ def test_the_m0plus_faults_on_unaligned_access(tmp_path, need_board):
     assert run(tmp_path, need_board("cortex-m4f"), text) == b""
     with pytest.raises(ProgramFailedError, match="the core faulted"):
         run(tmp_path, need_board("cortex-m0plus"), text)
+
+
+def test_a_program_too_large_for_qemu_fails_a_check(tmp_path, need_board):
+    text = "volatile char large[17 << 20]; int main(void) { return large[0]; }"
+    with pytest.raises(CheckError, match="bytes more RAM than mps2-an386 has"):
+        run(tmp_path, need_board("cortex-m4f"), text)
 
 
 def test_cc_may_have_spaces_and_flags(tmp_path, monkeypatch):
