@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from opq_embed.host import Model
     from opq_embed.quant.paper import OPQuantizer
     from opq_embed.quant.tensor import quantize
+    from opq_embed.tensor_files import Tensors
 
 __version__ = "0.1.0"
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "Model",
     "OPQuantizer",
     "OpqError",
+    "Tensors",
     "ToolError",
     "compile",
     "load",
@@ -31,6 +33,7 @@ _HOMES = {
     "Model": "host",
     "OPQuantizer": "quant.paper",
     "quantize": "quant.tensor",
+    "Tensors": "tensor_files",
 }
 
 

@@ -115,10 +115,12 @@ def project(libraries, tmp_path):
     return root
 
 
-@pytest.mark.parametrize("system", ["cmake", "make"])
-def test_two_models_tensors_and_the_runtime_in_one_image(project, need_board, need_tool, system):
+@pytest.mark.parametrize(
+    ("system", "extra"), [("cmake", []), ("make", []), ("make", ["-flto", "-Wall", "-Werror"])]
+)
+def test_two_models_tensors_and_the_runtime_in_one_image(project, need_board, need_tool, system, extra):
     board = need_board("nucleo-f446re")
-    gcc, *flags = cross_compiler(board).command
+    gcc, *flags = *cross_compiler(board).command, *extra
     if need_tool(system) == "cmake":
         settings = {"SYSTEM_NAME": "Generic", "TRY_COMPILE_TARGET_TYPE": "STATIC_LIBRARY", "C_COMPILER": gcc}
         settings["C_FLAGS"] = " ".join(flags)
