@@ -76,6 +76,11 @@ def test_boards(command):
     assert re.search(r"nucleo-f446re +cortex-m4f +512K +128K +mps2-an386", command("boards"))
 
 
+def test_a_command_runs_with_no_standard_output(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", None)
+    assert main(["boards"]) == 0
+
+
 def test_compile_gives_the_same_bytes_from_anywhere_and_names_no_path(here, command):
     printed = command("compile", *AS_COMPILED, "-o", "again")
     assert "Checked on the host" in printed

@@ -51,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     previous = signal.signal(signal.SIGTERM, _terminate)
     try:
         arguments.run(arguments)
-        sys.stdout.flush()
+        print(end="", flush=True)  # sys.stdout is None if the caller closed it
     except OpqError as error:
         print(f"opq-embed: error: {error}", file=sys.stderr)
         return error.exit_status
