@@ -27,6 +27,7 @@ FLOAT_HELPER = re.compile(r"^__aeabi_([fd]|u?[il]2[fd])|^__\w*[sd]f")
 BUILDS = [
     ("cortex-m0plus", "gcc", "-O0"),
     ("cortex-m0plus", "clang", "-O3"),
+    ("cortex-m0plus", "gcc", "-Og -fno-omit-frame-pointer"),
     ("cortex-m4f", "clang", "-Os"),
     ("cortex-m55", "clang", "-O2"),
     ("rv32imc", "gcc", "-Os"),

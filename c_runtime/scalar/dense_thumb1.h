@@ -37,6 +37,8 @@
 OPQ_INLINE void opq_thumb1_dense_tile(opq_pairs_t *pairs, const void *x, const void *end, uint32_t *sums, int bits, int mode)
 {
     uintptr_t even = (uintptr_t)x, odd = (uintptr_t)end, word, t, u;
+    /* Marked as changed, or it could share a register. With "+&l", GCC fails if there is a frame pointer. */
+    uintptr_t key = mode == OPQ_TABLE ? (uintptr_t)pairs->table : pairs->mask;
     __asm volatile(
         ".syntax unified\n"
         "mov r12, %[even]\n mov lr, %[odd]\n"
@@ -56,8 +58,9 @@ OPQ_INLINE void opq_thumb1_dense_tile(opq_pairs_t *pairs, const void *x, const v
         "adds %[block], #%c[bytes]\n"
         "cmp r12, lr\n beq 2f\n b 1b\n"
         "2: mov %[even], r8\n mov %[odd], r9\n mov %[word], r10\n mov %[t], r11"
-        : [block] "+&l"(pairs->block), [even] "+&l"(even), [odd] "+&l"(odd), [word] "=&l"(word), [t] "=&l"(t), [u] "=&l"(u)
-        : [key] "l"(mode == OPQ_TABLE ? (uintptr_t)pairs->table : pairs->mask), [bytes] "i"(4 * bits),
+        : [block] "+l"(pairs->block), [even] "+l"(even), [odd] "+l"(odd), [key] "+l"(key),
+          [word] "=&l"(word), [t] "=&l"(t), [u] "=&l"(u)
+        : [bytes] "i"(4 * bits),
           [width] "i"(mode == OPQ_TABLE ? 2 * bits : bits), [lane] "i"(mode == OPQ_TABLE ? 32 : 16)
         : "r8", "r9", "r10", "r11", "r12", "lr", "cc", "memory");
     sums[0] = even, sums[1] = odd, sums[2] = word, sums[3] = t;
