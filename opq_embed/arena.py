@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
+from opq_embed.arith import round_up
 from opq_embed.program import SAME_START, Buffer, Call, Place
 
 OVERREAD_BYTES = 32  # kernels that load whole words or vectors may read, and ignore, this much past a tensor
@@ -11,7 +12,7 @@ Buffers = dict[str, Buffer]
 
 
 def whole_words(size: int) -> int:
-    return -(-size // 4) * 4
+    return round_up(size, 4)
 
 
 def lifetimes(

@@ -1,4 +1,4 @@
-"""The integer rounding rules of c_runtime/scaling.h, and how their constants are chosen."""
+"""The rounding rules that kernels share, such as those of c_runtime/scaling.h, and their constants."""
 
 from __future__ import annotations
 
@@ -15,6 +15,10 @@ Integers = dict[str, int]  # the members of a C struct
 STEEPEST_RATIO = 2.0**13 - 1
 
 
+def round_up(count: int, unit: int) -> int:
+    return -(-count // unit) * unit
+
+
 def integer_type(size: int) -> np.dtype:
     return np.dtype(f"i{size}")
 
@@ -23,6 +27,13 @@ def saturate(x: np.ndarray, size: int) -> np.ndarray:
     """As the signed integers of `size` bytes."""
     half = 1 << (8 * size - 1)
     return np.clip(x, -half, half - 1).astype(integer_type(size))
+
+
+def sum_in_order(terms: np.ndarray, axis: int = -1) -> np.ndarray:
+    """A float32 sum that starts from +0 and adds term by term, as C does. np.sum would add in pairs."""
+    if not terms.shape[axis]:
+        return terms.sum(axis, np.float32)
+    return np.add.accumulate(terms, axis).take(-1, axis) + np.float32(0)
 
 
 def multiply_high(wide: np.ndarray | int, narrow: np.ndarray | int) -> np.ndarray:

@@ -106,3 +106,11 @@ class Graph:
 
     def shapes(self, names: Sequence[str]) -> list[Shape]:
         return [self.tensors[name].shape for name in names]
+
+    def weight_uses(self) -> dict[str, int]:
+        """By node: how often a run multiplies by each of its weights."""
+        return {
+            node.name: node.op.uses(*self.shapes(node.inputs))
+            for node in self.nodes
+            if isinstance(node.op, WeightedOp)
+        }

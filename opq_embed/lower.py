@@ -1,7 +1,5 @@
 """From a graph and its plan to a program."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from opq_embed import arena
@@ -11,7 +9,7 @@ from opq_embed.lowering import Lowering
 from opq_embed.ops.unary import Unary, clamp_in_place
 from opq_embed.ops.view import copy_tensor
 from opq_embed.plan import Plan
-from opq_embed.program import Call, Constant, Fields, Place, Port, Program, Region
+from opq_embed.program import Call, Constant, Fields, Place, Port, Program, in_arena
 
 # Larger tiles are faster. They get the RAM that overlapping buffers saves, and this much more.
 SCRATCH_ALLOWANCE = 1536
@@ -29,7 +27,7 @@ def lower(graph: Graph, plan: Plan, kernels: str = "dsp", ram: int | None = None
                 f"the model needs {modest.arena_bytes:,} bytes of RAM and {max(ram, 0):,} are free; "
                 f"{_peak(modest)} sets the peak. Use a smaller input there, or a board with more RAM"
             )
-    top = min(budget, budget if ram is None else ram) - arena.OVERREAD_BYTES
+    top = (budget if ram is None else min(budget, ram)) - arena.OVERREAD_BYTES
     tensors = _tensors(modest)
     room: dict[str, int] = {}
     for call, live in zip(modest.calls, arena.live_by_call(tensors, len(modest.calls)), strict=True):
@@ -58,7 +56,7 @@ def _program(lowering: Lowering, settled: arena.Buffers | None = None) -> Progra
     outputs = [_port(lowering, name, _detached(lowering, name)) for name in graph.outputs]
     updates = [(state, _detached(lowering, state.write)) for state in graph.states]
     for state, place in updates:
-        source = {"constant": None, "offset": place}
+        source = in_arena(place)
         lowering.calls.append(_copy(lowering, state.write, source, state.read, lowering.place(state.read)))
 
     ports = ([port.place.buffer for port in side] for side in (inputs, outputs))
@@ -82,8 +80,7 @@ def _port(lowering: Lowering, tensor: str, place: Place) -> Port:
 def _copy(lowering: Lowering, tensor: str, source: Fields, like: str, target: Place) -> Call:
     """Copy `tensor` from `source` to `target`, in the encoding of the tensor `like`."""
     count, encoding = lowering.graph.tensors[tensor].size, lowering.encoding(like)
-    call = copy_tensor(tensor, source, lowering.encoding(tensor), target, encoding, count)
-    return replace(call, results=(Region(target, encoding.type, count),))
+    return copy_tensor(tensor, source, lowering.encoding(tensor), target, encoding, count)
 
 
 def _detached(lowering: Lowering, tensor: str) -> Place:

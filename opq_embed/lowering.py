@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from opq_embed.encoding import FLOAT, Encoding
-from opq_embed.graph import Graph, Limits, Node, Shape, WeightedOp
+from opq_embed.graph import Graph, Limits, Node, Shape
 from opq_embed.plan import Plan
-from opq_embed.program import SAME_START, Call, Constant, Fields, Function, Place, Region
+from opq_embed.program import SAME_START, Call, Constant, Fields, Function, Place, Region, in_arena
 
 Survey = TypeVar("Survey")
 
@@ -34,12 +34,7 @@ class Lowering:
 
     @cached_property
     def weight_uses(self) -> dict[str, int]:
-        """By node: how often a run multiplies by each of its weights."""
-        return {
-            node.name: node.op.uses(*self.graph.shapes(node.inputs))
-            for node in self.graph.nodes
-            if isinstance(node.op, WeightedOp)
-        }
+        return self.graph.weight_uses()
 
     def once(self, survey: Callable[[Lowering], Survey]) -> Survey:
         """What `survey` finds in the whole graph, worked out for the first node that asks."""
@@ -79,7 +74,7 @@ class Lowering:
         """An `opq_operand_t`: a tensor in the arena, or a constant in flash."""
         constant = self.graph.tensors[tensor].constant
         if constant is None:
-            return {"constant": None, "offset": self.place(tensor)}
+            return in_arena(self.place(tensor))
         return {"constant": Constant("values", self.encoding(tensor).encode(constant).ravel()), "offset": 0}
 
     def alias(self, tensor: str, source: str, offset: int = 0) -> None:

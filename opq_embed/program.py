@@ -46,6 +46,11 @@ class Function:
 Fields = dict[str, Any]
 
 
+def in_arena(place: Place) -> Fields:
+    """An `opq_operand_t` that is not a constant."""
+    return {"constant": None, "offset": place}
+
+
 @dataclass(frozen=True, eq=False)
 class Region:
     """Elements that a call leaves finished, for `verify` to compare."""

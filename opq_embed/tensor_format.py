@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opq_embed.arith import sum_in_order
 from opq_embed.packing import pack, unpack
 from opq_embed.quant.groups import half_exponent
 from opq_embed.quant.matrix import QuantizedMatrix
@@ -118,10 +119,10 @@ class PackedTensor:
         matrix = self.matrix(rows)
         with np.errstate(over="ignore", invalid="ignore"):
             if self.values is not None:
-                return _sum_in_order(matrix.scales * x)
+                return sum_in_order(matrix.scales * x)
             products = np.zeros((len(matrix.codes), matrix.scales.shape[1] * self.group_size), np.float32)
             products[:, : self.columns] = matrix.integers().astype(np.float32) * x
-            return _sum_in_order(_sum_in_order(products.reshape(*matrix.scales.shape, -1)) * matrix.scales)
+            return sum_in_order(sum_in_order(products.reshape(*matrix.scales.shape, -1)) * matrix.scales)
 
     def dequantize_int(self, rows: slice = slice(None)) -> np.ndarray:
         return self._rounded(self._wide_weights(rows))
@@ -149,10 +150,3 @@ def _integer_format(largest_row_sum: float, largest_scale: float) -> tuple[int, 
     """The exponent that keeps any product below 2^30, and the shift that keeps any multiplier below 2^31."""
     exponent = math.frexp(max(float(largest_row_sum), float(largest_scale)) * _LARGEST_INPUT)[1] - 30
     return exponent, min(31, 31 + exponent - math.frexp(largest_scale)[1])
-
-
-def _sum_in_order(terms: np.ndarray) -> np.ndarray:
-    """Along the last axis, starting from +0 as C does. np.sum would add in pairs."""
-    if not terms.shape[-1]:
-        return np.zeros(terms.shape[:-1], np.float32)
-    return np.add.accumulate(terms, axis=-1)[..., -1] + np.float32(0)

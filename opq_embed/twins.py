@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 from numpy.typing import DTypeLike
 
+from opq_embed.arith import round_up
 from opq_embed.program import Fields, Place
 
 ELEMENT_TYPES = {1: "int8", 2: "int16", 4: "float32"}  # kernels name activation types by their size
@@ -21,7 +22,7 @@ class Memory:
     def view(self, place: Place, dtype: DTypeLike, count: int | None = None) -> np.ndarray:
         """A writable [samples, count] view; without `count`, up to the buffer's end."""
         if place.buffer not in self.buffers:
-            padded = -(-self.sizes[place.buffer] // 4) * 4
+            padded = round_up(self.sizes[place.buffer], 4)
             self.buffers[place.buffer] = np.zeros((self.samples, padded), np.uint8)
         return self.buffers[place.buffer][:, place.offset :].view(dtype)[:, :count]
 

@@ -11,7 +11,7 @@ from opq_embed.builder import Builder
 from opq_embed.encoding import Encoding
 from opq_embed.errors import CheckError, InputError
 from opq_embed.fit import fit
-from opq_embed.fit.simulate import Runs, Simulation, layers_of, uses_of
+from opq_embed.fit.simulate import Runs, Simulation, layers_of
 from opq_embed.interpret import run_graph
 from opq_embed.lower import lower
 from opq_embed.ops.argmax import ArgMax
@@ -115,7 +115,10 @@ def test_given_bits_are_obeyed_within_the_rules_of_the_fast_kernels(bits):
     result = fitted(cnn(), images(40), bits=bits)
     assert set(widths(result)) == {bits}
     for name, op in layers_of(result.graph).items():
-        rule, quantized = level_rule(op, uses_of(result.graph)[name], bits), result.plan.weights[name].matrix
+        rule, quantized = (
+            level_rule(op, result.graph.weight_uses()[name], bits),
+            result.plan.weights[name].matrix,
+        )
         assert np.abs(quantized.integers()).max() <= rule.limit
         assert not rule.linear or np.unique(np.diff(quantized.levels)).size == 1
         assert quantized.zeros is None and quantized.scales.shape[1] == 1

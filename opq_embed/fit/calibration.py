@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from opq_embed.fit.inputs import survey_inputs
-from opq_embed.fit.simulate import Runs, Simulation, dying_tensors, joined, layers_of, uses_of
+from opq_embed.fit.simulate import Runs, Simulation, dying_tensors, joined, layers_of
 from opq_embed.graph import Graph
 from opq_embed.samples import Samples
 
@@ -27,7 +27,7 @@ _JUDGED_STEPS = 64
 
 def work(graph: Graph) -> float:
     """The rough cost of one sample in numpy, counted in multiply-accumulates."""
-    uses = uses_of(graph)
+    uses = graph.weight_uses()
     products = sum(op.weights.size * uses[name] for name, op in layers_of(graph).items())
     return (
         1 + products + 32 * sum(tensor.size for tensor in graph.tensors.values() if tensor.constant is None)

@@ -30,14 +30,6 @@ def layers_of(graph: Graph) -> dict[str, WeightedOp]:
     return {node.name: node.op for node in graph.nodes if isinstance(node.op, WeightedOp)}
 
 
-def uses_of(graph: Graph) -> dict[str, int]:
-    return {
-        node.name: node.op.uses(*graph.shapes(node.inputs))
-        for node in graph.nodes
-        if isinstance(node.op, WeightedOp)
-    }
-
-
 def with_weights(node: Node, weights: np.ndarray, bias: np.ndarray) -> Node:
     op: Any = node.op
     changed = replace(

@@ -7,7 +7,7 @@ import numpy as np
 from opq_embed.fit.encodings import Group
 from opq_embed.fit.heads import heads_of
 from opq_embed.fit.planner import Planner
-from opq_embed.fit.simulate import Simulation, rounded, uses_of
+from opq_embed.fit.simulate import Simulation, rounded
 
 # Shares of the loss that may be spent. int16 is slow, so it takes much to start, and then it stops early.
 _TOO_MUCH = 0.75
@@ -72,7 +72,7 @@ def _candidates(planner: Planner) -> list[Group]:
 
 def _costs(planner: Planner, groups: list[Group]) -> dict[Group, float]:
     """The work that a group would take off the fast kernels."""
-    graph, uses = planner.graph, uses_of(planner.graph)
+    graph, uses = planner.graph, planner.graph.weight_uses()
     costs = {name: float(tensor.size) for name, tensor in graph.tensors.items()}
     for node in (node for node in graph.nodes if node.name in uses):
         products = planner.rounder.layers[node.name].weights.size * uses[node.name]

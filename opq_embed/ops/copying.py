@@ -9,14 +9,10 @@ from opq_embed.encoding import Encoding
 from opq_embed.graph import Node
 from opq_embed.lowering import Lowering
 from opq_embed.ops.axes import Axis, axes_table, merged, visited
-from opq_embed.program import Call, Fields, Function, Place
+from opq_embed.program import Call, Fields, Function, Place, in_arena
 from opq_embed.twins import Memory, Step, twin
 
 ROW_OVERHEAD = 24  # in units of what one strided element costs more than a contiguous one
-
-
-def in_arena(place: Place) -> Fields:
-    return {"constant": None, "offset": place}
 
 
 def in_order_lead(lowering: Lowering, source: str, target: str) -> int:

@@ -28,11 +28,6 @@ def first_maximum(x: np.ndarray, axis: int) -> np.ndarray:
     return np.take_along_axis(x, x.argmax(axis, keepdims=True), axis)
 
 
-def sum_in_order(x: np.ndarray, axis: int) -> np.ndarray:
-    """A running sum from zero along an axis, which is kept."""
-    return np.add.accumulate(x, axis).take([-1], axis) + np.float32(0)
-
-
 def expf(x: np.ndarray) -> np.ndarray:
     within = np.where((x >= -86.9) & (x <= 88.72), x, 0)
     octaves = (within * 1.44269502 + 128.5).astype(np.int32) - 128

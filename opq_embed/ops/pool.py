@@ -202,6 +202,6 @@ def _pool_float(step: Step, memory: Memory, form: int, averages: int) -> None:
     if averages:
         rows, columns = _counted(step, form)
         share = np.float32(1) / np.maximum(rows * columns, 1).astype(np.float32)
-        memory.write(step.pool["y"], float_math.sum_in_order(taps, 3)[:, :, :, 0] * share)
+        memory.write(step.pool["y"], arith.sum_in_order(taps, 3) * share)
     else:
         memory.write(step.pool["y"], float_math.first_maximum(taps, 3))

@@ -83,7 +83,7 @@ class Recurrent(WeightedOp):
         shift = min(max(math.frexp(largest)[1], 0), 15)
         state = Encoding("int16", 2.0 ** (shift - 15))
         rows = lower_rows(node, lowering, state, GATE_INPUT)
-        vector_bytes = 16 * math.ceil(self.units / 8)
+        vector_bytes = 2 * arith.round_up(self.units, 8)
         if rows["zeros"] is None and rows["factors"] is None:
             rows["codes"] = Constant("codes", np.pad(rows["codes"].values, (0, SPARE_WORDS)))
             variant = rows["bits"], rows["levels"] is not None, rows["chunk"] < self.units

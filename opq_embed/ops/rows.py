@@ -8,6 +8,7 @@ from opq_embed.lowering import Lowering
 from opq_embed.packing import pack, unpack
 from opq_embed.plan import LayerWeights
 from opq_embed.program import Constant, Fields
+from opq_embed.quant.levels import linear_levels
 from opq_embed.quant.matrix import QuantizedMatrix
 
 INT32_MAX = 2**31 - 1
@@ -48,7 +49,7 @@ def unpacked_codes(fields: Fields, rows: int, columns: int) -> np.ndarray:
 
 def level_table(matrix: QuantizedMatrix) -> Constant | None:
     """None where each level is its code less half the number of codes."""
-    is_plain = np.array_equal(matrix.levels, np.arange(2**matrix.bits) - 2 ** (matrix.bits - 1))
+    is_plain = np.array_equal(matrix.levels, linear_levels(matrix.bits))
     return None if is_plain else Constant("levels", matrix.levels.astype(np.int16))
 
 

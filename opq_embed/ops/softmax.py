@@ -120,5 +120,5 @@ def _softmax_float(step: Step, memory: Memory, log: int) -> None:
     x = _rows(step, memory, 4)
     shifted = x - float_math.first_maximum(x, 1)
     powers = float_math.expf(shifted)
-    total = float_math.sum_in_order(powers, 1)
+    total = arith.sum_in_order(powers, 1)[:, None]
     memory.write(step.y, shifted - float_math.logf(total) if log else powers * (1 / total))

@@ -10,8 +10,8 @@ from opq_embed.encoding import Encoding
 from opq_embed.graph import Node, Op, Shape
 from opq_embed.lowering import Lowering
 from opq_embed.ops.axes import Axis, merged, row_major
-from opq_embed.ops.copying import can_alias, in_arena, strided_copy
-from opq_embed.program import Call, Fields, Place, Region
+from opq_embed.ops.copying import can_alias, strided_copy
+from opq_embed.program import Call, Fields, Place, Region, in_arena
 
 
 def positions(shape: Shape, strides: tuple[int, ...]) -> np.ndarray:

@@ -7,10 +7,10 @@ from enum import IntEnum
 
 import numpy as np
 
+from opq_embed.arith import round_up
 from opq_embed.graph import Node
 from opq_embed.lowering import Lowering
 from opq_embed.ops.products.geometry import Geometry, padding_value, padding_word, slide_fields
-from opq_embed.ops.products.layout import round_up
 from opq_embed.program import Fields, Function, Place
 from opq_embed.twins import Memory
 from opq_embed.window import Window

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from opq_embed.arith import round_up
 from opq_embed.graph import Node
 from opq_embed.lowering import Lowering
 from opq_embed.ops.products.decoding import Decoder, Mode, choose_decoder, decoder_of
-from opq_embed.ops.products.layout import Layout, round_up
+from opq_embed.ops.products.layout import Layout
 from opq_embed.ops.products.small_levels import levels_of, outputs_of, small_levels
 from opq_embed.ops.rows import integer_product
 from opq_embed.program import Constant, Function
@@ -70,4 +71,4 @@ def dense(step: Step, memory: Memory, input_bytes: int) -> None:
     stored = memory.view(step.input, ELEMENT_TYPES[input_bytes], step.columns)
     inputs = stored.astype(np.int64) + _whole_offset(step.input_offset, input_bytes)
     sums = integer_product(inputs, levels_of(weights, codes[: step.rows, : step.columns]))
-    memory.write(step.output, outputs_of(weights, sums, ELEMENT_TYPES[step.output_bytes]))
+    memory.write(step.output, outputs_of(weights, sums, step.output_bytes))

@@ -4,12 +4,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from opq_embed.arith import round_up
 from opq_embed.graph import Node
 from opq_embed.lowering import Lowering
 from opq_embed.ops.products.blocks import Panel, Tiling, gather_patches, lower_blocks
 from opq_embed.ops.products.decoding import Decoder, Mode, choose_decoder, decoder_of
 from opq_embed.ops.products.geometry import Geometry, call_for_each_image
-from opq_embed.ops.products.layout import Layout, round_up
+from opq_embed.ops.products.layout import Layout
 from opq_embed.ops.products.small_levels import SmallLevels, levels_of, outputs_of, small_levels
 from opq_embed.ops.products.winograd import column_order, wants_winograd
 from opq_embed.ops.rows import integer_product
@@ -26,20 +27,19 @@ FLUSH_STEPS = 0.9  # ending a chunk costs about as much as this many steps of fo
 class Choice:
     unpack: Function
     tiling: Tiling
-    table: Fields
     extra: Fields = field(default_factory=dict)
 
 
 def lower_fast_conv(node: Node, lowering: Lowering, geometry: Geometry) -> bool:
     """Add the calls, unless the layer needs the general kernel."""
     source, target = lowering.encoding(node.inputs[0]), lowering.encoding(node.outputs[0])
-    weights = small_levels(lowering.plan.weights[node.name], source, target, limit=127)
-    if weights is None or {source.type, target.type} != {"int8"}:
+    if not source.type == target.type == "int8":
         return False
-    family = lowering.kernels
-    choice = {"dsp": _dsp, "scalar": _scalar, "helium": _helium}[family](
-        weights, choose_decoder(node, lowering)
-    )
+    weights = small_levels(lowering.plan.weights[node.name], source, target, limit=127)
+    if weights is None:
+        return False
+    family, decoder = lowering.kernels, choose_decoder(node, lowering)
+    choice = {"dsp": _dsp, "scalar": _scalar, "helium": _helium}[family](weights, decoder)
     if choice is None:
         return False
     kernel, ordered = Function(f"opq_{family}_conv", f"{family}/conv.h"), weights.codes
@@ -59,7 +59,7 @@ def lower_fast_conv(node: Node, lowering: Lowering, geometry: Geometry) -> bool:
         "blocks": blocks.fields,
         "weights": weights.fields(codes, layout.rows, tile_blocks, step_is_one=True),
         "unpack": choice.unpack,
-        **choice.table,
+        **decoder.table_fields(),
         "table": blocks.table,
         "bounce": blocks.bounce,
     }
@@ -94,16 +94,14 @@ def _dsp(weights: SmallLevels, decoder: Decoder) -> Choice | None:
         Panel.PAIRS, 4, 2, 4, 2, tile_bytes, 1.0, DECODE_CYCLES[decoder.mode], decoder.table_bytes, True
     )
     unpack = Function("opq_dsp_unpack", "dsp/conv.h", decoder.variant)
-    return Choice(unpack, tiling, decoder.table_fields())
+    return Choice(unpack, tiling)
 
 
 def _helium(weights: SmallLevels, decoder: Decoder) -> Choice:
     tile_bytes = 64 + 8 * round_up(weights.codes.shape[1], 16)
     decode_cycles = 0.9 if decoder.mode == Mode.ANY else 0.5
     tiling = Tiling(Panel.ROWS, 8, 2, 16, 1, tile_bytes, 0.18, decode_cycles, decoder.table_bytes, True, 96)
-    return Choice(
-        Function("opq_helium_unpack", "helium/codes.h", decoder.variant), tiling, decoder.table_fields()
-    )
+    return Choice(Function("opq_helium_unpack", "helium/codes.h", decoder.variant), tiling)
 
 
 def _scalar(weights: SmallLevels, decoder: Decoder) -> Choice:
@@ -124,7 +122,7 @@ def _scalar(weights: SmallLevels, decoder: Decoder) -> Choice:
     )
     unpack = Function("opq_scalar_unpack", "scalar/conv.h", (*decoder.variant, rows))
     extra = {"chunks": Constant("chunks", chunks.astype(np.uint8).ravel()), "chunks_pitch": pitch}
-    return Choice(unpack, tiling, decoder.table_fields(), extra)
+    return Choice(unpack, tiling, extra)
 
 
 def _half_word_chunks(integers: np.ndarray) -> np.ndarray | None:

@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from opq_embed.arith import round_up, saturate
 from opq_embed.graph import Node
 from opq_embed.lowering import Lowering
 from opq_embed.ops.products.blocks import Panel, Tiling, gather_patches, lower_blocks
 from opq_embed.ops.products.geometry import Geometry, call_for_each_image
-from opq_embed.ops.products.layout import round_up
 from opq_embed.ops.rows import apply_rows, lower_rows
 from opq_embed.program import Fields, Function
-from opq_embed.twins import ELEMENT_TYPES, Memory, Step, twin
+from opq_embed.twins import Memory, Step, twin
 
 
 def output_fields(node: Node, lowering: Lowering) -> Fields:
@@ -25,8 +25,7 @@ def finish(step: Step, values: np.ndarray) -> np.ndarray:
     if values.dtype == np.float32:
         low, high = np.float32(step.low), np.float32(step.high)
         return np.where(values < low, low, np.where(values > high, high, values))
-    info = np.iinfo(ELEMENT_TYPES[step.output_bytes])
-    return np.clip(values, info.min, info.max).astype(info.dtype)
+    return saturate(values, step.output_bytes)
 
 
 def lower_general_conv(node: Node, lowering: Lowering, geometry: Geometry) -> None:

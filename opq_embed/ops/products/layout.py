@@ -7,10 +7,6 @@ import numpy as np
 from opq_embed.packing import pack, unpack
 
 
-def round_up(count: int, unit: int) -> int:
-    return -(-count // unit) * unit
-
-
 @dataclass(frozen=True)
 class Layout:
     """Codes run tile by tile; in a tile, group of columns by group; in a group, row by row.

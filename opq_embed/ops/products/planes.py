@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opq_embed.arith import round_up
 from opq_embed.graph import Node
 from opq_embed.lowering import Lowering
 from opq_embed.ops.products.decoding import Decoder, Mode, decoder_of, is_linear
@@ -15,7 +16,6 @@ from opq_embed.ops.products.geometry import (
     padding_word,
     slide_fields,
 )
-from opq_embed.ops.products.layout import round_up
 from opq_embed.ops.products.small_levels import SmallLevels, levels_of, outputs_of
 from opq_embed.ops.rows import decode_rows, lower_rows, packed_codes, rescale_rows, unpacked_codes
 from opq_embed.program import SAME_START, Constant, Fields, Function
@@ -151,7 +151,7 @@ def _taps(planes: Fields) -> int:
 
 def _fast_depthwise(step: Step, memory: Memory, codes: np.ndarray, sizes: tuple[int, int] = (1, 1)) -> None:
     sums = filtered(_windows(step.planes, memory, ELEMENT_TYPES[sizes[0]]), levels_of(step.weights, codes))
-    memory.write(step.planes["output"], outputs_of(step.weights, sums, ELEMENT_TYPES[sizes[1]]))
+    memory.write(step.planes["output"], outputs_of(step.weights, sums, sizes[1]))
 
 
 @twin("opq_planar_depthwise")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opq_embed.arith import saturate
 from opq_embed.encoding import Encoding
 from opq_embed.ops.products.decoding import is_linear
 from opq_embed.plan import LayerWeights
@@ -97,9 +98,9 @@ def levels_of(weights: Fields, codes: np.ndarray) -> np.ndarray:
     return weights["lowest"] + weights["step"] * heights.astype(np.int64)
 
 
-def outputs_of(weights: Fields, sums: np.ndarray, type: str = "int8") -> np.ndarray:
+def outputs_of(weights: Fields, sums: np.ndarray, size: int = 1) -> np.ndarray:
     """The twin of the output stage, on [..., rows]."""
-    rows, info = sums.shape[-1], np.iinfo(type)
+    rows = sums.shape[-1]
     gains = weights["gains"].values[:rows]
     scaled = (sums + weights["biases"].values[:rows]) * (gains >> 4) >> (12 + (gains & 15))
-    return np.clip(scaled, info.min, info.max).astype(type)
+    return saturate(scaled, size)
