@@ -12,14 +12,12 @@ from opq_embed import InputError
 from opq_embed.builder import Builder
 from opq_embed.emit.model import render_model
 from opq_embed.emit.model_self_test import render_self_test
-from opq_embed.folder import ModelFolder, open_model
-from opq_embed.interpret import run_graph
+from opq_embed.folder import ModelFolder
 from opq_embed.lower import lower
 from opq_embed.names import check_name, default_name
 from opq_embed.ops.binary import Binary
 from opq_embed.plan import Plan
 from opq_embed.staging import write_files
-from opq_embed.store import FORMAT_VERSION, load
 from opq_embed.verify import check_library
 
 
@@ -135,20 +133,6 @@ def test_options_may_be_numpy_scalars(tmp_path):
 def test_an_argument_of_the_wrong_kind_is_bad_input(tiny, tmp_path, wrong):
     with pytest.raises(InputError, match=r"not (int|NoneType)|needs the name"):
         opq_embed.compile(tiny / "tiny.onnx", **{"output": tmp_path} | wrong)
-
-
-def test_a_stored_folder_of_this_format_version_still_means_the_same(tmp_path):
-    """If this fails, raise FORMAT_VERSION and run tests/tiny_model.py."""
-    shutil.copytree(tiny_model.DATA / f"format-{FORMAT_VERSION}", tmp_path, dirs_exist_ok=True)
-    write_files(tmp_path, render_model(load(tmp_path / "model.opq")["program"], "tiny"))
-    folder, x = open_model(tmp_path), tiny_model.samples()
-    assert folder.board.name == "pico"
-    assert check_library(folder, folder.program)
-    np.testing.assert_allclose(
-        run_graph(folder.source_graph, [x])[0][0][:, 0], tiny_model.expected(x), atol=1e-5
-    )
-    (y,) = opq_embed.Model(folder).run_batch([x])
-    assert np.linalg.norm(y[:, 0] - tiny_model.expected(x)) < 0.08 * np.linalg.norm(y)
 
 
 def test_the_manuals_example_runs(tmp_path, monkeypatch):

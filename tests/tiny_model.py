@@ -1,13 +1,10 @@
-"""A small ONNX classifier for tests of the commands. Run this to write tests/data/format-N again."""
+"""A small ONNX classifier for tests of the commands."""
 
-import tempfile
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
-
-import opq_embed
 
 SHAPE = (1, 2, 5, 4)
 DATA = Path(__file__).parent / "data"
@@ -47,16 +44,3 @@ def write(path, seed=0, input_name="image"):
     )
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), path)
     return path
-
-
-if __name__ == "__main__":
-    from opq_embed.store import FORMAT_VERSION
-
-    with tempfile.TemporaryDirectory() as scratch:
-        source = write(Path(scratch, "tiny.onnx"))
-        opq_embed.compile(source, Path(scratch, "out"), calibration=samples(), bits=6, board="pico")
-        stored = DATA / f"format-{FORMAT_VERSION}"
-        stored.mkdir(parents=True, exist_ok=True)
-        # Without the generated C, which the test renders again from the stored program.
-        for name in ("summary.json", "model.opq"):
-            (stored / name).write_bytes(Path(scratch, "out", name).read_bytes())

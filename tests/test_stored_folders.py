@@ -1,0 +1,68 @@
+"""Folders that earlier releases wrote still give the answers that they gave then."""
+
+import json
+
+import numpy as np
+import pytest
+from stored_folders import DATA, MODELS, said
+
+import opq_embed
+
+FORMATS = sorted(path.name for path in DATA.glob("format-*"))
+each_format = pytest.mark.parametrize("version", FORMATS)
+each_model = pytest.mark.parametrize("label", MODELS)
+each_folder = pytest.mark.parametrize("label", [*MODELS, "tensors"])
+
+
+def answers(version, label):
+    return json.loads((DATA / version / f"{label}.json").read_text())
+
+
+@each_format
+@each_model
+def test_a_model_gives_the_same_outputs(version, label):
+    x = np.load(DATA / version / f"{label}.npz")["x"]
+    outputs = opq_embed.load(DATA / version / label).run_batch([x], stream=label == "state")
+    assert [y.tolist() for y in outputs] == answers(version, label)["outputs"]
+
+
+@each_format
+def test_tensors_give_the_same_values(version):
+    tensors = opq_embed.load(DATA / version / "tensors")
+    found = {name: tensors.dequantize(name).tolist() for name in tensors.names}
+    assert found == answers(version, "tensors")["outputs"]
+
+
+@each_format
+@each_folder
+def test_a_folder_verifies_on_the_host_and_on_its_board(version, label, need_board):
+    board = need_board(answers(version, label)["profile"]["board"])
+    for place in ([], ["--board", board.name]):
+        assert said("verify", DATA / version / label, *place)["passed"]
+
+
+@each_format
+@each_folder
+def test_a_folder_profiles_as_it_did(version, label, need_board):
+    """Counts depend on the compiler's version, so they need only be near."""
+    then = answers(version, label)["profile"]
+    need_board(then["board"])
+    now = said("profile", DATA / version / label)
+    rows, keys = (
+        ("calls", ("tensor", "function")) if label == "tensors" else ("layers", ("layer", "kernel", "macs"))
+    )
+    for old, new in zip(then[rows], now[rows], strict=True):
+        assert [new[key] for key in keys] == [old[key] for key in keys]
+        assert new["instructions"] == pytest.approx(old["instructions"], rel=0.25, abs=50)
+    assert (now["arena"], now["constants"]) == (then["arena"], pytest.approx(then["constants"], rel=0.1))
+
+
+@each_format
+@each_model
+def test_a_model_evaluates_as_it_did(version, label):
+    then = answers(version, label)["evaluate"]
+    stream = ["--stream"] * then["stream"]
+    now = said("evaluate", DATA / version / label, "--data", DATA / version / f"{label}.npz", *stream)
+    for old, new in zip(then["outputs"], now["outputs"], strict=True):
+        assert {key: new[key] for key in old} == pytest.approx(old, rel=1e-3)
+    assert {each["name"] for each in now["culprits"]} == {each["name"] for each in then["culprits"]}
