@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 
 import opq_embed
-from opq_embed.board import find_board
 from opq_embed.readers import MODEL_SUFFIXES
-from opq_embed.verify_folder import verify_folder
+from opq_embed.run.verify import verify_folder
+from opq_embed.target.board import find_board
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
 from source_models import distance, random_runs, read, run_source
 
 RUNS = 8

@@ -9,16 +9,16 @@ import argparse
 
 import numpy as np
 
-from opq_embed.board import find_board
-from opq_embed.builder import Builder
+from opq_embed.backend.lower import lower
 from opq_embed.fit import fit
-from opq_embed.lower import lower
+from opq_embed.ir.builder import Builder
+from opq_embed.ir.window import Window
 from opq_embed.ops.conv import Conv
 from opq_embed.ops.depthwise import Depthwise
 from opq_embed.options import Options
-from opq_embed.profile import profile_program
-from opq_embed.samples import read_samples
-from opq_embed.window import Window
+from opq_embed.readers.samples import read_samples
+from opq_embed.run.profile import profile_program
+from opq_embed.target.board import find_board
 
 BOARDS = ["cortex-m4f", "cortex-m0plus", "rv32imc", "cortex-m55"]
 # Image, window, stride, and output channels: None for a depthwise layer.
@@ -71,7 +71,7 @@ def main():
     for image, size, stride, rows in LAYERS:
         fitted, figures = fitted_layer(image, size, stride, rows, options), []
         for board in arguments.board:
-            program = lower(fitted.graph, fitted.plan, find_board(board).kernels)
+            program = lower(fitted.graph, fitted.plan, find_board(board).core)
             cycles = profile_program(program, board, flags=arguments.flag).cycles
             figures.append(f"{cycles / sum(call.macs for call in program.calls):.2f}")
         window = "x".join(map(str, size)) + (f", stride {stride}" if stride > 1 else "")

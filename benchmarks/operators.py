@@ -11,11 +11,12 @@ from pathlib import Path
 import numpy as np
 from elftools.elf.elffile import ELFFile
 
-from opq_embed.board import find_board
-from opq_embed.builder import Builder
-from opq_embed.encoding import Encoding
-from opq_embed.graph import UNLIMITED, Graph, Limits, Op, Shape, WeightedOp
-from opq_embed.lower import lower
+from opq_embed.backend.lower import lower
+from opq_embed.ir.builder import Builder
+from opq_embed.ir.encoding import Encoding
+from opq_embed.ir.graph import UNLIMITED, Graph, Limits, Op, Shape, WeightedOp
+from opq_embed.ir.plan import LayerWeights, Plan
+from opq_embed.ir.window import Window
 from opq_embed.ops.argmax import ArgMax
 from opq_embed.ops.binary import Binary
 from opq_embed.ops.concat import Concat
@@ -25,10 +26,9 @@ from opq_embed.ops.recurrent import Gru, Lstm
 from opq_embed.ops.softmax import Softmax
 from opq_embed.ops.unary import Unary
 from opq_embed.ops.view import View
-from opq_embed.plan import LayerWeights, Plan
-from opq_embed.profile import profile_program
 from opq_embed.quant.methods import Recipe, quantize_matrix
-from opq_embed.window import Window
+from opq_embed.run.profile import profile_program
+from opq_embed.target.board import find_board
 
 BOARDS = "cortex-m4f", "cortex-m0plus", "rv32imc", "cortex-m55"
 IMAGE = 1, 12, 12, 32
@@ -87,7 +87,7 @@ def plan(graph: Graph, types: dict[str, str], arithmetic: str) -> Plan:
 def measure(board: str, arithmetic: str, flags: list[str]) -> dict[str, tuple[float, int]]:
     """By layer: cycles for each input element or each use of a weight, and the bytes of its functions."""
     graph, types = layers()
-    program = lower(graph, plan(graph, types, arithmetic), find_board(board).kernels)
+    program = lower(graph, plan(graph, types, arithmetic), find_board(board).core)
     with tempfile.TemporaryDirectory() as folder:
         image = Path(folder, "layers.elf")
         calls = profile_program(program, board, flags=flags, keep=image).calls

@@ -11,10 +11,10 @@ from pathlib import Path
 import cffi
 import numpy as np
 
+from opq_embed.emit.library import write_files
 from opq_embed.emit.runtime import render_runtime
 from opq_embed.quant.newton import pow04_fixed, pow04f
-from opq_embed.staging import write_files
-from opq_embed.toolchain import build_library
+from opq_embed.target.toolchain import build_library
 
 CHUNK = 1 << 13
 LOOPS = """

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from opq_embed.board import find_board
-from opq_embed.counting import count_spans
+from opq_embed.compiler import compile_tensors
+from opq_embed.emit.library import write_files
 from opq_embed.emit.runtime import render_runtime
 from opq_embed.options import Options
-from opq_embed.staging import write_files
-from opq_embed.tensor_files import compile_tensors
+from opq_embed.target.board import find_board
+from opq_embed.target.counting import count_spans
 
 BOARDS = ("cortex-m4f", "cortex-m0plus", "rv32imc", "cortex-m55")
 ROWS, COLUMNS = 16, 256

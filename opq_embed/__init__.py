@@ -7,10 +7,10 @@ from opq_embed.errors import CheckError, InputError, OpqError, ToolError
 
 if TYPE_CHECKING:
     from opq_embed.api import compile, load
-    from opq_embed.host import Model
     from opq_embed.quant.paper import OPQuantizer
     from opq_embed.quant.tensor import quantize
-    from opq_embed.tensor_files import Tensors
+    from opq_embed.run.model import Model
+    from opq_embed.run.tensors import Tensors
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,10 +30,10 @@ __all__ = [
 _HOMES = {
     "compile": "api",
     "load": "api",
-    "Model": "host",
+    "Model": "run.model",
     "OPQuantizer": "quant.paper",
     "quantize": "quant.tensor",
-    "Tensors": "tensor_files",
+    "Tensors": "run.tensors",
 }
 
 

@@ -7,15 +7,15 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from opq_embed.board import Board
 from opq_embed.errors import InputError
-from opq_embed.folder import Folder, ModelFolder, open_folder, output_path
-from opq_embed.host import Model
+from opq_embed.folder.index import Folder, ModelFolder, open_folder, output_path
 from opq_embed.options import Options, Pin, parse_pin
+from opq_embed.run.model import Model
 from opq_embed.sizes import parse_size
+from opq_embed.target.board import Board
 
 if TYPE_CHECKING:
-    from opq_embed.tensor_files import Tensors
+    from opq_embed.run.tensors import Tensors
 
 StrPath = str | os.PathLike[str]
 
@@ -85,6 +85,6 @@ def _expect(value: object, kinds: Any, rule: str) -> None:
 def _loaded(folder: Folder) -> Model | Tensors:
     if isinstance(folder, ModelFolder):
         return Model(folder)
-    from opq_embed.tensor_files import Tensors  # slow to import, and no model needs it
+    from opq_embed.run.tensors import Tensors  # slow to import, and no model needs it
 
     return Tensors(folder)

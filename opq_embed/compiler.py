@@ -4,36 +4,42 @@ from __future__ import annotations
 
 import contextlib
 import os
+import tempfile
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from opq_embed import footprint, tensor_files
-from opq_embed.board import DEFAULT_BOARD, Board, find_board
+from opq_embed.backend.lower import lower
+from opq_embed.emit.library import Library, rendered, write_files
 from opq_embed.emit.model import constants, render_model
 from opq_embed.emit.model_self_test import render_self_test
+from opq_embed.emit.names import check_name, default_name
 from opq_embed.emit.project import LAYOUTS, project_files, render_project
+from opq_embed.emit.tensors import write_tensors
 from opq_embed.errors import CheckError, InputError
 from opq_embed.fit import fit
-from opq_embed.folder import INDEX, Folder, ModelFolder, save_folder
-from opq_embed.graph import Graph
-from opq_embed.harness import rendered
-from opq_embed.lower import lower
-from opq_embed.names import check_name, default_name
+from opq_embed.fit.tensors import fit_tensors
+from opq_embed.folder.index import INDEX, Folder, ModelFolder, save_folder
+from opq_embed.folder.staging import staged
+from opq_embed.folder.tensors import Stored
+from opq_embed.ir.graph import Graph
+from opq_embed.ir.plan import Plan
+from opq_embed.ir.program import Program
+from opq_embed.ir.tensors import PackedTensor
 from opq_embed.options import Options
 from opq_embed.passes import optimize
-from opq_embed.plan import Plan
-from opq_embed.program import Program
 from opq_embed.progress import Progress, quietly
 from opq_embed.readers import MODEL_SUFFIXES, arrays, read_model
 from opq_embed.readers.files import check_file
+from opq_embed.readers.samples import read_samples
+from opq_embed.readers.tensors import TensorSource
 from opq_embed.report.html import render_report
-from opq_embed.samples import read_samples
-from opq_embed.staging import staged, write_files
-from opq_embed.tools import MissingToolError
-from opq_embed.verify_folder import check_folder
+from opq_embed.run.verify import check_folder
+from opq_embed.target import footprint
+from opq_embed.target.board import DEFAULT_BOARD, Board, find_board
+from opq_embed.target.programs import MissingToolError
 
 # Left out of a board's RAM when the arena is planned. `profile` measures what a model really takes.
 STACK_RESERVE = 1024
@@ -107,15 +113,15 @@ def _blaming(job: Job) -> Iterator[None]:
 def _compile_model(job: Job, start: Folder, progress: Progress) -> ModelFolder:
     assert isinstance(job.source, Path)
     name, board = start.name, start.board
-    core = board or find_board(DEFAULT_BOARD)
+    target = board or find_board(DEFAULT_BOARD)
 
     def program_for(graph: Graph, plan: Plan) -> Program:
-        return lower(graph, plan, core.kernels, board.ram - STACK_RESERVE if board else None)
+        return lower(graph, plan, target.core, board.ram - STACK_RESERVE if board else None)
 
     def linked_bytes(graph: Graph, plan: Plan) -> int:
         program = program_for(graph, plan)
         with rendered(program) as library:
-            return footprint.measure(library, program, core).flash
+            return footprint.measure(library, program, target).flash
 
     with _blaming(job):
         source_graph = optimize(read_model(job.source, job.dimensions))
@@ -134,10 +140,37 @@ def _compile_model(job: Job, start: Folder, progress: Progress) -> ModelFolder:
 
 def _compile_tensors(job: Job, start: Folder, progress: Progress) -> Folder:
     with _blaming(job):
-        summary = tensor_files.compile_tensors(
-            job.source, start.path, start.name, job.options, progress, start.board
-        )
+        summary = compile_tensors(job.source, start.path, start.name, job.options, progress, start.board)
     return replace(start, summary=summary)
+
+
+def compile_tensors(
+    source: TensorSource,
+    folder: Path,
+    name: str,
+    options: Options,
+    progress: Progress = quietly,
+    board: Board | None = None,
+) -> dict[str, Any]:
+    """Write the library into `folder` and return its summary. A flash budget is measured for `board`."""
+
+    def linked_bytes(packed: list[PackedTensor]) -> int:
+        with tempfile.TemporaryDirectory(prefix="opq-embed-") as scratch:
+            write_tensors(Path(scratch), "net", packed, options.arithmetic)
+            return footprint.measure(
+                Library(Path(scratch), "net"), None, board or find_board(DEFAULT_BOARD)
+            ).flash
+
+    fitted = fit_tensors(source, options, linked_bytes, progress)
+    symbols = write_tensors(folder, name, fitted.packed, options.arithmetic)
+    stored = Stored(options.arithmetic, fitted.packed)
+    stored.save(folder)
+    return {
+        "arithmetic": options.arithmetic or "both",
+        "constant_bytes": stored.constant_bytes,
+        "tensors": [row | {"symbol": symbol} for row, symbol in zip(fitted.rows, symbols, strict=True)],
+        "notes": fitted.notes,
+    }
 
 
 def _memory(folder: Folder) -> dict[str, int | None]:

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from opq_embed.errors import InputError
+from opq_embed.ir.tensors import UNQUANTIZED
 from opq_embed.quant.methods import Recipe
-from opq_embed.tensor_format import UNQUANTIZED
 
 WIDTHS = (2, 3, 4, 5, 6, 7, 8)
 DEFAULT_FIDELITY = 0.99

@@ -10,10 +10,10 @@ import tiny_model
 from hypothesis import HealthCheck, settings
 
 import opq_embed
-from opq_embed.board import find_board
-from opq_embed.target import emulator
-from opq_embed.toolchain import cross_compiler
-from opq_embed.tools import MissingToolError
+from opq_embed.target.board import find_board
+from opq_embed.target.programs import MissingToolError
+from opq_embed.target.runner import emulator
+from opq_embed.target.toolchain import cross_compiler
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

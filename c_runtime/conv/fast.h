@@ -3,7 +3,7 @@
 #define OPQ_CONV_FAST_H
 
 #include "conv/driver.h"
-#include "weights.h"
+#include "weights/weights.h"
 
 typedef struct {
     opq_blocks_t blocks;

@@ -3,7 +3,7 @@
 #define OPQ_CONV_FLOATING_H
 
 #include "conv/driver.h"
-#include "rows_float.h"
+#include "weights/rows_float.h"
 
 typedef struct {
     opq_blocks_t blocks;

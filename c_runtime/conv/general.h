@@ -3,7 +3,7 @@
 #define OPQ_CONV_GENERAL_H
 
 #include "conv/driver.h"
-#include "rows.h"
+#include "weights/rows.h"
 
 #if OPQ_HAS_HELIUM
 #include <arm_mve.h>

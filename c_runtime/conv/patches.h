@@ -2,8 +2,8 @@
 #ifndef OPQ_CONV_PATCHES_H
 #define OPQ_CONV_PATCHES_H
 
-#include "bytes.h"
-#include "halves.h"
+#include "core/bytes.h"
+#include "core/halves.h"
 
 typedef struct {
     uint32_t pitch;   /* bytes of a patch in the panel; those past its end stay zero */

@@ -3,7 +3,7 @@
 #ifndef OPQ_DEPTHWISE_DRIVER_H
 #define OPQ_DEPTHWISE_DRIVER_H
 
-#include "bytes.h"
+#include "core/bytes.h"
 
 typedef struct {
     const uint32_t *offsets;             /* bytes from the start of a window in the plane to each tap */

@@ -3,7 +3,7 @@
 #define OPQ_DEPTHWISE_FLOATING_H
 
 #include "depthwise/driver.h"
-#include "rows_float.h"
+#include "weights/rows_float.h"
 
 typedef struct {
     opq_planes_t planes;

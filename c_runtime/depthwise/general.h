@@ -3,7 +3,7 @@
 #define OPQ_DEPTHWISE_GENERAL_H
 
 #include "depthwise/driver.h"
-#include "rows.h"
+#include "weights/rows.h"
 
 typedef struct {
     opq_planes_t planes;

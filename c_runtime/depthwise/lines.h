@@ -2,7 +2,7 @@
 #ifndef OPQ_DEPTHWISE_LINES_H
 #define OPQ_DEPTHWISE_LINES_H
 
-#include "weights.h"
+#include "weights/weights.h"
 
 /* Steps are in bytes. Assembly knows the order of the members. */
 typedef struct {

@@ -5,7 +5,7 @@
 
 #include "depthwise/driver.h"
 #include "depthwise/taps.h"
-#include "halves.h"
+#include "core/halves.h"
 
 typedef struct {
     const uint32_t *offsets; /* with a spare one at the end */

@@ -5,8 +5,8 @@
 
 #include "depthwise/lines.h"
 #include "depthwise/taps.h"
-#include "dsp/roll.h"
-#include "scalar/roll_thumb1.h"
+#include "arch/dsp/roll.h"
+#include "arch/thumb1/roll.h"
 
 typedef struct {
     opq_weights_t weights;

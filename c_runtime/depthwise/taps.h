@@ -2,8 +2,8 @@
 #ifndef OPQ_DEPTHWISE_TAPS_H
 #define OPQ_DEPTHWISE_TAPS_H
 
-#include "codes.h"
-#include "weights.h"
+#include "weights/codes.h"
+#include "weights/weights.h"
 
 /* Decodes a channel's `rows` by `columns` levels to rows `pitch` apart, with a zero after each if there is
  * room. Writes up to four levels past the last. */

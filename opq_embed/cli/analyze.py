@@ -38,8 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from opq_embed.analysis.paper import rerun_paper
     from opq_embed.quant.checks import check_bits
+    from opq_embed.report.analysis.paper import rerun_paper
 
     widths = sorted(set(arguments.bits or range(2, 9)))
     for bits in widths:
@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> None:
         (print_json if arguments.json else _print_paper)(rerun_paper(widths))
         return
 
-    from opq_embed.analysis.weights import analyze_weights
+    from opq_embed.report.analysis.weights import analyze_weights
     from opq_embed.report.progress import progress_bars
 
     group_size = _DEFAULT_GROUP_SIZE if arguments.group_size is None else arguments.group_size

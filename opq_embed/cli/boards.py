@@ -15,8 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     import dataclasses
 
-    from opq_embed.board import board_names, find_board
     from opq_embed.sizes import format_size
+    from opq_embed.target.board import board_names, find_board
 
     boards = [find_board(name) for name in (board_names() if arguments.board is None else [arguments.board])]
     if arguments.json:

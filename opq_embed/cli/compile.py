@@ -10,7 +10,7 @@ from opq_embed.cli.common import add_json, print_json
 from opq_embed.errors import InputError
 
 if TYPE_CHECKING:
-    from opq_embed.folder import Folder
+    from opq_embed.folder.index import Folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -70,7 +70,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from opq_embed.compiler import Job, compile_folder
-    from opq_embed.folder import ModelFolder, describe, output_path
+    from opq_embed.folder.index import ModelFolder, describe, output_path
     from opq_embed.options import Options, parse_pin
     from opq_embed.report.progress import progress_bars
     from opq_embed.report.summary import print_summary

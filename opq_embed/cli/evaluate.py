@@ -15,9 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from opq_embed.evaluate import evaluate
     from opq_embed.report.progress import progress_bars
     from opq_embed.report.summary import print_evaluation
+    from opq_embed.run.evaluate import evaluate
 
     with progress_bars() as progress:
         evaluation = evaluate(arguments.folder, arguments.data, arguments.stream, progress)

@@ -16,12 +16,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from opq_embed.board import DEFAULT_BOARD, find_board
-    from opq_embed.folder import ModelFolder, open_folder
-    from opq_embed.profile import profile_folder
-    from opq_embed.samples import read_samples
-    from opq_embed.tensor_files import profile_tensors
-    from opq_embed.toolchain import split_words
+    from opq_embed.folder.index import ModelFolder, open_folder
+    from opq_embed.readers.samples import read_samples
+    from opq_embed.run.profile import profile_folder
+    from opq_embed.run.tensor_profile import profile_tensors
+    from opq_embed.target.board import DEFAULT_BOARD, find_board
+    from opq_embed.target.toolchain import split_words
 
     folder = open_folder(arguments.folder)
     board = find_board((folder.board or DEFAULT_BOARD) if arguments.board is None else arguments.board)

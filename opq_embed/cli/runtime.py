@@ -18,10 +18,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from opq_embed.emit.library import write_files
+    from opq_embed.emit.names import check_name
     from opq_embed.emit.runtime import render_runtime
-    from opq_embed.folder import output_path
-    from opq_embed.names import check_name
-    from opq_embed.staging import staged, write_files
+    from opq_embed.folder.index import output_path
+    from opq_embed.folder.staging import staged
 
     name = "opq" if arguments.name == "opq" else check_name(arguments.name)
     files = render_runtime(name, arguments.arithmetic, arguments.fraction_bits, arguments.bits)

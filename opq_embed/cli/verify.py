@@ -16,11 +16,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from opq_embed.board import find_board
-    from opq_embed.folder import open_folder
-    from opq_embed.toolchain import split_words
-    from opq_embed.verify import where
-    from opq_embed.verify_folder import verify_folder
+    from opq_embed.folder.index import open_folder
+    from opq_embed.run.compare import where
+    from opq_embed.run.verify import verify_folder
+    from opq_embed.target.board import find_board
+    from opq_embed.target.toolchain import split_words
 
     folder = open_folder(arguments.folder)
     board = None if arguments.board is None else find_board(arguments.board)

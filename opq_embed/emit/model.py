@@ -15,7 +15,7 @@ from opq_embed.emit.c_text import (
     runtime_header,
     runtime_source,
 )
-from opq_embed.program import Call, Constant, Function, Place, Program
+from opq_embed.ir.program import Call, Constant, Fields, Function, Implied, Place, Program
 
 _UNBROKEN_SPACE = "\0"
 
@@ -72,7 +72,7 @@ class _Printer:
     def step(self, call: Call, label: str) -> Step:
         kernel = self.instance(call.kernel)
         name = f"{self.name}_{label}_{identifier(call.layer)[-32:].strip('_').lower()}"
-        members = ", ".join(self.member(key, value, name) for key, value in call.fields.items())
+        members = self.members(call.fields, name)
         lines = textwrap.fill(
             members, LINE_WIDTH, initial_indent="    ", subsequent_indent="    ", break_long_words=False
         )
@@ -84,8 +84,12 @@ class _Printer:
             self.instances[function] = instantiate(function)
         return self.instances[function]
 
-    def member(self, key: str, value: Any, step: str) -> str:
-        return f".{key}{_UNBROKEN_SPACE}={_UNBROKEN_SPACE}{self.value(value, step)}"
+    def members(self, fields: Fields, step: str) -> str:
+        return ", ".join(
+            f".{key}{_UNBROKEN_SPACE}={_UNBROKEN_SPACE}{self.value(value, step)}"
+            for key, value in fields.items()
+            if not isinstance(value, Implied)
+        )
 
     def value(self, value: Any, step: str) -> str:
         match value:
@@ -98,7 +102,7 @@ class _Printer:
             case Constant():
                 return self.constant(value, step)
             case dict():
-                return "{" + ", ".join(self.member(key, item, step) for key, item in value.items()) + "}"
+                return "{" + self.members(value, step) + "}"
             case list() | tuple():
                 return "{" + ", ".join(self.value(item, step) for item in value) + "}"
         return literal(value)
@@ -131,7 +135,7 @@ def render_model(program: Program, name: str) -> dict[str, str]:
         "resets": printer.resets,
         "constants": list(printer.constants.values()),
         "wrappers": [instance for instance in printer.instances.values() if instance.is_wrapped],
-        "runtime": runtime_source(["base.h", *(function.header for function in printer.instances)]),
+        "runtime": runtime_source(["core/base.h", *(function.header for function in printer.instances)]),
     }
     return {
         f"{name}{ending}": environment().get_template(f"model/model{ending}.j2").render(context)

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from opq_embed.backend.reference import Reference
 from opq_embed.emit.c_text import c_type, environment
 from opq_embed.emit.model import constants
-from opq_embed.program import Port, Program
-from opq_embed.reference import Reference
+from opq_embed.ir.program import Port, Program
 
 # The inputs are made on the chip by a linear congruential generator, so that they take no flash.
 _MULTIPLIER, _INCREMENT = 1664525, 1013904223

@@ -32,7 +32,7 @@ def render_runtime(
     widths = list(range(2, 9)) if bits is None else [bits]
     kinds = [Kind(32), *(Kind(width, affine) for width in widths for affine in (False, True))]
     word_bits = newton.word_bits(fraction_bits)
-    context = function_context(name, arithmetic, kinds, ["tensor_encode.h"]) | {
+    context = function_context(name, arithmetic, kinds, ["tensors/encode.h"]) | {
         "widths": widths,
         "steps": newton.STEPS,
         "float_guess": newton.FLOAT_GUESS,

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opq_embed.tensor_format import ARRAYS, PackedTensor
+from opq_embed.ir.tensors import ARRAYS, PackedTensor
 
 _COLUMNS, _SAMPLES = 32, 4
 _NOISE_DIVISOR = 4099.0  # products round, so that a fused multiply-add shows; and no sum can overflow

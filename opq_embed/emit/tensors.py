@@ -10,7 +10,7 @@ import numpy as np
 from opq_embed.emit.c_text import KEYWORDS, environment, identifier
 from opq_embed.emit.tensor_functions import Kind, function_context
 from opq_embed.emit.tensor_self_test import self_test_context
-from opq_embed.tensor_format import PackedTensor, content_key
+from opq_embed.ir.tensors import PackedTensor, content_key
 
 LISTED_ELEMENTS = 1 << 20  # with more than this in all, the large arrays are spelt as strings
 _SHORTEST_STRING = 1024  # elements

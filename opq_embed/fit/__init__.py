@@ -14,12 +14,12 @@ from opq_embed.fit.planner import Planner
 from opq_embed.fit.simulate import layers_of, one_thread
 from opq_embed.fit.summary import summarise
 from opq_embed.fit.widths import LinkedBytes
-from opq_embed.graph import Graph
+from opq_embed.ir.graph import Graph
+from opq_embed.ir.plan import Plan
 from opq_embed.options import UNQUANTIZED, Options
 from opq_embed.passes import remove_dead_channels
-from opq_embed.plan import Plan
 from opq_embed.progress import Progress, quietly
-from opq_embed.samples import Samples
+from opq_embed.readers.samples import Samples
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +77,7 @@ def _rewrite(
 ) -> tuple[Graph, Encoder | None]:
     if options.bits != UNQUANTIZED:
         inputs = calibration.survey.encodings if calibration and arithmetic == "fixed" else {}
-        graph = remove_dead_channels(graph, {name: encoding.limits for name, encoding in inputs.items()})
+        graph = remove_dead_channels(graph, {name: encoding.storable for name, encoding in inputs.items()})
     # Equalising relies on a scale for each row, and would bend the weights that a clip ratio is meant for.
     is_free = options.granularity != "tensor" and options.clip is None and options.bits != UNQUANTIZED
     if calibration and is_free:

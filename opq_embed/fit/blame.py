@@ -7,7 +7,7 @@ import numpy as np
 from opq_embed.fit.calibration import affordable_probes
 from opq_embed.fit.fidelity import Judge
 from opq_embed.fit.simulate import Runs, Simulation, layers_of
-from opq_embed.plan import Plan
+from opq_embed.ir.plan import Plan
 from opq_embed.progress import Progress
 
 ACTIVATIONS = "(rounded activations)"

@@ -10,8 +10,8 @@ import numpy as np
 
 from opq_embed.fit.inputs import survey_inputs
 from opq_embed.fit.simulate import Runs, Simulation, dying_tensors, joined, layers_of
-from opq_embed.graph import Graph
-from opq_embed.samples import Samples
+from opq_embed.ir.graph import Graph
+from opq_embed.readers.samples import Samples
 
 FEWEST_TO_JUDGE = 8  # different samples; with fewer, none are kept back
 _FITTING_WORK = 8e9  # in the units of `work`: about a second for one run over them all

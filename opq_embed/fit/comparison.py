@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opq_embed.fit.heads import Head, Meaning, heads_of
-from opq_embed.graph import Graph
+from opq_embed.ir.graph import Graph
 
 
 class _Tally:

@@ -6,15 +6,15 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from opq_embed.encoding import Encoding
 from opq_embed.errors import InputError
 from opq_embed.fit.encodings import readers_of
 from opq_embed.fit.simulate import Runs, Simulation, dying_tensors, with_weights
-from opq_embed.graph import Graph, Node, WeightedOp
-from opq_embed.interpret import Values, clamped
+from opq_embed.ir.encoding import Encoding
+from opq_embed.ir.execute import Values, clamped
+from opq_embed.ir.graph import Graph, Node, WeightedOp
+from opq_embed.ir.plan import LayerWeights
 from opq_embed.ops.binary import Binary
 from opq_embed.ops.recurrent import Recurrent
-from opq_embed.plan import LayerWeights
 from opq_embed.progress import Progress
 from opq_embed.quant.moments import Moments, Objective
 

@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from opq_embed.encoding import Encoding
 from opq_embed.errors import InputError
 from opq_embed.fit.calibration import Calibration
 from opq_embed.fit.simulate import Simulation
-from opq_embed.graph import UNLIMITED, Graph, Limits, Node
+from opq_embed.ir.encoding import Encoding
+from opq_embed.ir.graph import UNLIMITED, Graph, Limits, Node
 from opq_embed.ops.softmax import Softmax
 from opq_embed.ops.unary import Unary
 from opq_embed.passes.bounds import channel_bounds
@@ -112,7 +112,7 @@ def passes_values(node: Node) -> bool:
     return node.op.moves_values or node.op == Unary("identity")
 
 
-def widened(encoding: Encoding) -> Encoding:
+def as_int16(encoding: Encoding) -> Encoding:
     """The same range in int16: 65535 steps are 257 times 255."""
     if encoding.type == "int16":
         return encoding
@@ -145,7 +145,7 @@ class Encoder:
     def widest_limits(self) -> dict[str, Limits]:
         """What each tensor saturates at, whichever type it ends up with."""
         narrow, wide = self.encodings(), self.encodings(set(self.groups))
-        ends = {name: (*narrow[name].limits, *wide[name].limits) for name in narrow}
+        ends = {name: (*narrow[name].storable, *wide[name].storable) for name in narrow}
         return {name: (min(each), max(each)) for name, each in ends.items()}
 
     def _origins(self, group: Group) -> list[str]:
@@ -163,7 +163,7 @@ class Encoder:
         is_loose = group.given is None and bool(self._bounds)  # a proven bound needs the finer steps
         is_wide = (is_wide or group.is_wide or is_loose) and not group.is_exact
         if group.given is not None:
-            return widened(group.given) if is_wide else group.given
+            return as_int16(group.given) if is_wide else group.given
         ends = np.array([self._range(name, is_wide) for name in self._origins(group)])
         if not np.all(np.abs(ends) < np.finfo(np.float32).max):
             remedy = "use --arithmetic float" if self._observers else "give samples with --calibration"
@@ -231,7 +231,7 @@ def _observe(
 def _proven_bounds(graph: Graph) -> dict[str, Limits]:
     """From the ranges that a quantized source holds. A tensor that they do not bound is unlimited."""
     groups = group_tensors(graph, {})
-    given = {name: group.given.limits for group in groups for name in group.tensors if group.given}
+    given = {name: group.given.storable for group in groups for name in group.tensors if group.given}
     bounds = {
         name: (float(ends[0].min()), float(ends[1].max()))
         for name, ends in channel_bounds(graph, given).items()

@@ -13,7 +13,7 @@ import numpy as np
 
 from opq_embed.fit.encodings import passes_values, readers_of
 from opq_embed.fit.simulate import Runs, Simulation, with_weights
-from opq_embed.graph import Graph, Node, WeightedOp
+from opq_embed.ir.graph import Graph, Node, WeightedOp
 from opq_embed.ops.conv import Conv
 from opq_embed.ops.depthwise import Depthwise
 from opq_embed.ops.pool import Pool

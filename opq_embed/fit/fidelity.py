@@ -14,8 +14,8 @@ import numpy as np
 
 from opq_embed.fit.heads import Head, Meaning, heads_of
 from opq_embed.fit.simulate import Runs, Simulation
-from opq_embed.graph import Graph
-from opq_embed.interpret import Values
+from opq_embed.ir.execute import Values
+from opq_embed.ir.graph import Graph
 from opq_embed.ops.softmax import Softmax
 from opq_embed.progress import Progress, quietly
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from opq_embed.fit.encodings import SIGMOID, passes_values
-from opq_embed.graph import Graph, Node
+from opq_embed.ir.graph import Graph, Node
 from opq_embed.ops.argmax import ArgMax
 from opq_embed.ops.conv import Conv
 from opq_embed.ops.pool import Pool

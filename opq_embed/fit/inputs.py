@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opq_embed.encoding import Encoding
 from opq_embed.errors import InputError
-from opq_embed.graph import Graph, Limits
+from opq_embed.ir.encoding import Encoding
+from opq_embed.ir.graph import Graph, Limits
 from opq_embed.quant.ranges import RangeObserver
-from opq_embed.samples import Samples
+from opq_embed.readers.samples import Samples
 
 _BATCH_ELEMENTS = 1 << 21
 _OUTLIER_SHARE = 0.02
@@ -39,7 +39,7 @@ def survey_inputs(graph: Graph, samples: Samples) -> InputSurvey:
             lows[where], highs[where] = rows.min(axis=1), rows.max(axis=1)
             whole[where] = (rows == np.rint(rows)).all(axis=1)
             if source := graph.tensors[name].source_encoding:
-                low, high = source.limits
+                low, high = source.storable
                 saturated[where] = np.mean(np.abs(rows - (low + high) / 2) > 0.55 * (high - low), axis=1)
         start += len(batch[0])
 
@@ -79,8 +79,8 @@ def _check_scale(file: str, name: str, source: Encoding, extremes: Limits, satur
         return
     raise InputError(
         f"{file}: the samples are on another scale than the quantized model expects. They run from "
-        f"{extremes[0]:.4g} to {extremes[1]:.4g}, input {name!r} takes {source.limits[0]:.4g} to "
-        f"{source.limits[1]:.4g}, and {symptom}. Give real values, preprocessed as in training, "
+        f"{extremes[0]:.4g} to {extremes[1]:.4g}, input {name!r} takes {source.storable[0]:.4g} to "
+        f"{source.storable[1]:.4g}, and {symptom}. Give real values, preprocessed as in training, "
         "rather than raw or already quantized ones"
     )
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from opq_embed.backend.weights.decoding import MACS_FOR_EACH_WEIGHT
 from opq_embed.fit.planner import Planner, Widths
 from opq_embed.ops.conv import Conv
-from opq_embed.ops.products.decoding import MACS_FOR_EACH_WEIGHT
 from opq_embed.options import WIDTHS
 from opq_embed.quant.allocation import frontier
 

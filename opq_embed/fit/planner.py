@@ -5,16 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from opq_embed.encoding import Encoding
 from opq_embed.fit.calibration import Calibration, affordable_probes
 from opq_embed.fit.compensate import sweep
 from opq_embed.fit.encodings import Encoder, Group
 from opq_embed.fit.fidelity import Judge, likely_worst_loss, mean_loss
 from opq_embed.fit.rounding import Rounder
 from opq_embed.fit.simulate import Simulation
-from opq_embed.graph import Graph
+from opq_embed.ir.encoding import Encoding
+from opq_embed.ir.graph import Graph
+from opq_embed.ir.plan import LayerWeights, Plan
 from opq_embed.options import Options
-from opq_embed.plan import LayerWeights, Plan
 from opq_embed.progress import Progress
 from opq_embed.quant.compensation import compensate
 from opq_embed.quant.moments import Objective

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from opq_embed.backend.weights.rules import level_rule
 from opq_embed.fit.simulate import layers_of
-from opq_embed.graph import Graph
-from opq_embed.ops.weights import level_rule
+from opq_embed.ir.graph import Graph
+from opq_embed.ir.plan import LayerWeights
 from opq_embed.options import UNQUANTIZED, WIDTHS, Options
-from opq_embed.plan import LayerWeights
 from opq_embed.quant.compensation import Scheme
 from opq_embed.quant.matrix import QuantizedMatrix
 from opq_embed.quant.methods import Recipe

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from opq_embed.encoding import Encoding
-from opq_embed.graph import Graph, Node, WeightedOp
-from opq_embed.interpret import Values, run_node, starting_values
-from opq_embed.plan import LayerWeights
+from opq_embed.ir.encoding import Encoding
+from opq_embed.ir.execute import Values, run_node, starting_values
+from opq_embed.ir.graph import Graph, Node, WeightedOp
+from opq_embed.ir.plan import LayerWeights
 
 _BATCH_ELEMENTS = 1 << 18  # of the largest tensor, so that a batch stays in cache
 

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from opq_embed.errors import CheckError
 from opq_embed.fit.mixes import Mixes
 from opq_embed.fit.planner import Attempt, Planner, Widths
-from opq_embed.graph import Graph
+from opq_embed.ir.graph import Graph
+from opq_embed.ir.plan import Plan
 from opq_embed.options import WIDTHS
-from opq_embed.plan import Plan
 
 LinkedBytes = Callable[[Graph, Plan], int]
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opq_embed.encoding import Encoding
 from opq_embed.errors import InputError
-from opq_embed.graph import Node, Op, Shape
-from opq_embed.lowering import Lowering
-from opq_embed.program import Constant, Function
-from opq_embed.twins import ELEMENT_TYPES, Memory, Step, twin
+from opq_embed.ir.encoding import Encoding
+from opq_embed.ir.graph import Node, Op, Shape
+from opq_embed.ir.lowering import Lowering
+from opq_embed.ir.program import Constant, Function
+from opq_embed.ir.twins import ELEMENT_TYPES, Memory, Step, twin
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class ArgMax(Op):
         fields = {"x": lowering.place(x), "y": lowering.place(y), "rows": lowering.graph.tensors[y].size}
         fields |= {"columns": columns, "labels": None if is_position else Constant("labels", stored)}
         variant = lowering.element_bytes(x), lowering.element_bytes(y), self.last
-        lowering.call(node, Function("opq_argmax", "argmax.h", variant), fields)
+        lowering.call(node, Function("opq_argmax", "ops/argmax.h", variant), fields)
 
 
 @twin("opq_argmax")

@@ -1,4 +1,4 @@
-"""Loops over two strided tensors at once, as c_runtime/axes.h runs them."""
+"""Loops over two strided tensors at once, as c_runtime/core/axes.h runs them."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from opq_embed.errors import InputError
-from opq_embed.graph import Shape
-from opq_embed.program import Constant
+from opq_embed.ir.graph import Shape
+from opq_embed.ir.program import Constant
 
 MOST_AXES = 10  # OPQ_MOST_AXES
 

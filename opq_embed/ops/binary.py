@@ -8,18 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opq_embed import arith
-from opq_embed.encoding import FLOAT, Encoding
-from opq_embed.graph import UNLIMITED, Node, Op, Shape
-from opq_embed.lowering import Lowering
+from opq_embed.ir import arith
+from opq_embed.ir.encoding import FLOAT, Encoding
+from opq_embed.ir.graph import UNLIMITED, Node, Op, Shape
+from opq_embed.ir.lowering import Lowering
+from opq_embed.ir.program import Constant, Fields, Function
+from opq_embed.ir.twins import ELEMENT_TYPES, Memory, Step, twin
 from opq_embed.ops import float_math
 from opq_embed.ops.axes import Axis, axes_table, merged, row_major, visited
 from opq_embed.ops.copying import (
     in_order_lead,
     words,
 )
-from opq_embed.program import Constant, Fields, Function
-from opq_embed.twins import ELEMENT_TYPES, Memory, Step, twin
 
 FUNCTIONS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "add": np.add,
@@ -59,7 +59,7 @@ class Binary(Op):
         if not lowering.is_float and self.function not in ("multiply", "prelu"):
             # Beyond this reach the output saturates anyway, so a mask's huge values cost no precision.
             bounding = [node.outputs[0], *([other] if self.function in ("add", "subtract") else [])]
-            reach = sum(np.abs(lowering.encoding(each).limits).max() for each in bounding)
+            reach = sum(np.abs(lowering.encoding(each).storable).max() for each in bounding)
             constant = np.clip(constant, -reach, reach)
         return Operand.of_constant(lowering, constant)
 
@@ -99,12 +99,14 @@ def lower_binary(node: Node, lowering: Lowering, function: str, a: Operand, b: O
     loops |= {"axes": axes_table(node.name, outer), "count": inner.length}
     code, moves = KERNEL_FUNCTIONS.index(function), (inner.first, inner.second)
     if lowering.is_float:
-        low, high = limits = lowering.limits(y)
-        kernel = Function("opq_binary_float", "binary_float.h", (code, limits != UNLIMITED, *moves))
+        low, high = limits = lowering.take_clamp(y)
+        kernel = Function("opq_binary_float", "ops/binary_float.h", (code, limits != UNLIMITED, *moves))
         fields = {"loops": loops, "low": float(low), "high": float(high)}
     else:
         sizes = (encoding.dtype.itemsize for encoding in (a.encoding, b.encoding, target))
-        kernel = Function("opq_binary", "binary.h", (0 if function == "subtract" else code, *sizes, *moves))
+        kernel = Function(
+            "opq_binary", "ops/binary.h", (0 if function == "subtract" else code, *sizes, *moves)
+        )
         fields = {"loops": loops, "rule": _scaling_fields(function, a.encoding, b.encoding, target)}
     tensors = lowering.graph.tensors
     whole = [
@@ -149,7 +151,9 @@ def _lower_int8_sum(node: Node, lowering: Lowering, function: str) -> bool:
         return False
     fields: Fields = dict(zip("aby", map(lowering.place, names), strict=True))
     fields |= {"words": words(tensors[2].size), "a_multiplier": first, "b_multiplier": second, "bias": bias}
-    lowering.call(node, Function("opq_add_int8", "add_int8.h"), fields, leads=dict.fromkeys(node.inputs, 0))
+    lowering.call(
+        node, Function("opq_add_int8", "ops/add_int8.h"), fields, leads=dict.fromkeys(node.inputs, 0)
+    )
     return True
 
 

@@ -7,15 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from opq_embed.graph import Node, Shape, WeightedOp
-from opq_embed.lowering import Lowering
-from opq_embed.ops.products.dense import lower_dense
-from opq_embed.ops.products.fast_conv import lower_fast_conv
-from opq_embed.ops.products.float_dense import lower_float_dense
-from opq_embed.ops.products.general_conv import lower_general_conv
-from opq_embed.ops.products.geometry import Geometry
+from opq_embed.ir.graph import Shape, WeightedOp
+from opq_embed.ir.window import Window
 from opq_embed.quant.matrix import QuantizedMatrix
-from opq_embed.window import Window
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,13 +42,3 @@ class Conv(WeightedOp):
         y = self.patches(x)[0] @ self.weights.T
         y += self.bias
         return (y.reshape(len(x), *self.shapes(x.shape[1:])[0]),)
-
-    def lower(self, node: Node, lowering: Lowering) -> None:
-        geometry = Geometry.of(lowering.shape(node.inputs[0]), self.window)
-        if geometry.is_one_vector and (lower_float_dense if lowering.is_float else lower_dense)(
-            node, lowering
-        ):
-            return
-        if not lowering.is_float and lower_fast_conv(node, lowering, geometry):
-            return
-        lower_general_conv(node, lowering, geometry)

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from opq_embed import arith
-from opq_embed.encoding import Encoding
-from opq_embed.graph import Node
-from opq_embed.lowering import Lowering
+from opq_embed.ir import arith
+from opq_embed.ir.encoding import Encoding
+from opq_embed.ir.graph import Node
+from opq_embed.ir.lowering import Lowering
+from opq_embed.ir.program import Call, Fields, Function, Place, in_arena
+from opq_embed.ir.twins import Memory, Step, twin
 from opq_embed.ops.axes import Axis, axes_table, merged, visited
-from opq_embed.program import Call, Fields, Function, Place, in_arena
-from opq_embed.twins import Memory, Step, twin
 
 ROW_OVERHEAD = 24  # in units of what one strided element costs more than a contiguous one
 
@@ -62,11 +62,11 @@ def strided_copy(
     fields = {"x": source, "y": target, "axes": axes_table(layer, axes)}
     fields |= {"count": inner.length, "x_step": inner.first, "y_step": inner.second}
     if source_encoding == encoding:
-        return Function("opq_copy", "copy.h", (size, inner.first != 1, inner.second != 1)), fields
+        return Function("opq_copy", "ops/copy.h", (size, inner.first != 1, inner.second != 1)), fields
     (term,), offset, shift = arith.fit_terms([source_encoding], encoding)
     variant = source_encoding.dtype.itemsize, size, inner[1:] != (1, 1)
     fields |= {"term": arith.with_offset(term, offset), "shift": shift}
-    return Function("opq_convert", "convert.h", variant), fields
+    return Function("opq_convert", "ops/convert.h", variant), fields
 
 
 def call_in_input_encoding(

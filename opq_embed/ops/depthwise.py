@@ -7,14 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opq_embed.graph import Node, Shape, WeightedOp
-from opq_embed.lowering import Lowering
-from opq_embed.ops.products.geometry import Geometry
-from opq_embed.ops.products.planes import lower_planes
-from opq_embed.ops.products.rolling import lower_rolling
-from opq_embed.ops.products.small_levels import small_levels
+from opq_embed.ir.graph import Shape, WeightedOp
+from opq_embed.ir.window import Window
 from opq_embed.quant.matrix import QuantizedMatrix
-from opq_embed.window import Window
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,15 +38,3 @@ class Depthwise(WeightedOp):
         y = np.einsum("...ijc,ijc->...c", self.window.slide(inputs[0]), filters)
         y += self.bias
         return (y,)
-
-    def lower(self, node: Node, lowering: Lowering) -> None:
-        geometry = Geometry.of(lowering.shape(node.inputs[0]), self.window, is_depthwise=True)
-        source, target = lowering.encoding(node.inputs[0]), lowering.encoding(node.outputs[0])
-        is_int8, weights = source.type == target.type == "int8", None
-        if not lowering.is_float:
-            # Helium holds an int8 layer's levels in int8, and every family must give the same bits.
-            limit = 127 if is_int8 else 32767
-            weights = small_levels(lowering.plan.weights[node.name], source, target, limit=limit)
-        may_roll = is_int8 and lowering.kernels != "helium" and not lowering.is_frugal
-        if not (weights and may_roll and lower_rolling(node, lowering, geometry, weights)):
-            lower_planes(node, lowering, geometry, weights)

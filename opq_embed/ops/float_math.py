@@ -1,4 +1,4 @@
-"""The twins of c_runtime/float_math.h. Arrays are float32, so every step rounds as it does in C."""
+"""The twins of c_runtime/core/float_math.h. Arrays are float32, so every step rounds as it does in C."""
 
 import numpy as np
 

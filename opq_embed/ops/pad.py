@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opq_embed.encoding import FLOAT
-from opq_embed.graph import Node, Op, Shape
-from opq_embed.lowering import Lowering
+from opq_embed.ir.encoding import FLOAT
+from opq_embed.ir.graph import Node, Op, Shape
+from opq_embed.ir.lowering import Lowering
+from opq_embed.ir.program import Constant
 from opq_embed.ops.axes import Axis, row_major
 from opq_embed.ops.copying import strided_copy, words
-from opq_embed.program import Constant
 
 
 @dataclass(frozen=True)

@@ -7,20 +7,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opq_embed import arith
-from opq_embed.encoding import Encoding
 from opq_embed.errors import InputError
-from opq_embed.graph import Node, Op, Shape
-from opq_embed.lowering import Lowering
+from opq_embed.ir import arith
+from opq_embed.ir.encoding import Encoding
+from opq_embed.ir.graph import Node, Op, Shape
+from opq_embed.ir.lowering import Lowering
+from opq_embed.ir.program import Constant, Fields, Function
+from opq_embed.ir.twins import ELEMENT_TYPES, Memory, Step, twin
+from opq_embed.ir.window import Window
 from opq_embed.ops import float_math
 from opq_embed.ops.copying import (
     call_in_input_encoding,
 )
-from opq_embed.program import Constant, Fields, Function
-from opq_embed.twins import ELEMENT_TYPES, Memory, Step, twin
-from opq_embed.window import Window
 
-BORDERED, INSIDE, QUAD, WHOLE = range(4)  # the forms of pool_window.h
+BORDERED, INSIDE, QUAD, WHOLE = range(4)  # the forms of ops/pool_window.h
 MOST_TAPS = {"int8": 2**23, "int16": 2**15}  # whose sum always fits 32 bits
 
 
@@ -71,10 +71,10 @@ class Pool(Op):
         pool |= {"down": down, "across": across}
         lead = _lead(pool, x_bytes, y_bytes if averages else x_bytes)
         if not averages and not lowering.is_float:
-            widths = (16, 4, x_bytes) if lowering.kernels == "helium" else (4, x_bytes)
+            widths = (16, 4, x_bytes) if lowering.core.family == "helium" else (4, x_bytes)
             group = next(width for width in widths if width <= channels * x_bytes)
             variant = form, x_bytes, group, channels * x_bytes % group != 0
-            kernel = Function("opq_max_pool", "pool.h", variant)
+            kernel = Function("opq_max_pool", "ops/pool.h", variant)
             call_in_input_encoding(node, lowering, kernel, lambda place: pool | {"y": place}, lead)
             return
         fields: Fields = {"pool": pool}
@@ -83,11 +83,11 @@ class Pool(Op):
             fields["counted"] = {"top": -top * row, "left": -left * channels}
             fields["counted"] |= {"bottom": down["extent"] + bottom * row, "right": row + right * channels}
         if lowering.is_float:
-            kernel = Function("opq_pool_float", "pool_float.h", (form, averages))
+            kernel = Function("opq_pool_float", "ops/pool_float.h", (form, averages))
         else:
             group = 4 if channels >= 4 else 1
             kernel = Function(
-                "opq_average_pool", "pool.h", (form, x_bytes, y_bytes, group, channels % group != 0)
+                "opq_average_pool", "ops/pool.h", (form, x_bytes, y_bytes, group, channels % group != 0)
             )
             fields |= self._average_fields(node, lowering, form, (down["taps"], across["taps"]))
         lowering.call(node, kernel, fields, leads={x: lead})

@@ -8,19 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opq_embed import arith
-from opq_embed.encoding import FLOAT, Encoding
-from opq_embed.graph import Node, Shape, WeightedOp
-from opq_embed.lowering import Lowering
-from opq_embed.ops.rows import lower_rows
+from opq_embed.ir.encoding import Encoding
+from opq_embed.ir.graph import Shape, WeightedOp
 from opq_embed.ops.unary import sigmoid
-from opq_embed.program import Constant, Fields, Function
 from opq_embed.quant.matrix import QuantizedMatrix
-
-GATE_INPUT = Encoding("int16", 2.0**-12)  # the kernels hold these two in 32 bits
-CELL = Encoding("int16", 2.0**-16)
-LARGEST_CELL = 2**29
-SPARE_WORDS = 2  # that opq_dot_codes may read, beyond the one that all codes have
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,73 +42,6 @@ class Recurrent(WeightedOp):
         wide = [*range(len(inputs) + len(self.shapes(*inputs)))]
         return {position: "int16" for position in wide if position != len(inputs) or inputs[0][0] == 1}
 
-    def layer_fields(self, node: Node, lowering: Lowering) -> Fields:
-        """An `opq_recurrent_t` or an `opq_recurrent_float_t`."""
-        steps, batch, _ = lowering.shape(node.inputs[0])
-        fields = (
-            self._float_fields(node, lowering) if lowering.is_float else self._fixed_fields(node, lowering)
-        )
-        return fields | {"steps": steps, "batch": batch, "reverse": int(self.reverse)}
-
-    def _float_fields(self, node: Node, lowering: Lowering) -> Fields:
-        row_bytes, kept = 4 * self.units, 0
-        if node.name in lowering.plan.weights and self.uses(lowering.shape(node.inputs[0])) > 1:
-            # Rows that are used again stay decoded, as far as there is room.
-            kept = min(max((lowering.room or {}).get(node.name, 0) // row_bytes - 2, 0), len(self.weights))
-        scratch = lowering.scratch((kept + 2) * row_bytes)
-        return {
-            "rows": lower_rows(node, lowering, FLOAT, FLOAT),
-            "projected": lowering.operand(node.inputs[0]),
-            "first_hidden": lowering.operand(node.inputs[1]),
-            "sequence": lowering.place(node.outputs[0]),
-            "spare": scratch,
-            "decoded": scratch.moved(row_bytes),
-            "kept": kept,
-        }
-
-    def _fixed_fields(self, node: Node, lowering: Lowering) -> Fields:
-        (projected, first, *_), sequence = node.inputs, node.outputs[0]
-        # Only the first state can be beyond one.
-        constant = lowering.graph.tensors[first].constant
-        largest = np.abs(lowering.encoding(first).limits if constant is None else constant).max()
-        shift = min(max(math.frexp(largest)[1], 0), 15)
-        state = Encoding("int16", 2.0 ** (shift - 15))
-        rows = lower_rows(node, lowering, state, GATE_INPUT)
-        vector_bytes = 2 * arith.round_up(self.units, 8)
-        if rows["zeros"] is None and rows["factors"] is None:
-            rows["codes"] = Constant("codes", np.pad(rows["codes"].values, (0, SPARE_WORDS)))
-            variant = rows["bits"], rows["levels"] is not None, rows["chunk"] < self.units
-            dot = Function("opq_dot_codes", "recurrent_dot.h", variant)
-            scratch = lowering.scratch(4 * vector_bytes)
-            decoded = scratch
-        else:
-            dot = Function("opq_dot_decoded", "recurrent_dot.h")
-            scratch = lowering.scratch(5 * vector_bytes)
-            decoded = scratch.moved(4 * vector_bytes)
-        return {
-            "rows": rows,
-            "projected": _scaled(lowering, projected, lowering.encoding(projected), GATE_INPUT),
-            "first_hidden": _scaled(lowering, first, lowering.encoding(first), state),
-            "sequence": _scaled(lowering, sequence, state, lowering.encoding(sequence)),
-            "tanh": Constant("tanh", arith.saturate(np.rint(np.tanh(np.arange(193) / 32) * 32768), 2)),
-            "dot": dot,
-            "hidden": scratch,
-            "decoded": decoded,
-            "hidden_shift": shift,
-        }
-
-    def add_call(self, node: Node, lowering: Lowering, kernel: Function, fields: Fields) -> None:
-        lowering.call(
-            node, kernel, fields, macs=self.uses(lowering.shape(node.inputs[0])) * self.weights.size
-        )
-
-
-def _scaled(lowering: Lowering, tensor: str, source: Encoding, target: Encoding) -> Fields:
-    """An `opq_scaled_t`."""
-    (term,), offset, shift = arith.fit_terms([source], target)
-    fields = {"at": lowering.operand(tensor), "term": arith.with_offset(term, offset)}
-    return fields | {"shift": shift, "bytes": lowering.element_bytes(tensor)}
-
 
 @dataclass(frozen=True, eq=False)
 class Lstm(Recurrent):
@@ -138,26 +62,6 @@ class Lstm(Recurrent):
             cell = np.clip(sigmoid(f) * cell + sigmoid(i) * np.tanh(g), -self.cell_clip, self.cell_clip)
             sequence[:, time] = hidden = sigmoid(o) * np.tanh(cell)
         return sequence, cell
-
-    def lower(self, node: Node, lowering: Lowering) -> None:
-        first, last = node.inputs[2], node.outputs[1]
-        fields: Fields = {"layer": self.layer_fields(node, lowering), "last_cell": lowering.place(last)}
-        if lowering.is_float:
-            kernel = Function("opq_lstm_float", "recurrent_float.h")
-            fields |= {"first_cell": lowering.operand(first), "cell_clip": float(self.cell_clip)}
-        else:
-            kernel, target = Function("opq_lstm", "recurrent.h"), lowering.encoding(last)
-            reach = min(math.ceil(np.abs(target.limits).max() / CELL.scale), LARGEST_CELL)
-            gain = 2 ** (31 - reach.bit_length())
-            fields |= {
-                "first_cell": _scaled(lowering, first, lowering.encoding(first), CELL),
-                "cell_clip": round(min(self.cell_clip / CELL.scale, LARGEST_CELL)),
-                "last_reach": reach,
-                "last_gain": gain,
-                "last_factor": arith.fit_factor(CELL.scale / gain / target.scale, target.zero_point),
-                "last_bytes": target.dtype.itemsize,
-            }
-        self.add_call(node, lowering, kernel, fields)
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,10 +88,3 @@ class Gru(Recurrent):
             candidate = np.tanh(projected[:, time, :, n:] + recalled)
             sequence[:, time] = hidden = candidate + z * (hidden - candidate)
         return (sequence,)
-
-    def lower(self, node: Node, lowering: Lowering) -> None:
-        name, header = (
-            ("opq_gru_float", "recurrent_float.h") if lowering.is_float else ("opq_gru", "recurrent.h")
-        )
-        kernel = Function(name, header, (self.linear_before_reset,))
-        self.add_call(node, lowering, kernel, self.layer_fields(node, lowering))

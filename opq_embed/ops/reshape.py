@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opq_embed.graph import Node, Op, Shape
-from opq_embed.lowering import Lowering
+from opq_embed.ir.graph import Node, Op, Shape
+from opq_embed.ir.lowering import Lowering
 from opq_embed.ops.unary import Unary
 
 

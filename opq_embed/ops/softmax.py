@@ -7,16 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opq_embed import arith
-from opq_embed.encoding import Encoding
-from opq_embed.graph import Node, Op, Shape
-from opq_embed.lowering import Lowering
+from opq_embed.ir import arith
+from opq_embed.ir.encoding import Encoding
+from opq_embed.ir.graph import Node, Op, Shape
+from opq_embed.ir.lowering import Lowering
+from opq_embed.ir.program import Fields, Function
+from opq_embed.ir.twins import ELEMENT_TYPES, Memory, Step, twin
 from opq_embed.ops import float_math
 from opq_embed.ops.copying import (
     in_order_lead,
 )
-from opq_embed.program import Fields, Function
-from opq_embed.twins import ELEMENT_TYPES, Memory, Step, twin
 
 
 @dataclass(frozen=True)
@@ -40,14 +40,14 @@ class Softmax(Op):
         leads = {x: in_order_lead(lowering, x, y)}
         if lowering.is_float:
             lowering.call(
-                node, Function("opq_softmax_float", "softmax_float.h", (self.log,)), rows, leads=leads
+                node, Function("opq_softmax_float", "ops/softmax_float.h", (self.log,)), rows, leads=leads
             )
             return
         source, target, headroom = lowering.encoding(x), lowering.encoding(y), (columns - 1).bit_length()
         fields = {"rows": rows | _octave_fields(source) | {"headroom": headroom}}
         fields |= _log_fields(source, target, headroom) if self.log else _share_fields(target)
         variant = lowering.element_bytes(x), lowering.element_bytes(y)
-        kernel = Function("opq_log_softmax" if self.log else "opq_softmax", "softmax.h", variant)
+        kernel = Function("opq_log_softmax" if self.log else "opq_softmax", "ops/softmax.h", variant)
         lowering.call(node, kernel, fields, leads=leads)
 
 

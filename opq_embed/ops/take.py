@@ -7,15 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opq_embed import arith
-from opq_embed.graph import Node, Op, Shape
-from opq_embed.lowering import Lowering
+from opq_embed.ir import arith
+from opq_embed.ir.graph import Node, Op, Shape
+from opq_embed.ir.lowering import Lowering
+from opq_embed.ir.program import Constant, Function
+from opq_embed.ir.twins import Memory, Step, twin
 from opq_embed.ops.copying import (
     call_in_input_encoding,
     widest_unit,
 )
-from opq_embed.program import Constant, Function
-from opq_embed.twins import Memory, Step, twin
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,7 @@ class Take(Op):
             "y_rows": len(indices),
             "row_size": row_bytes // unit,
         }
-        kernel = Function("opq_take", "copy.h", (unit, indices.itemsize))
+        kernel = Function("opq_take", "ops/copy.h", (unit, indices.itemsize))
         call_in_input_encoding(node, lowering, kernel, lambda y: fields | {"y": y})
 
 

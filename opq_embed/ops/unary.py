@@ -7,10 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opq_embed import arith
-from opq_embed.encoding import Encoding
-from opq_embed.graph import UNLIMITED, Node, Op, Shape
-from opq_embed.lowering import Lowering
+from opq_embed.ir import arith
+from opq_embed.ir.encoding import Encoding
+from opq_embed.ir.graph import UNLIMITED, Node, Op, Shape
+from opq_embed.ir.lowering import Lowering
+from opq_embed.ir.program import Call, Constant, Fields, Function, Region
+from opq_embed.ir.twins import ELEMENT_TYPES, Memory, Step, twin
 from opq_embed.ops import float_math
 from opq_embed.ops.axes import Axis
 from opq_embed.ops.binary import Operand, lower_binary
@@ -21,8 +23,6 @@ from opq_embed.ops.copying import (
     strided_copy,
     words,
 )
-from opq_embed.program import Call, Constant, Fields, Function, Region
-from opq_embed.twins import ELEMENT_TYPES, Memory, Step, twin
 
 FUNCTIONS = "identity", "sigmoid", "tanh", "hard_swish", "leaky_relu", "exp"  # in the C enumeration's order
 TABLE_COUNT = 256  # from this many int8 elements, speed is worth a table of every result
@@ -75,8 +75,8 @@ class Unary(Op):
             kernel, fields = _clamp_step(lowering, x, y)
         elif source.type == target.type == "int8" and count >= TABLE_COUNT:
             results = self.on_stored(source, np.arange(256).astype(np.int8))
-            table = Constant("table", target.encode(np.clip(results, *lowering.limits(y))))
-            kernel = Function("opq_lookup", "unary.h")
+            table = Constant("table", target.encode(np.clip(results, *lowering.take_clamp(y))))
+            kernel = Function("opq_lookup", "ops/unary.h")
             fields = {"x": lowering.place(x), "y": lowering.place(y), "words": words(count), "table": table}
         elif self.function == "identity":
             axes = [Axis(count, 1, 1)]
@@ -93,7 +93,7 @@ class Unary(Op):
                 )
             return
         else:
-            kernel = Function("opq_curve", "unary.h", (source.dtype.itemsize, target.dtype.itemsize))
+            kernel = Function("opq_curve", "ops/unary.h", (source.dtype.itemsize, target.dtype.itemsize))
             fields = {"x": lowering.place(x), "y": lowering.place(y), "count": count}
             fields |= _curve_fields(self, source, target)
         lowering.call(node, kernel, fields, leads={x: in_order_lead(lowering, x, y)})
@@ -103,18 +103,18 @@ class Unary(Op):
         return self.run((stored.astype(np.float64) - source.zero_point) * source.scale)[0]
 
     def float_step(self, lowering: Lowering, x: str, y: str) -> tuple[Function, Fields]:
-        low, high = limits = lowering.limits(y)
+        low, high = limits = lowering.take_clamp(y)
         fields = {"x": lowering.place(x), "y": lowering.place(y), "count": lowering.graph.tensors[y].size}
         fields |= {"slope": float(self.slope), "low": float(low), "high": float(high)}
         variant = FUNCTIONS.index(self.function), limits != UNLIMITED
-        return Function("opq_unary_float", "unary_float.h", variant), fields
+        return Function("opq_unary_float", "ops/unary_float.h", variant), fields
 
 
 @functools.lru_cache(1024)  # a model is lowered several times
 def _curve_fields(op: Unary, source: Encoding, target: Encoding) -> Fields:
     """The fewest knots that keep a rising function within tolerance on every possible input."""
     inputs = np.arange(np.iinfo(source.type).min, np.iinfo(source.type).max + 1)
-    exact = np.clip(op.on_stored(source, inputs), *target.limits) / target.scale + target.zero_point
+    exact = np.clip(op.on_stored(source, inputs), *target.storable) / target.scale + target.zero_point
     first = max(int(np.searchsorted(exact, exact[0] + 0.125)) - 1, 0)
     last = min(max(int(np.searchsorted(exact, exact[-1] - 0.125)), first + 1), len(inputs) - 1)
     first = min(first, last - 1)
@@ -144,7 +144,7 @@ def _clamp_step(lowering: Lowering, x: str, y: str) -> tuple[Function, Fields]:
     low, high = limits.repeat(4 // size).view(np.uint32)
     fields = {"x": lowering.place(x), "y": lowering.place(y), "words": words(lowering.nbytes(y))}
     variant = size, int(limits[1] < np.iinfo(limits.dtype).max)
-    return Function("opq_clamp", "unary.h", variant), fields | {"low": low, "high": high}
+    return Function("opq_clamp", "ops/unary.h", variant), fields | {"low": low, "high": high}
 
 
 def clamp_in_place(node: Node, tensor: str, lowering: Lowering) -> None:

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opq_embed.encoding import Encoding
-from opq_embed.graph import Node, Op, Shape
-from opq_embed.lowering import Lowering
+from opq_embed.ir.encoding import Encoding
+from opq_embed.ir.graph import Node, Op, Shape
+from opq_embed.ir.lowering import Lowering
+from opq_embed.ir.program import Call, Fields, Place, Region, in_arena
 from opq_embed.ops.axes import Axis, merged, row_major
 from opq_embed.ops.copying import can_alias, strided_copy
-from opq_embed.program import Call, Fields, Place, Region, in_arena
 
 
 def positions(shape: Shape, strides: tuple[int, ...]) -> np.ndarray:

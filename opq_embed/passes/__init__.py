@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from opq_embed.graph import Graph, Node
+from opq_embed.ir.graph import Graph, Node
 from opq_embed.passes import arithmetic, clamps, encodings, views
 from opq_embed.passes.dead_channels import remove_dead_channels
 from opq_embed.passes.editor import Editor

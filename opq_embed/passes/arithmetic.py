@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opq_embed.graph import UNLIMITED, Node
+from opq_embed.ir.graph import UNLIMITED, Node
 from opq_embed.ops.binary import Binary
 from opq_embed.ops.conv import Conv
 from opq_embed.ops.depthwise import Depthwise

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from opq_embed.graph import UNLIMITED, Graph, Limits, Node
+from opq_embed.ir.graph import UNLIMITED, Graph, Limits, Node
 from opq_embed.ops.binary import Binary
 from opq_embed.ops.conv import Conv
 from opq_embed.ops.depthwise import Depthwise

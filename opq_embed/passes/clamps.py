@@ -1,6 +1,6 @@
 """Move each clamp into the layer that computes the values, where it costs nothing."""
 
-from opq_embed.graph import UNLIMITED, Node, Tensor
+from opq_embed.ir.graph import UNLIMITED, Node, Tensor
 from opq_embed.ops.pad import Pad
 from opq_embed.ops.reshape import Reshape
 from opq_embed.ops.unary import Unary

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from opq_embed.graph import Graph, Limits, Node, Op, Tensor
+from opq_embed.ir.graph import Graph, Limits, Node, Op, Tensor
 from opq_embed.ops.binary import Binary
 from opq_embed.ops.conv import Conv
 from opq_embed.ops.depthwise import Depthwise

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from opq_embed.builder import Names
-from opq_embed.graph import UNLIMITED, Graph, Limits, Node, Op, Tensor
+from opq_embed.ir.builder import Names
+from opq_embed.ir.graph import UNLIMITED, Graph, Limits, Node, Op, Tensor
 
 
 def clamped_limits(inner: Limits, outer: Limits) -> Limits:

@@ -1,6 +1,6 @@
 """Give the tensors that reading added to a quantized model the encodings of their values."""
 
-from opq_embed.graph import Node
+from opq_embed.ir.graph import Node
 from opq_embed.passes.clamps import is_copy
 from opq_embed.passes.editor import Editor
 
@@ -13,7 +13,7 @@ def inherit_encoding(editor: Editor, node: Node) -> bool:
     encodings = {source.source_encoding for source in sources if source.constant is None}
     if len(encodings) != 1 or (encoding := encodings.pop()) is None:
         return False
-    low, high = encoding.limits
+    low, high = encoding.storable
     if any(
         not low <= x.constant.min() <= x.constant.max() <= high for x in sources if x.constant is not None
     ):

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from opq_embed.graph import Limits, Node, Op, Shape
+from opq_embed.ir.graph import Limits, Node, Op, Shape
+from opq_embed.ir.window import Window
 from opq_embed.ops.concat import Concat
 from opq_embed.ops.conv import Conv
 from opq_embed.ops.depthwise import Depthwise
@@ -17,7 +18,6 @@ from opq_embed.ops.reshape import Reshape
 from opq_embed.ops.view import View, positions
 from opq_embed.passes.editor import Editor
 from opq_embed.passes.weights import select
-from opq_embed.window import Window
 
 
 def merge_views(editor: Editor, node: Node) -> bool:

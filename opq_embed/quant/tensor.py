@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opq_embed.errors import InputError
-from opq_embed.packing import pack, packed_size
 from opq_embed.quant.checks import finite_floats
 from opq_embed.quant.groups import TILE
 from opq_embed.quant.matrix import QuantizedMatrix
 from opq_embed.quant.methods import Recipe, quantize_matrix
+from opq_embed.quant.packing import pack, packed_size
 
 
 def matrix_shape(shape: tuple[int, ...]) -> tuple[int, int]:

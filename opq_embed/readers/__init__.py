@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-from opq_embed import limits
 from opq_embed.errors import InputError
-from opq_embed.graph import Graph
+from opq_embed.ir.graph import Graph
+from opq_embed.readers import capacity
 from opq_embed.readers.files import check_file, first_bytes
 
 MODEL_SUFFIXES = (".onnx", ".tflite")
@@ -18,7 +18,7 @@ def read_model(path: str | Path, dimensions: Mapping[str, int] | None = None) ->
 
     `dimensions` fixes dynamic axes, by their name in the model or as `INPUT:AXIS`.
     """
-    path = check_file(path, limits.MODEL_FILE_BYTES)
+    path = check_file(path, capacity.MODEL_FILE_BYTES)
     suffix, contents = path.suffix.lower(), _suffix_by_contents(path)
     if suffix not in MODEL_SUFFIXES:
         raise InputError(f"{path}: a model's name must end in .onnx or .tflite. Rename or export it.")
@@ -26,9 +26,9 @@ def read_model(path: str | Path, dimensions: Mapping[str, int] | None = None) ->
         raise InputError(f"{path}: the contents are those of a {contents} file. Rename it.")
     # Each format's package takes a while to import, so only the one in use is.
     if suffix == ".onnx":
-        from opq_embed.readers.onnx_model import read
+        from opq_embed.readers.onnx.model import read
     else:
-        from opq_embed.readers.tflite_model import read
+        from opq_embed.readers.tflite.model import read
     try:
         return read(path, dimensions or {})
     except InputError as error:

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opq_embed.encoding import Encoding
 from opq_embed.errors import InputError
+from opq_embed.ir.encoding import Encoding
 from opq_embed.quant.matrix import QuantizedMatrix
 
 Constant: TypeAlias = np.ndarray

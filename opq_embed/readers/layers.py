@@ -9,20 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from opq_embed import limits
-from opq_embed.encoding import Encoding
 from opq_embed.errors import InputError
-from opq_embed.graph import Op
+from opq_embed.ir.encoding import Encoding
+from opq_embed.ir.graph import Op
+from opq_embed.ir.window import Window
 from opq_embed.ops.argmax import ArgMax
 from opq_embed.ops.binary import Binary
 from opq_embed.ops.conv import Conv
 from opq_embed.ops.pool import Pool
 from opq_embed.ops.softmax import Softmax
 from opq_embed.ops.unary import Unary
+from opq_embed.readers import capacity
 from opq_embed.readers.constants import Constant, finite, integers, real, source_matrix
 from opq_embed.readers.moves import squeeze, with_rank
 from opq_embed.readers.values import Activation, Frame, Value, apply, axis_of, reshape, transpose
-from opq_embed.window import Window
 
 _ON_CONSTANTS = {
     "add": np.add,
@@ -59,13 +59,13 @@ def quantized(x: Value, encoding: Encoding) -> Value:
     """Record how a quantized source stores a tensor. Its range is a clamp; its rounding is not kept."""
     if not isinstance(x, Activation) or x.stored.source_encoding == encoding:
         return x
-    return _each_element(Unary("identity"), x, limits=encoding.limits, encoding=encoding)
+    return _each_element(Unary("identity"), x, limits=encoding.storable, encoding=encoding)
 
 
 def binary(function: str, a: Value | float, b: Value | float) -> Value:
     left, right = (x if isinstance(x, Activation) else real(np.asarray(x)) for x in (a, b))
     shape = np.broadcast_shapes(left.shape, right.shape)
-    limits.check_shape(shape)
+    capacity.check_shape(shape)
     if isinstance(left, np.ndarray) and isinstance(right, np.ndarray) and function in _ON_CONSTANTS:
         return np.asarray(_ON_CONSTANTS[function](left, right))
     if function in ("add", "multiply", "maximum", "minimum") and isinstance(left, np.ndarray):

@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 
 from opq_embed.errors import InputError
-from opq_embed.graph import UNLIMITED, Node
-from opq_embed.interpret import run_graph
+from opq_embed.ir.execute import run_graph
+from opq_embed.ir.graph import UNLIMITED, Node
 from opq_embed.ops.binary import Binary
 from opq_embed.ops.conv import Conv
 from opq_embed.ops.pool import Pool

@@ -6,7 +6,9 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-from opq_embed.readers import onnx_folding, onnx_model, tflite_model
+from opq_embed.readers.onnx import folding as onnx_folding
+from opq_embed.readers.onnx import model as onnx_model
+from opq_embed.readers.tflite import model as tflite_model
 from opq_embed.readers.translation import Operator, Operators
 
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from opq_embed import limits
 from opq_embed.errors import InputError
 from opq_embed.ops.concat import Concat
 from opq_embed.ops.pad import Pad
 from opq_embed.ops.take import Take
 from opq_embed.ops.view import View
+from opq_embed.readers import capacity
 from opq_embed.readers.constants import Constant, finite, integers, joined, real
 from opq_embed.readers.values import Activation, Frame, Value, apply, axis_of, reshape, transpose
 
@@ -63,9 +63,9 @@ def split(x: Value, axis: Any, sizes: Sequence[int]) -> list[Value]:
 
 def expand(x: Value, shape: Sequence[int]) -> Value:
     """Numpy's broadcasting, both ways."""
-    limits.check_shape(shape)
+    capacity.check_shape(shape)
     target = np.broadcast_shapes(x.shape, tuple(shape))
-    limits.check_shape(target)
+    capacity.check_shape(target)
     x = with_rank(x, len(target))
     if not isinstance(x, Activation):
         return np.broadcast_to(x, target)
@@ -88,7 +88,7 @@ def take(x: Value, axis: Any, indices: Constant) -> Value:
     axis = axis_of(axis, x.ndim)
     extent = x.shape[axis]
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
-    limits.check_shape(shape)
+    capacity.check_shape(shape)
     if indices.dtype.kind not in "iu" or ((indices < -extent) | (indices >= extent)).any():
         raise InputError(f"indices are outside an axis of extent {extent}")
     if not isinstance(x, Activation):
@@ -110,7 +110,7 @@ def take(x: Value, axis: Any, indices: Constant) -> Value:
 
 
 def tile(x: Value, repeats: Sequence[int]) -> Value:
-    limits.check_shape([extent * count for extent, count in zip(x.shape, repeats, strict=True)])
+    capacity.check_shape([extent * count for extent, count in zip(x.shape, repeats, strict=True)])
     for axis, count in enumerate(repeats):
         x = take(x, axis, np.tile(np.arange(x.shape[axis]), count))
     return x
@@ -121,7 +121,7 @@ def concatenate(parts: Sequence[Value], axis: Any) -> Value:
     axis = axis_of(axis, parts[0].ndim)
     if len({(part.ndim, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}) > 1:
         raise InputError(f"shapes {[list(part.shape) for part in parts]} cannot be joined on axis {axis}")
-    limits.check_shape([sum(part.size for part in parts)])
+    capacity.check_shape([sum(part.size for part in parts)])
     if len(parts) == 1:
         return parts[0]
     constants = [part for part in parts if not isinstance(part, Activation)]
@@ -136,8 +136,8 @@ def pad(
 ) -> Value:
     """Modes are numpy's. A negative amount crops."""
     margins = list(zip(x.shape, before, after, strict=True))
-    limits.check_shape([extent + max(low, 0) + max(high, 0) for extent, low, high in margins])
-    limits.check_shape([extent + low + high for extent, low, high in margins])
+    capacity.check_shape([extent + max(low, 0) + max(high, 0) for extent, low, high in margins])
+    capacity.check_shape([extent + low + high for extent, low, high in margins])
     if any(extent + min(low, 0) + min(high, 0) <= 0 for extent, low, high in margins):
         raise InputError(f"pads={[*before, *after]} remove a whole axis")
     x = crop(x, {axis: slice(max(-low, 0), n + min(high, 0)) for axis, (n, low, high) in enumerate(margins)})

@@ -13,10 +13,10 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import numpy as np
 
-from opq_embed import limits
 from opq_embed.errors import InputError
-from opq_embed.graph import Graph
+from opq_embed.ir.graph import Graph
 from opq_embed.ops.unary import Unary
+from opq_embed.readers import capacity
 from opq_embed.readers.constants import Constant
 from opq_embed.readers.loops import Loop
 from opq_embed.readers.values import Activation, Network, TooLarge, Value
@@ -211,15 +211,15 @@ class Translation:
         for y in results:
             if isinstance(y, np.ndarray) and not any(np.may_share_memory(y, x) for x in sources):
                 self._folded_bytes += y.nbytes
-        if self._folded_bytes > limits.FOLDED_BYTES:
+        if self._folded_bytes > capacity.FOLDED_BYTES:
             raise TooLarge(
-                f"its constants are past the limit of {limits.FOLDED_BYTES:,} bytes. Use a smaller model."
+                f"its constants are past the limit of {capacity.FOLDED_BYTES:,} bytes. Use a smaller model."
             )
 
     def _count_attempt(self) -> None:
         self._attempts += 1
-        if self._attempts > limits.NODES:
-            raise TooLarge(f"the model is past the limit of {limits.NODES:,} nodes. Use a smaller one.")
+        if self._attempts > capacity.NODES:
+            raise TooLarge(f"the model is past the limit of {capacity.NODES:,} nodes. Use a smaller one.")
 
     def stand_in(self, shape: Sequence[int] | None) -> Activation | None:
         """Takes the place of a refused node's output, if its shape is known."""

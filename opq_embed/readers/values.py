@@ -14,16 +14,16 @@ from typing import Any
 
 import numpy as np
 
-from opq_embed import limits
-from opq_embed.builder import Builder
-from opq_embed.encoding import Encoding
 from opq_embed.errors import InputError
-from opq_embed.graph import UNLIMITED, Limits, Node, Op, Shape, Tensor, WeightedOp
+from opq_embed.ir.builder import Builder
+from opq_embed.ir.encoding import Encoding
+from opq_embed.ir.graph import UNLIMITED, Limits, Node, Op, Shape, Tensor, WeightedOp
 from opq_embed.ops.concat import Concat
 from opq_embed.ops.pad import Pad
 from opq_embed.ops.reshape import Reshape
 from opq_embed.ops.take import Take
 from opq_embed.ops.view import View
+from opq_embed.readers import capacity
 from opq_embed.readers.constants import Constant, finite
 
 
@@ -53,7 +53,7 @@ class Network:
 
     def activation(self, tensor: str) -> Activation:
         shape = self.builder.tensors[tensor].shape
-        limits.check_shape(shape, limits.ACTIVATION_ELEMENTS)
+        capacity.check_shape(shape, capacity.ACTIVATION_ELEMENTS)
         if 0 in shape:
             raise InputError(f"a tensor of shape {list(shape)} is empty")
         return Activation(self, tensor, shape, tuple(range(len(shape))))
@@ -90,10 +90,10 @@ class Network:
 
     def _check_totals(self) -> None:
         for count, limit, what in (
-            (len(self.builder.nodes), 4 * limits.NODES, "steps"),
-            (self._weights, limits.CONSTANT_ELEMENTS, "weights"),
-            (self._elements, limits.ALL_ACTIVATION_ELEMENTS, "activations"),
-            (self._multiplications, limits.MULTIPLICATIONS, "multiplications a run"),
+            (len(self.builder.nodes), 4 * capacity.NODES, "steps"),
+            (self._weights, capacity.CONSTANT_ELEMENTS, "weights"),
+            (self._elements, capacity.ALL_ACTIVATION_ELEMENTS, "activations"),
+            (self._multiplications, capacity.MULTIPLICATIONS, "multiplications a run"),
         ):
             if count > limit:
                 raise TooLarge(f"the model is past the limit of {limit:,} {what}. Use a smaller one.")
@@ -183,7 +183,7 @@ def reshape(x: Value, shape: Sequence[int]) -> Value:
     target = tuple(x.size // max(known, 1) if extent == -1 else extent for extent in wanted)
     if math.prod(target) != x.size or wanted.count(-1) > 1:
         raise InputError(f"shape {list(x.shape)} cannot be reshaped to {wanted}")
-    limits.check_shape(target)
+    capacity.check_shape(target)
     if not isinstance(x, Activation):
         return x.reshape(target)
     if target == x.shape:

@@ -8,16 +8,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from opq_embed import limits
 from opq_embed.errors import InputError
+from opq_embed.ir.window import Window
 from opq_embed.ops.conv import Conv
 from opq_embed.ops.depthwise import Depthwise
 from opq_embed.ops.pool import Pool
-from opq_embed.readers import moves
+from opq_embed.readers import capacity, moves
 from opq_embed.readers.constants import Constant, real
 from opq_embed.readers.layers import layer_weights
 from opq_embed.readers.values import Value, apply
-from opq_embed.window import Window
 
 
 def pair(values: Sequence[int], filler: int) -> tuple[int, int]:
@@ -29,7 +28,7 @@ def pair(values: Sequence[int], filler: int) -> tuple[int, int]:
 def sliding(size: Sequence[int], stride: Sequence[int], dilation: Sequence[int] = (1, 1)) -> Window:
     window = Window(pair(size, 1), pair(stride, 1), pair(dilation, 1))
     if not all(
-        0 < each <= limits.ACTIVATION_ELEMENTS for each in window.size + window.stride + window.dilation
+        0 < each <= capacity.ACTIVATION_ELEMENTS for each in window.size + window.stride + window.dilation
     ):
         raise InputError(
             f"size={list(size)}, strides={list(stride)} or dilations={list(dilation)} is impossible"
@@ -54,11 +53,11 @@ def _fitted(x: Value, window: Window) -> Window:
     if x.ndim != 4:
         raise InputError(f"an input of shape {list(x.shape)} is not an image")
     padded = [x.shape[1 + axis] + window.before[axis] + window.after[axis] for axis in (0, 1)]
-    limits.check_shape((x.shape[0], *padded, x.shape[3]))
+    capacity.check_shape((x.shape[0], *padded, x.shape[3]))
     output = window.output(*x.shape[1:3])
     if min(output) < 1 or min(window.before + window.after) < 0:
         raise InputError(f"a window of {list(window.span)} does not fit a padded image of {padded}")
-    limits.check_shape((x.shape[0], *output, window.taps, x.shape[3]), limits.MULTIPLICATIONS)
+    capacity.check_shape((x.shape[0], *output, window.taps, x.shape[3]), capacity.MULTIPLICATIONS)
     dilation = [step if size > 1 else 1 for step, size in zip(window.dilation, window.size, strict=True)]
     stride = [
         step if n > span else 1 for step, n, span in zip(window.stride, padded, window.span, strict=True)
@@ -100,7 +99,7 @@ def transposed_convolution(
     outputs, *_, depth = weights.shape
     groups, (down, across) = x.shape[3] // depth, window.stride
     size = [math.ceil(span / stride) for span, stride in zip(window.span, window.stride, strict=True)]
-    limits.check_shape((outputs, size[0] * down, size[1] * across, depth))
+    capacity.check_shape((outputs, size[0] * down, size[1] * across, depth))
     before, after, cuts = [], [], {}
     for axis in (0, 1):
         stride, dilation, start = window.stride[axis], window.dilation[axis], window.before[axis]
@@ -137,7 +136,7 @@ def _zeroed(weights: Constant, where: Constant, axis: int) -> Constant:
 def pool(x: Value, function: str, window: Window, counted: tuple[int, int, int, int] = (0, 0, 0, 0)) -> Value:
     window = _fitted(x, window)
     for axis, count in enumerate(window.output(*x.shape[1:3])):
-        limits.check_shape((count, window.size[axis]))
+        capacity.check_shape((count, window.size[axis]))
         starts = np.arange(count)[:, None] * window.stride[axis] - window.before[axis]
         taps = starts + np.arange(window.size[axis]) * window.dilation[axis]
         if not ((taps >= -counted[axis]) & (taps < x.shape[1 + axis] + counted[2 + axis])).any(axis=1).all():

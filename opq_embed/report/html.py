@@ -7,9 +7,9 @@ from typing import Any
 from opq_embed.emit.c_text import environment
 from opq_embed.emit.model import constants
 from opq_embed.fit.simulate import layers_of
-from opq_embed.graph import Graph
-from opq_embed.plan import Plan
-from opq_embed.program import Program
+from opq_embed.ir.graph import Graph
+from opq_embed.ir.plan import Plan
+from opq_embed.ir.program import Program
 from opq_embed.report import plots, tables
 
 

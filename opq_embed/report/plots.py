@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
-from opq_embed.program import Program
+from opq_embed.ir.program import Program
 from opq_embed.quant.matrix import QuantizedMatrix
 from opq_embed.report.svg import Drawing, Scale, linear_scale, round_ticks
 

@@ -1,0 +1,120 @@
+/* What every kernel relies on: inlining, arena access and saturation. */
+#ifndef OPQ_CORE_BASE_H
+#define OPQ_CORE_BASE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "The kernels need a little-endian core."
+#endif
+
+#ifdef __GNUC__
+/* Inlined even at -Os, so that constant parameters fold away. */
+#define OPQ_INLINE static inline __attribute__((always_inline, unused))
+#define OPQ_FUNCTION static __attribute__((noinline, unused))
+#define OPQ_ALIASING __attribute__((may_alias))
+#define OPQ_ALIGNED __attribute__((aligned(4)))
+#define OPQ_UNUSED __attribute__((unused))
+#else
+#define OPQ_INLINE static inline
+#define OPQ_FUNCTION static
+#define OPQ_ALIASING
+#define OPQ_ALIGNED
+#endif
+
+/* Stands before a loop of at most 16 rounds whose index must become a constant. */
+#if defined(__clang__)
+#define OPQ_UNROLL _Pragma("unroll")
+#elif defined(__GNUC__) && __GNUC__ >= 8
+#define OPQ_UNROLL _Pragma("GCC unroll 16")
+#else
+#define OPQ_UNROLL
+#endif
+
+/* OPQ_HIDE keeps a value in a register and from the optimizer, which would turn a plain loop into a call of
+ * libc. OPQ_IN_ORDER stops loads being hoisted across it until the registers run out. */
+#if defined(__GNUC__)
+#define OPQ_HIDE(value) __asm volatile("" : "+r"(value))
+#else
+#define OPQ_HIDE(value) (void)0
+#endif
+#if defined(__GNUC__) && (defined(__arm__) || defined(__riscv))
+#define OPQ_IN_ORDER() __asm volatile("" : : : "memory")
+#else
+#define OPQ_IN_ORDER() (void)0
+#endif
+
+#if defined(__ARM_FEATURE_DSP) && defined(__ARM_FEATURE_SIMD32) && defined(__thumb2__) && defined(__GNUC__)
+#define OPQ_HAS_DSP 1
+#else
+#define OPQ_HAS_DSP 0
+#endif
+
+#if defined(__thumb__) && !defined(__thumb2__) && defined(__GNUC__)
+#define OPQ_IS_THUMB1 1
+#else
+#define OPQ_IS_THUMB1 0
+#endif
+
+#if defined(__ARM_FEATURE_MVE) && defined(__GNUC__)
+#define OPQ_HAS_HELIUM 1
+#else
+#define OPQ_HAS_HELIUM 0
+#endif
+
+/* The arena's bytes change type from layer to layer, so it is accessed through these alone. */
+typedef int16_t OPQ_ALIASING opq_i16_t;
+typedef int32_t OPQ_ALIASING opq_i32_t;
+typedef uint32_t OPQ_ALIASING opq_u32_t;
+typedef float OPQ_ALIASING opq_f32_t;
+
+/* An input that is either in the arena or in flash. */
+typedef struct {
+    const void *constant;
+    uint32_t offset;
+} opq_operand_t;
+
+OPQ_INLINE void *opq_at(void *base, uint32_t offset) { return (uint8_t *)base + offset; }
+
+OPQ_INLINE const void *opq_operand(const opq_operand_t *operand, void *arena)
+{
+    return operand->constant ? operand->constant : opq_at(arena, operand->offset);
+}
+
+OPQ_INLINE int32_t opq_min(int32_t a, int32_t b) { return a < b ? a : b; }
+OPQ_INLINE int32_t opq_max(int32_t a, int32_t b) { return a > b ? a : b; }
+
+/* Clamps to the range of a signed integer of 1 or 2 bytes. */
+OPQ_INLINE int32_t opq_saturate(int32_t x, int bytes)
+{
+#if OPQ_HAS_DSP
+    if (bytes == 1)
+        __asm("ssat %0, #8, %1" : "=r"(x) : "r"(x));
+    else
+        __asm("ssat %0, #16, %1" : "=r"(x) : "r"(x));
+    return x;
+#elif OPQ_IS_THUMB1
+    int32_t narrow = bytes == 1 ? (int8_t)x : (int16_t)x;
+    OPQ_HIDE(narrow); /* or the comparison becomes a longer range check */
+    return narrow == x ? x : (x >> 31) ^ (bytes == 1 ? 0x7F : 0x7FFF);
+#else
+    const uint32_t half = bytes == 1 ? 0x80 : 0x8000;
+    return (uint32_t)x + half < 2 * half ? x : (x >> 31) ^ (int32_t)(half - 1);
+#endif
+}
+
+OPQ_INLINE int32_t opq_load(const void *values, uint32_t index, int bytes)
+{
+    return bytes == 1 ? ((const int8_t *)values)[index] : ((const opq_i16_t *)values)[index];
+}
+
+OPQ_INLINE void opq_store(void *values, uint32_t index, int32_t x, int bytes)
+{
+    if (bytes == 1)
+        ((int8_t *)values)[index] = (int8_t)x;
+    else
+        ((opq_i16_t *)values)[index] = (int16_t)x;
+}
+
+#endif

@@ -1,0 +1,40 @@
+/* Float arithmetic that rounds the same way under every compiler. */
+#ifndef OPQ_CORE_FLOATS_H
+#define OPQ_CORE_FLOATS_H
+
+#include "core/base.h"
+
+#ifdef __FAST_MATH__
+#error "-ffast-math changes float results: build this file without it."
+#endif
+
+#ifdef __GNUC__
+#define OPQ_INFINITY __builtin_inff()
+#else
+#define OPQ_INFINITY (1e30f * 1e30f)
+#endif
+
+/* A product that is rounded before anything is added to it: compilers fuse the two by default. */
+OPQ_INLINE float opq_product(float a, float b)
+{
+#if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FP)
+    float product = a * b;
+    __asm("" : "+t"(product));
+#elif defined(__GNUC__) && defined(__SSE_MATH__)
+    float product = a * b;
+    __asm("" : "+x"(product));
+#elif defined(__GNUC__) && defined(__aarch64__)
+    float product = a * b;
+    __asm("" : "+w"(product));
+#elif defined(__SOFTFP__) || (defined(__riscv) && !defined(__riscv_flen))
+    float product = a * b;
+#else
+    volatile float product = a * b;
+#endif
+    return product;
+}
+
+/* NaN passes through. */
+OPQ_INLINE float opq_clampf(float x, float low, float high) { return x < low ? low : x > high ? high : x; }
+
+#endif

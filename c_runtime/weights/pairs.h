@@ -1,0 +1,117 @@
+/* Decodes two codes at a time, to their heights in the halves of a word. A block is 16 pairs in `bits` words.
+ */
+#ifndef OPQ_WEIGHTS_PAIRS_H
+#define OPQ_WEIGHTS_PAIRS_H
+
+#include "core/bytes.h"
+#include "weights/codes.h"
+#include "weights/weights.h"
+
+enum {
+    OPQ_TABLE,  /* up to 4 bits: two neighbouring codes index a table of pairs */
+    OPQ_LINEAR, /* codes are heights, in two streams: one through the low halves and one through the high */
+    OPQ_ANY     /* the order of OPQ_TABLE at any width, code by code: slow, small, and needs no table */
+};
+
+OPQ_FUNCTION void opq_fill_pair_table(const opq_weights_t *weights, opq_u32_t *table)
+{
+    const uint8_t *const heights = weights->heights, *const end = heights + (1u << weights->bits);
+    for (const uint8_t *high = heights; high != end; high++) {
+        const uint32_t upper = (uint32_t)*high << 16;
+        for (const uint8_t *low = heights; low != end; low += 4, table += 4) {
+            const uint32_t a = low[0], b = low[1], c = low[2], d = low[3];
+            table[0] = upper | a, table[1] = upper | b, table[2] = upper | c, table[3] = upper | d;
+        }
+    }
+}
+
+OPQ_FUNCTION void opq_expand_block(const opq_weights_t *weights, const uint32_t *block, uint32_t *pairs)
+{
+    const uint8_t *const heights = weights->heights;
+    const uint32_t bits = weights->bits;
+    for (uint32_t position = 0; position != 32 * bits; position += 4 * bits, pairs += 2) {
+        uint32_t found[4];
+        opq_four_heights(block, position, bits, heights, found);
+        pairs[0] = found[0] | found[1] << 16, pairs[1] = found[2] | found[3] << 16;
+    }
+}
+
+typedef struct {
+    const uint32_t *block;
+    const opq_u32_t *table;
+    uint32_t mask;
+} opq_pairs_t;
+
+OPQ_INLINE opq_pairs_t opq_pairs(const opq_weights_t *weights, uint32_t tile, const void *table, int bits,
+                                 int mode)
+{
+    opq_pairs_t pairs;
+    pairs.block = (const uint32_t *)weights->codes + tile * weights->tile_blocks * weights->bits;
+    pairs.table = table;
+    pairs.mask = ((1u << bits) - 1) * 0x10001u;
+    if (mode == OPQ_LINEAR) OPQ_HIDE(pairs.mask); /* in a register, Arm shifts and masks in one instruction */
+    return pairs;
+}
+
+/* The current block, for opq_pair. OPQ_ANY needs room for 16 words in `expanded`. */
+OPQ_INLINE const uint32_t *opq_block(const opq_pairs_t *pairs, const opq_weights_t *weights,
+                                     uint32_t *expanded, int mode)
+{
+    if (mode != OPQ_ANY) return pairs->block;
+    opq_expand_block(weights, pairs->block, expanded);
+    return expanded;
+}
+
+OPQ_INLINE void opq_next_block(opq_pairs_t *pairs, const opq_weights_t *weights, int bits, int mode)
+{
+    pairs->block += mode == OPQ_ANY ? weights->bits : bits;
+    OPQ_HIDE(pairs->block);
+}
+
+OPQ_INLINE uint32_t opq_pair_index(const uint32_t *block, int index, int bits)
+{
+    const int word = 2 * bits * index / 32, shift = 2 * bits * index % 32;
+    uint32_t codes;
+    if (bits == 4) return ((const uint8_t *)block)[index];
+    codes = block[word] >> shift;
+    if (shift + 2 * bits > 32) codes |= block[word + 1] << (32 - shift) % 32;
+    return codes & ((1u << 2 * bits) - 1);
+}
+
+OPQ_INLINE uint32_t opq_pair(const opq_pairs_t *pairs, const uint32_t *block, int index, int bits, int mode)
+{
+    if (mode == OPQ_ANY) return block[index];
+    if (mode == OPQ_TABLE) return pairs->table[opq_pair_index(block, index, bits)];
+    const int word = bits * index / 16, shift = bits * index % 16;
+    if (shift + bits <= 16) return block[word] >> shift & pairs->mask;
+    /* The bits that cross from one half to the other cancel: they were XORed into the codes beforehand. */
+    return (block[word] >> shift ^ block[word + 1] << (16 - shift)) & pairs->mask;
+}
+
+/* Pairs `first`, `first` + `step`... On Arm, neighbouring loads overlap, so the look-ups stay together. */
+OPQ_INLINE void opq_four_pairs(const opq_pairs_t *pairs, const uint32_t *block, int first, int step,
+                               uint32_t *found, int bits, int mode)
+{
+#if OPQ_HAS_DSP
+    if (mode == OPQ_TABLE) {
+        const uint8_t *const bytes = (const uint8_t *)block + first;
+        if (bits == 4) {
+            __asm volatile("ldrb %0, %4\n ldrb %1, %5\n ldrb %2, %6\n ldrb %3, %7"
+                           : "=&r"(found[0]), "=&r"(found[1]), "=&r"(found[2]), "=&r"(found[3])
+                           : "m"(bytes[0]), "m"(bytes[step]), "m"(bytes[2 * step]), "m"(bytes[3 * step]));
+        } else {
+            OPQ_UNROLL for (int index = 0; index < 4; index++) found[index] =
+                opq_pair_index(block, first + index * step, bits);
+        }
+        __asm volatile("ldr %0, [%4, %0, lsl #2]\n ldr %1, [%4, %1, lsl #2]\n ldr %2, [%4, %2, lsl #2]\n ldr "
+                       "%3, [%4, %3, lsl #2]"
+                       : "+&r"(found[0]), "+&r"(found[1]), "+&r"(found[2]), "+&r"(found[3])
+                       : "r"(pairs->table), "m"(*(const uint32_t (*)[256])pairs->table));
+        return;
+    }
+#endif
+    OPQ_UNROLL for (int index = 0; index < 4; index++) found[index] =
+        opq_pair(pairs, block, first + index * step, bits, mode);
+}
+
+#endif

@@ -1,0 +1,1 @@
+"""Convolution kernels: what each offers, its lowering and its numpy twin."""

@@ -1,0 +1,1 @@
+"""Kernels for a dense layer on one vector."""

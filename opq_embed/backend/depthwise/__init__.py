@@ -1,0 +1,1 @@
+"""Depthwise kernels: what each offers, its lowering and its numpy twin."""

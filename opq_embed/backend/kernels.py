@@ -1,0 +1,70 @@
+"""The table of kernels for layers with weights, and the one choice among them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from opq_embed.backend.conv.fast import offer_dsp_conv, offer_helium_conv, offer_scalar_conv
+from opq_embed.backend.conv.general import offer_float_conv, offer_general_conv
+from opq_embed.backend.conv.winograd import offer_winograd_conv
+from opq_embed.backend.dense.fixed import offer_dense
+from opq_embed.backend.dense.floating import offer_float_dense
+from opq_embed.backend.depthwise.planes import (
+    offer_float_depthwise,
+    offer_general_depthwise,
+    offer_helium_depthwise,
+    offer_planar_depthwise,
+)
+from opq_embed.backend.depthwise.rolling import offer_rolling_depthwise
+from opq_embed.backend.offers import Kernel, Layer, Offer
+from opq_embed.backend.recurrent.layers import offer_gru, offer_lstm
+from opq_embed.ir.graph import Op
+from opq_embed.ops.conv import Conv
+from opq_embed.ops.depthwise import Depthwise
+from opq_embed.ops.recurrent import Gru, Lstm
+
+_EVERY_FAMILY = ("dsp", "scalar", "helium")
+
+
+@dataclass(frozen=True)
+class Entry:
+    operator: type[Op]
+    arithmetic: str
+    offer: Kernel
+    families: tuple[str, ...] = _EVERY_FAMILY
+    is_general: bool = False  # it takes any layer, rounds in its own way, and serves only if no other will
+
+
+KERNELS = (
+    Entry(Conv, "fixed", offer_dense),
+    Entry(Conv, "fixed", offer_dsp_conv, families=("dsp",)),
+    Entry(Conv, "fixed", offer_winograd_conv, families=("dsp",)),
+    Entry(Conv, "fixed", offer_scalar_conv, families=("scalar",)),
+    Entry(Conv, "fixed", offer_helium_conv, families=("helium",)),
+    Entry(Conv, "fixed", offer_general_conv, is_general=True),
+    Entry(Conv, "float", offer_float_dense),
+    Entry(Conv, "float", offer_float_conv, is_general=True),
+    Entry(Depthwise, "fixed", offer_rolling_depthwise, families=("dsp", "scalar")),
+    Entry(Depthwise, "fixed", offer_helium_depthwise, families=("helium",)),
+    Entry(Depthwise, "fixed", offer_planar_depthwise),
+    Entry(Depthwise, "fixed", offer_general_depthwise, is_general=True),
+    Entry(Depthwise, "float", offer_float_depthwise, is_general=True),
+    Entry(Lstm, "fixed", offer_lstm, is_general=True),
+    Entry(Lstm, "float", offer_lstm, is_general=True),
+    Entry(Gru, "fixed", offer_gru, is_general=True),
+    Entry(Gru, "float", offer_gru, is_general=True),
+)
+
+
+def best_offer(layer: Layer) -> Offer:
+    """The fastest on the core."""
+    lowering = layer.lowering
+    offers = [
+        (entry.is_general, offer)
+        for entry in KERNELS
+        if isinstance(layer.node.op, entry.operator)
+        and entry.arithmetic == lowering.plan.arithmetic
+        and lowering.core.family in entry.families
+        and (offer := entry.offer(layer))
+    ]
+    return min(offers, key=lambda each: (each[0], each[1].cycles))[1]

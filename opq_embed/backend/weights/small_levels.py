@@ -1,0 +1,106 @@
+"""Weights as the fast kernels take them: the lowering and twin of weights/weights.h."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from opq_embed.backend.weights.decoding import is_linear
+from opq_embed.ir.arith import saturate
+from opq_embed.ir.encoding import Encoding
+from opq_embed.ir.plan import LayerWeights
+from opq_embed.ir.program import Constant, Fields
+
+LARGEST_GAIN = 2047 / 4096
+MOST_COLUMNS = 4 * 65535
+FINE_GAIN = 1 / 16  # a bias is a whole number of sums, so a smaller gain places it more exactly
+
+
+@dataclass(frozen=True, eq=False)
+class SmallLevels:
+    bits: int
+    codes: np.ndarray
+    levels: np.ndarray  # before `gain_up`
+    gain_up: int  # a power of two that multiplies the levels
+    gains: np.ndarray
+    biases: np.ndarray
+
+    @property
+    def integers(self) -> np.ndarray:
+        return self.levels[self.codes] * self.gain_up
+
+    def fields(self, codes: Constant, tile_rows: int, tile_blocks: int = 0, *, step_is_one: bool) -> Fields:
+        """An `opq_weights_t`. Table decoders of convolutions ignore the step, and want `step_is_one`."""
+        heights, step = self.levels - self.levels[0], self.gain_up
+        if is_linear(self.levels):
+            table, step = None, step * int(heights[1])
+        elif step_is_one:
+            table, step = Constant("heights", (heights * step).astype(np.uint8)), 1
+        else:
+            table = Constant("heights", heights.astype(np.uint8))
+        spare = 0, -len(self.codes) % tile_rows
+        return {
+            "codes": codes,
+            "heights": table,
+            "biases": Constant("biases", np.pad(self.biases, spare).astype(np.int32)),
+            "gains": Constant("gains", np.pad(self.gains, spare).astype(np.int16)),
+            "tile_blocks": tile_blocks,
+            "lowest": int(self.levels[0]) * self.gain_up,
+            "step": step,
+            "bits": self.bits,
+        }
+
+
+def small_levels(
+    layer: LayerWeights, source: Encoding, target: Encoding, *, limit: int, input_offset: int = 0
+) -> SmallLevels | None:
+    """None unless levels stay within `limit`, no sum can overflow and no channel can be half a step off.
+
+    `input_offset` is what the kernel adds to each input.
+    """
+    matrix = layer.matrix
+    levels = matrix.levels.astype(np.int64)
+    is_plain = matrix.zeros is None and matrix.scales.shape[1] == 1 and np.ptp(levels) <= 255
+    if not is_plain or matrix.codes.shape[1] > MOST_COLUMNS:
+        return None
+    gains = matrix.scales[:, 0].astype(np.float64) * source.scale / target.scale
+    integers, gain_up = levels[matrix.codes], 1
+    # Where levels are held in int8, the small ones are also the fast ones, so raise them only if need be.
+    aim = FINE_GAIN if limit > 127 else LARGEST_GAIN
+    while np.abs(gains).max() / gain_up > aim and np.abs(levels).max() * gain_up * 2 <= limit:
+        gain_up *= 2
+    gains /= gain_up
+    if np.abs(integers).max() > limit or np.abs(gains).max() > LARGEST_GAIN:
+        return None
+
+    # Sums are taken from that of real zeros. Each row is exact at the reachable sum nearest to mid-range.
+    swing = (256**source.dtype.itemsize - 1) * gain_up * np.abs(integers).sum(axis=1)
+    steps = 256**target.dtype.itemsize
+    offsets = layer.bias.astype(np.float64) / target.scale + target.zero_point + 0.5
+    pivots = np.clip(-offsets / np.where(gains == 0, np.inf, gains), -swing, swing)
+    at_pivots = np.clip(offsets + gains * pivots, -steps, steps)
+    sizes = np.maximum(np.abs(gains), np.maximum(np.abs(at_pivots), 8) / 2**30)  # keeps the bias in range
+    exponents = np.clip(-1 - np.frexp(sizes)[1], 0, 15)
+    mantissas = np.copysign(np.minimum(np.rint(np.ldexp(sizes, 12 + exponents)), 2047), gains)
+    stored = np.ldexp(mantissas, -12 - exponents)
+    totals = gain_up * integers.sum(axis=1)
+    unshifted = np.rint(at_pivots / stored - pivots)  # the same in every family, and so is the verdict
+    biases = unshifted - (source.zero_point + input_offset) * totals
+    errors = np.abs(stored - gains) * np.minimum(2 * swing, steps / 2 / np.maximum(np.abs(gains), 1e-30))
+    if (errors > steps / 512).any() or (np.abs(unshifted) + 2 * swing >= 2**31).any():
+        return None
+    return SmallLevels(matrix.bits, matrix.codes, levels, gain_up, 16 * mantissas + exponents, biases)
+
+
+def levels_of(weights: Fields, codes: np.ndarray) -> np.ndarray:
+    heights = codes if weights["heights"] is None else weights["heights"].values[codes]
+    return weights["lowest"] + weights["step"] * heights.astype(np.int64)
+
+
+def outputs_of(weights: Fields, sums: np.ndarray, size: int = 1) -> np.ndarray:
+    """The twin of the output stage, on [..., rows]."""
+    rows = sums.shape[-1]
+    gains = weights["gains"].values[:rows]
+    scaled = (sums + weights["biases"].values[:rows]) * (gains >> 4) >> (12 + (gains & 15))
+    return saturate(scaled, size)

@@ -1,0 +1,109 @@
+"""The output folder: the C, and beside it all that the other commands need."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from opq_embed.emit.library import Library, write_files
+from opq_embed.errors import InputError
+from opq_embed.folder import store
+from opq_embed.folder.staging import is_half_replaced, listed_files
+from opq_embed.ir.graph import Graph
+from opq_embed.ir.plan import Plan
+from opq_embed.ir.program import Program
+from opq_embed.target.board import Board, cores, machines
+
+INDEX = "summary.json"
+STORE = "model.opq"
+
+
+@dataclass(frozen=True)
+class Folder(Library):
+    """The output for a file of tensors, and what a model's has in common with it."""
+
+    board: Board | None
+    summary: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ModelFolder(Folder):
+    source_graph: Graph  # the float model, as it was read
+    graph: Graph  # as it was fitted
+    plan: Plan
+    program: Program
+
+
+def describe(folder: Folder) -> dict[str, Any]:
+    """The content of the index, which is also what `compile --json` prints."""
+    return {
+        "format": store.FORMAT_VERSION,
+        "kind": "model" if isinstance(folder, ModelFolder) else "tensors",
+        "name": folder.name,
+        "board": folder.board and dataclasses.asdict(folder.board),
+        **folder.summary,
+    }
+
+
+def save_folder(folder: Folder) -> None:
+    write_files(folder.path, {INDEX: json.dumps(describe(folder), indent=1) + "\n"})
+    if isinstance(folder, ModelFolder):
+        parts = ("source_graph", "graph", "plan", "program")
+        store.save(folder.path / STORE, {part: getattr(folder, part) for part in parts})
+
+
+def output_path(directory: str | os.PathLike[str], for_runtime: bool = False) -> Path:
+    """The folder that -o names. It holds one output, and neither command may remove the other's."""
+    if not os.fspath(directory):
+        raise InputError("-o needs the name of a folder")
+    path = Path(directory)
+    if (listed := listed_files(path)) and (INDEX in listed) == for_runtime:
+        held = "what `opq-embed compile` wrote" if for_runtime else "the runtime"
+        raise InputError(
+            f"{path}: it holds {held}, which would be lost; give each output a folder of its own"
+        )
+    return path
+
+
+def open_folder(directory: str | os.PathLike[str]) -> Folder:
+    path = Path(directory)
+    if not os.path.isfile(path / INDEX):  # noqa: PTH113  (Path.is_file raises on an overlong name)
+        found = f"it has no {INDEX}" if os.path.exists(path) else "it does not exist"  # noqa: PTH110
+        raise InputError(f"{path}: expected a folder that `opq-embed compile` wrote, but {found}")
+    try:
+        if is_half_replaced(path):
+            raise InputError(f"{path}: the run that wrote it was killed halfway; compile the model again")
+        summary = json.loads((path / INDEX).read_bytes())
+        store.check_version(path, summary.pop("format"))
+        kind, name, board = summary.pop("kind"), summary.pop("name"), _board(summary.pop("board"))
+        if kind == "model":
+            folder: Folder = ModelFolder(path.absolute(), name, board, summary, **store.load(path / STORE))
+        else:
+            folder = Folder(path.absolute(), name, board, summary)
+    except InputError:
+        raise
+    except (AttributeError, LookupError, OSError, TypeError, ValueError) as error:
+        raise InputError(f"{path / INDEX}: cannot read it ({error!r}); compile the model again") from None
+    for file in (f"{name}.h", f"{name}.c"):
+        if not (path / file).is_file():
+            raise InputError(f"{path}: {file} is missing; compile the model again")
+    return folder
+
+
+def open_model(directory: str | os.PathLike[str]) -> ModelFolder:
+    folder = open_folder(directory)
+    if not isinstance(folder, ModelFolder):
+        raise InputError(f"{directory}: it holds tensors, and this needs a model (.onnx or .tflite) to run")
+    return folder
+
+
+def _board(fields: dict[str, Any] | None) -> Board | None:
+    if fields is None:
+        return None
+    if fields["core"] not in cores() or fields["machine"] not in machines():
+        raise ValueError("its board has an unknown core or machine")
+    return dataclasses.replace(Board(**fields), flags=tuple(fields["flags"]))

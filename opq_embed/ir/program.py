@@ -1,0 +1,130 @@
+"""The program: kernel calls, buffers and constants as plain data, read by the reference and the emitter."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from opq_embed.ir.encoding import Encoding
+
+SAME_START = -1
+Kind = Literal["tensor", "scratch", "state"]  # of a buffer
+
+
+@dataclass(frozen=True)
+class Place:
+    """A byte position in a buffer. In C it is an offset into the arena."""
+
+    buffer: str
+    offset: int = 0
+
+    def moved(self, distance: int) -> Place:
+        return Place(self.buffer, self.offset + distance)
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """A one-dimensional array in flash. In C it is a pointer; equal arrays are stored once."""
+
+    role: str  # ends the array's C name, as in "codes"
+    values: np.ndarray
+
+
+@dataclass(frozen=True)
+class Function:
+    """A runtime function, with its trailing parameters fixed at compile time if `variant` has any."""
+
+    name: str
+    header: str  # under c_runtime
+    variant: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Implied:
+    """A decision that the C takes from the functions that a step names. Only the twin reads it."""
+
+    value: Any
+
+
+# The members of a C struct: int, float, None (NULL), Place, Constant, Function, or a list or dict of them.
+Fields = dict[str, Any]
+
+
+def in_arena(place: Place) -> Fields:
+    """An `opq_operand_t` that is not a constant."""
+    return {"constant": None, "offset": place}
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """Elements that a call leaves finished, for `verify` to compare."""
+
+    place: Place
+    type: str
+    count: int
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """In C: `static const NAME_t step = {fields}; NAME(&step, arena, variant...)`."""
+
+    layer: str  # the node that it serves
+    kernel: Function
+    fields: Fields
+    results: tuple[Region, ...] = ()
+    # (output buffer, input buffer, lead): if nothing reads the input later, the two may overlap
+    # if the output starts at least `lead` bytes before the input (with SAME_START: exactly where it does).
+    overlaps: tuple[tuple[str, str, int], ...] = ()
+    macs: int = 0
+
+    def find(self, kind: type) -> Iterator[Any]:
+        """Every field value of a type, however deeply nested."""
+        pending: list[Any] = [self.fields]
+        while pending:
+            value = pending.pop()
+            if isinstance(value, kind):
+                yield value
+            elif isinstance(value, dict | list | tuple):
+                pending.extend(reversed(list(value.values() if isinstance(value, dict) else value)))
+
+
+@dataclass(frozen=True)
+class Buffer:
+    offset: int  # in the arena
+    size: int
+    first: int  # the calls during which it is live
+    last: int
+    kind: Kind
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output of the model."""
+
+    name: str
+    shape: tuple[int, ...]
+    encoding: Encoding
+    place: Place
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    arithmetic: str  # "fixed" or "float"
+    kernels: str  # the family that the codes are ordered for: "dsp", "scalar" or "helium"
+    arena_bytes: int
+    buffers: dict[str, Buffer]
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    calls: tuple[Call, ...]
+    reset_calls: tuple[Call, ...] = field(default=())  # empty for a model without state
+
+    def address(self, place: Place) -> int:
+        return self.buffers[place.buffer].offset + place.offset

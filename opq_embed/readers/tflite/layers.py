@@ -1,0 +1,317 @@
+"""TFLite operators that compute. See `Operator` for how to read the signatures.
+
+`quantized_bias_type`, `pot_scale_int16` and `asymmetric_quantize_inputs` only choose how LiteRT rounds.
+Every value of theirs has the same real meaning, which is what a graph holds.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from opq_embed.errors import InputError
+from opq_embed.ir.window import Window
+from opq_embed.readers import capacity, layers, moves, recurrent, windows
+from opq_embed.readers.constants import Constant, integers, joined, scaled
+from opq_embed.readers.translation import Operators, SourceNode, require
+from opq_embed.readers.values import Activation, Value, reshape, transpose
+
+OPERATORS = Operators()
+reads = OPERATORS.reads
+
+LSTM_STATE_INPUTS = (18, 19)
+INPUTS_OF_BIAS = {  # the positions of the input, the weights and the bias
+    **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"), (0, 1, 2)),
+    "TRANSPOSE_CONV": (2, 1, 3),
+}
+
+Padding = Literal["SAME", "VALID"]
+# The schema also allows TANH, which LiteRT's kernels skip: no reading of that is safe.
+Fused = Literal["NONE", "RELU", "RELU6", "RELU_N1_TO_1"]
+
+_ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
+    "NONE": lambda x: x,
+    "RELU": partial(layers.clamp, low=0),
+    "RELU6": partial(layers.clamp, low=0, high=6),
+    "RELU_N1_TO_1": partial(layers.clamp, low=-1, high=1),
+    "RELU_0_TO_1": partial(layers.clamp, low=0, high=1),
+    "TANH": partial(layers.unary, function="tanh"),
+    "LOGISTIC": partial(layers.unary, function="sigmoid"),
+    "HARD_SWISH": partial(layers.unary, function="hard_swish"),
+    "EXP": partial(layers.unary, function="exp"),
+    "ABS": partial(layers.unary, function="leaky_relu", slope=-1.0),
+    "NEG": lambda x: layers.binary("multiply", x, -1),
+    "SQUARE": lambda x: layers.binary("multiply", x, x),
+    "ELU": layers.elu,
+}
+
+
+def fused(function: Fused, x: Value) -> Value:
+
+    return _ACTIVATIONS[function](x)
+
+
+def _padded(window: Window, x: Value, padding: Padding) -> Window:
+
+    return windows.same_padding(window, x) if padding == "SAME" else window
+
+
+@reads("CONV_2D", label="conv")
+def conv(
+    x: Value,
+    weights: Constant,
+    bias: Constant | None = None,
+    /,
+    *,
+    padding: Padding,
+    stride_h: int,
+    stride_w: int,
+    dilation_h_factor: int,
+    dilation_w_factor: int,
+    fused_activation_function: Fused,
+    quantized_bias_type: int = 0,
+) -> Value:
+    """With groups."""
+    window = windows.sliding(
+        weights.shape[1:-1], (stride_h, stride_w), (dilation_h_factor, dilation_w_factor)
+    )
+    return fused(
+        fused_activation_function, windows.convolution(x, weights, bias, _padded(window, x, padding))
+    )
+
+
+@reads("DEPTHWISE_CONV_2D", label="depthwise")
+def depthwise(
+    x: Value,
+    weights: Constant,
+    bias: Constant | None = None,
+    /,
+    *,
+    padding: Padding,
+    stride_h: int,
+    stride_w: int,
+    dilation_h_factor: int,
+    dilation_w_factor: int,
+    depth_multiplier: int,
+    fused_activation_function: Fused,
+) -> Value:
+    require(depth_multiplier=(depth_multiplier, [0, weights.shape[3] // x.shape[3]]))  # 0: see the weights
+    window = windows.sliding(
+        weights.shape[1:-1], (stride_h, stride_w), (dilation_h_factor, dilation_w_factor)
+    )
+    y = windows.convolution(x, weights.transpose(3, 1, 2, 0), bias, _padded(window, x, padding))
+    return fused(fused_activation_function, y)
+
+
+@reads("TRANSPOSE_CONV", label="transposed_conv")
+def transposed_conv(
+    output_shape: Constant,
+    weights: Constant,
+    x: Value,
+    bias: Constant | None = None,
+    /,
+    *,
+    padding: Padding,
+    stride_h: int,
+    stride_w: int,
+    fused_activation_function: Fused,
+    quantized_bias_type: int,
+) -> Value:
+    shape = integers(output_shape)
+    window = windows.sliding(weights.shape[1:-1], (stride_h, stride_w))
+    window = _padded(window, moves.expand(np.zeros(()), shape), padding)
+    y = windows.transposed_convolution(x, weights, bias, window, shape[1:3])
+    return fused(fused_activation_function, y)
+
+
+@reads("FULLY_CONNECTED", label="dense")
+def fully_connected(
+    x: Value,
+    weights: Constant,
+    bias: Constant | None = None,
+    /,
+    *,
+    fused_activation_function: Fused = "NONE",
+    weights_format: Literal["DEFAULT"] = "DEFAULT",
+    keep_num_dims: bool = False,
+    asymmetric_quantize_inputs: bool = False,
+    quantized_bias_type: int = 0,
+) -> Value:
+
+    depth = weights.shape[-1]
+    y = layers.dense(x if x.shape[-1:] == (depth,) else reshape(x, (-1, depth)), weights, bias)
+    return fused(fused_activation_function, y if keep_num_dims else reshape(y, (-1, len(weights))))
+
+
+@reads("BATCH_MATMUL", label="dense")
+def batch_matmul(
+    a: Value,
+    b: Value,
+    /,
+    *,
+    adj_x: bool = False,
+    adj_y: bool = False,
+    asymmetric_quantize_inputs: bool = False,
+) -> Value:
+    """One side is a constant matrix."""
+    return layers.matmul(layers.swap_last_axes(a) if adj_x else a, layers.swap_last_axes(b) if adj_y else b)
+
+
+@reads("AVERAGE_POOL_2D", "MAX_POOL_2D", label="pool")
+def pool(
+    x: Value,
+    /,
+    *,
+    node: SourceNode,
+    padding: Padding,
+    stride_h: int,
+    stride_w: int,
+    filter_height: int,
+    filter_width: int,
+    fused_activation_function: Fused,
+) -> Value:
+    window = _padded(windows.sliding((filter_height, filter_width), (stride_h, stride_w)), x, padding)
+    function = "max" if node.operator == "MAX_POOL_2D" else "average"
+    return fused(fused_activation_function, windows.pool(x, function, window))
+
+
+@reads("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN")
+def reduce(x: Value, axes: Constant, /, *, node: SourceNode, keep_dims: bool = False) -> Value:
+    function = {"MEAN": "average", "SUM": "sum", "REDUCE_MAX": "max", "REDUCE_MIN": "min"}[node.operator]
+    y = layers.reduce(x, function, axes, keep_dims)
+    if isinstance(x, np.ndarray) and isinstance(y, np.ndarray) and x.dtype.kind == "i":
+        return np.asarray(np.trunc(y) if function == "average" else np.rint(y), x.dtype)
+    return y
+
+
+@reads("ADD", "SUB", "MUL", "MAXIMUM", "MINIMUM", "PRELU")
+def binary(
+    a: Value,
+    b: Value,
+    /,
+    *,
+    node: SourceNode,
+    fused_activation_function: Fused = "NONE",
+    pot_scale_int16: bool = True,
+) -> Value:
+    """With broadcasting."""
+    function = {"SUB": "subtract", "MUL": "multiply"}.get(node.operator, node.operator.lower())
+    return fused(fused_activation_function, layers.binary(function, a, b))
+
+
+@reads("ADD_N", label="add")
+def add_n(total: Value, /, *others: Value) -> Value:
+    for x in others:
+        total = layers.binary("add", total, x)
+    return total
+
+
+@reads("SQUARED_DIFFERENCE")
+def squared_difference(a: Value, b: Value, /) -> Value:
+    return _ACTIVATIONS["SQUARE"](layers.binary("subtract", a, b))
+
+
+@reads("DIV")
+def divide(x: Value, divisor: Constant, /, *, fused_activation_function: Fused = "NONE") -> Value:
+    if isinstance(x, np.ndarray) and x.dtype.kind == "i":
+        capacity.check_shape(np.broadcast_shapes(x.shape, divisor.shape))
+        return fused(fused_activation_function, np.asarray(x / divisor).astype(x.dtype))
+    return fused(fused_activation_function, layers.divide(x, divisor))
+
+
+@reads(*(name for name in _ACTIVATIONS if name != "NONE"))
+def activation(x: Value, /, *, node: SourceNode) -> Value:
+    return _ACTIVATIONS[node.operator](x)
+
+
+@reads("LEAKY_RELU")
+def leaky_relu(x: Value, /, *, alpha: float = 0.0) -> Value:
+    return layers.unary(x, "leaky_relu", alpha)
+
+
+@reads("SOFTMAX", "LOG_SOFTMAX")
+def softmax(x: Value, /, *, node: SourceNode, beta: float = 1.0) -> Value:
+    return layers.softmax(
+        x if beta == 1 else layers.binary("multiply", x, beta), log=node.operator != "SOFTMAX"
+    )
+
+
+@reads("ARG_MAX", "ARG_MIN")
+def argmax(x: Value, axis: Constant, /, *, node: SourceNode, output_type: str = "int32") -> Value:
+    """The index is stored like any other output, whatever `output_type` is."""
+    return layers.argmax(x if node.operator == "ARG_MAX" else layers.binary("multiply", x, -1), axis)
+
+
+@reads("QUANTIZE", "DEQUANTIZE")
+def quantize(x: Value, /) -> Value:
+    """The range is kept as a clamp."""
+    return x
+
+
+@reads("CAST")
+def cast(x: Value, /, *, in_data_type: str = "float32", out_data_type: str = "float32") -> Value:
+    """To float, of an index, or of constants."""
+    return x
+
+
+@reads("UNIDIRECTIONAL_SEQUENCE_LSTM", label="lstm")
+def lstm(
+    x: Value,
+    /,
+    *operands: Value | None,
+    fused_activation_function: Literal["TANH"],
+    cell_clip: float,
+    proj_clip: float,
+    time_major: bool,
+    asymmetric_quantize_inputs: bool,
+    diagonal_recurrent_tensors: Literal[False],
+) -> list[Value]:
+    """Keeps its state between runs. Tanh activation; no peepholes, projection or layer normalization."""
+
+    extras = {
+        "peepholes": operands[8:11],
+        "a projection": operands[15:17],
+        "layer normalization": operands[19:],
+    }
+    if present := [name for name, parts in extras.items() if any(part is not None for part in parts)]:
+        raise InputError(f"it has {' and '.join(present)}, which is not supported")
+    inward, across, bias = (_gates(operands[start : start + 4]) for start in (0, 4, 11))
+    axes = (0, 1, 2) if time_major else (1, 0, 2)
+    hidden, cell = (reshape(state, (-1, across.shape[1])) for state in operands[17:19] if state is not None)
+    cell_range = cell.stored.limits[1] if isinstance(cell, Activation) else math.inf  # of a quantized cell
+    sequence, *state = recurrent.lstm(
+        transpose(x, axes),
+        (inward, bias),
+        across,
+        hidden,
+        cell,
+        cell_clip=min(cell_clip, cell_range) if cell_clip > 0 else cell_range,
+    )
+    return [transpose(sequence, axes), *state]
+
+
+def _gates(parts: tuple[Value | None, ...]) -> Constant:
+    given = [part for part in parts if isinstance(part, np.ndarray)]
+    if len(given) < 3 + (parts[0] is not None):
+        raise InputError("its weights are computed at run time, but must be constant")
+    # A coupled input gate is 1 - sigmoid(f), which is sigmoid(-f).
+    return joined(given if len(given) == 4 else [scaled(given[0], -1), *given])
+
+
+# The reader runs the rest itself, as they work on its variables and subgraphs.
+
+
+@reads("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE")
+def variable(
+    *inputs: Value, container: bytes = b"", shared_name: bytes = b"", init_subgraph_index: int = 0
+) -> None:
+    """State that is kept between runs."""
+
+
+@reads("WHILE")
+def loop(*inputs: Value, cond_subgraph_index: int, body_subgraph_index: int) -> None:
+    """A fixed number of steps. A GRU or LSTM becomes that layer; any other loop is unrolled."""

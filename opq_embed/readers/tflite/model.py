@@ -1,0 +1,222 @@
+"""Read a TFLite model: its tensors, variables and control flow."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import opq_embed.readers.tflite.moves  # noqa: F401  (fills OPERATORS)
+from opq_embed.errors import InputError
+from opq_embed.ir.encoding import Encoding
+from opq_embed.ir.graph import UNLIMITED, Graph, Limits
+from opq_embed.readers import layers
+from opq_embed.readers.constants import activation_encoding, finite, real
+from opq_embed.readers.loops import Loop
+from opq_embed.readers.moves import expand
+from opq_embed.readers.tflite.file import File, FileOperator, FileTensor, Subgraph, parse
+from opq_embed.readers.tflite.layers import INPUTS_OF_BIAS, LSTM_STATE_INPUTS, OPERATORS
+from opq_embed.readers.translation import MALFORMED, Translation, fixed_shapes
+from opq_embed.readers.values import Activation, Value, reshape
+
+Values = dict[int, Any]  # by tensor: a value, a variable's name, or None after a refusal
+
+
+def read(path: Path, dimensions: Mapping[str, int]) -> Graph:
+    return _Reader(parse(path.read_bytes())).read(dimensions)
+
+
+def _storage(encoding: Encoding | None) -> tuple[Limits, Encoding | None]:
+    return encoding.storable if encoding else UNLIMITED, encoding
+
+
+def _cast(x: Value, source: FileTensor, result: FileTensor) -> Value:
+    if "float" not in source.type and not source.is_plain_integer:
+        raise InputError("it casts the stored integers of a quantized tensor, which is not supported")
+    if isinstance(x, np.ndarray):
+        return real(x).astype(result.dtype)
+    if "float" not in result.type and not (source.is_plain_integer and result.type in ("int32", "int64")):
+        raise InputError(f"a cast to {result.type} is not supported")
+    return x
+
+
+def _check_computed_types(results: Sequence[Value], outputs: Sequence[FileTensor]) -> None:
+    for y, tensor in zip(results, outputs, strict=False):
+        if isinstance(y, Activation) and "float" not in tensor.type and not tensor.scales.size:
+            raise InputError(f"it computes in {tensor.type} with no scale, which is not supported")
+
+
+class _Reader:
+    def __init__(self, file: File) -> None:
+        self.file = file
+        self.translation = Translation()
+        self.network = self.translation.network
+        self.variables: dict[str, Value] = {}  # what each holds at this point of the run
+        self.initial: dict[str, Value] = {}
+        self.states: dict[str, str] = {}  # the tensor that brings each variable from the last run
+        self.running: list[int] = []  # subgraphs
+
+    def read(self, dimensions: Mapping[str, int]) -> Graph:
+        main, builder = self.file.subgraphs[0], self.network.builder
+        names = {index: main.tensors[index].name or f"tensor{index}" for index in main.inputs + main.outputs}
+        ports = [replace(main.tensors[index].port, name=names[index]) for index in main.inputs]
+        inputs = [
+            self.input(main.tensors[index], port.name, shape)
+            for index, port, shape in zip(main.inputs, ports, fixed_shapes(ports, dimensions), strict=True)
+        ]
+        output_names = [
+            builder.tensor_names.claim(self.file.output_names.get(index) or names[index])
+            for index in main.outputs
+        ]
+        try:
+            outputs = self.run(0, inputs)
+        except InputError:
+            raise
+        except MALFORMED:
+            raise InputError("the model's outputs are corrupt. Convert or download it again.") from None
+        self.translation.check()
+        if not all(isinstance(x, Value) for x in outputs):
+            raise InputError("an output of the model is not a tensor of numbers. Convert it again.")
+        for variable, state in self.states.items():
+            builder.assign(state, self.translation.copy(self.variables[variable], f"{state}.next"))
+        return self.translation.finish(dict(zip(output_names, outputs, strict=True)))
+
+    def input(self, tensor: FileTensor, name: str, shape: Sequence[int]) -> Activation:
+        try:
+            encoding = tensor.encoding
+            if encoding is None and "float" not in tensor.type:
+                if tensor.type not in ("int8", "uint8", "int16"):
+                    raise InputError(
+                        f"its type is {tensor.type}, but must be float or an 8 or 16-bit integer"
+                    )
+                encoding = activation_encoding(tensor.dtype, np.ones(1), np.zeros(1))
+            return self.network.activation(self.network.builder.input(name, shape, *_storage(encoding)))
+        except InputError as error:
+            raise InputError(f"input '{name}': {error}.") from None
+
+    def run(self, index: int, inputs: Sequence[Any]) -> list[Any]:
+        if index in self.running or len(self.running) > 8 or not 0 <= index < len(self.file.subgraphs):
+            raise InputError(f"subgraph {index} is missing or calls itself")
+        subgraph = self.file.subgraphs[index]
+        values: Values = dict(zip(subgraph.inputs, inputs, strict=True))
+        self.running.append(index)
+        try:
+            for operator in subgraph.operators:
+                if not self.translation.attempt(
+                    operator.node, partial(self.step, subgraph, operator, values)
+                ):
+                    for output in operator.outputs:
+                        tensor = subgraph.tensors[output]
+                        is_real = "float" in tensor.type or tensor.scales.size
+                        values[output] = self.translation.stand_in(tensor.shape if is_real else None)
+        finally:
+            self.running.pop()
+        return [self.value(subgraph, output, values) for output in subgraph.outputs]
+
+    def value(self, subgraph: Subgraph, index: int, values: Values) -> Any:
+        tensor = subgraph.tensors[index]
+        if tensor.is_variable:
+            return self.read_variable(f"{tensor.name}#{index}", tensor)
+        if index not in values:
+            if not tensor.data.size and 0 not in tensor.shape:
+                raise InputError(f"tensor '{tensor.name}' is used, but has no data and is never computed")
+            values[index] = tensor.constant()
+            self.translation.count_constants([values[index]])
+        return values[index]
+
+    def step(self, subgraph: Subgraph, operator: FileOperator, values: Values) -> None:
+        node = operator.node
+        known = OPERATORS.get(node.operator)
+        if known is None:
+            raise InputError("the operator is not supported")
+        inputs = [self.value(subgraph, index, values) if index >= 0 else None for index in operator.inputs]
+        known.check(node, inputs)
+        if node.operator in INPUTS_OF_BIAS:
+            self.scale_bias(subgraph, operator, inputs)
+        if any(x is None for x, index in zip(inputs, operator.inputs, strict=True) if index >= 0):
+            values |= dict.fromkeys(operator.outputs)
+            return
+        outputs = [subgraph.tensors[index] for index in operator.outputs]
+        self.network.begin(self.translation.numbered(known.label), known.moves)
+        results = self.control(operator, inputs, outputs)
+        if results is None:
+            results = known(node, inputs)
+            if node.operator == "CAST":
+                results = [_cast(results[0], subgraph.tensors[operator.inputs[0]], outputs[0])]
+            elif not known.moves and not node.operator.startswith("ARG_"):
+                _check_computed_types(results, outputs)
+        if node.operator == "UNIDIRECTIONAL_SEQUENCE_LSTM":
+            for position in reversed(LSTM_STATE_INPUTS):
+                index = operator.inputs[position]
+                self.write_variable(f"{subgraph.tensors[index].name}#{index}", results.pop())
+        self.translation.count_constants(results, inputs)
+        for index, tensor, y in zip(operator.outputs, outputs, results, strict=True):
+            encoding = tensor.encoding if isinstance(y, Activation) else None
+            values[index] = layers.quantized(y, encoding) if encoding else y
+
+    @staticmethod
+    def scale_bias(subgraph: Subgraph, operator: FileOperator, inputs: list[Any]) -> None:
+        """An integer bias is added to the products as it is, whatever scale the file declares for it."""
+        positions = INPUTS_OF_BIAS[operator.node.operator]
+        if len(inputs) > positions[-1] and inputs[positions[-1]] is not None:
+            x, weights, bias = (subgraph.tensors[operator.inputs[position]] for position in positions)
+            if "int" in bias.type:
+                if x.scales.size != 1 or not weights.scales.size:
+                    raise InputError("its bias is an integer, but its input or weights have no scale")
+                scales = x.scales.astype(np.float64) * weights.scales
+                inputs[positions[-1]] = replace(bias, scales=scales, zeros=np.zeros(0)).constant()
+
+    def control(
+        self, operator: FileOperator, inputs: list[Any], outputs: list[FileTensor]
+    ) -> list[Any] | None:
+        """The results of an operator that works on variables or subgraphs."""
+        options = operator.node.attributes
+        match operator.node.operator:
+            case "VAR_HANDLE":
+                return [b"/".join(filter(None, options.values())).decode(errors="replace") or outputs[0].name]
+            case "READ_VARIABLE":
+                return [self.read_variable(inputs[0], outputs[0])]
+            case "ASSIGN_VARIABLE":
+                self.write_variable(*inputs)
+                return []
+            case "CALL_ONCE":
+                self.run(options["init_subgraph_index"], [])
+                if any(isinstance(x, Activation) for x in self.variables.values()):
+                    raise InputError("it must come first, and give the variables constants")
+                self.initial, self.variables = self.initial | self.variables, {}
+                return []
+            case "WHILE":
+                return self.loop(options["cond_subgraph_index"], options["body_subgraph_index"], inputs)
+        return None
+
+    def loop(self, condition: int, body: int, carried: list[Any]) -> list[Any]:
+        loop = Loop(lambda values: self.run(condition, values)[0], partial(self.run, body))
+        return self.translation.loop(loop, carried)
+
+    def read_variable(self, variable: str, tensor: FileTensor) -> Value:
+        if len(self.running) > 1:
+            raise InputError("variables are not supported inside a loop")
+        if variable not in self.variables:
+            initial = self.initial.get(variable, expand(np.zeros((), np.float32), tensor.shape))
+            assert isinstance(initial, np.ndarray)
+            name = self.translation.numbered("state")
+            self.states[variable] = self.network.builder.state(
+                name, finite(initial), *_storage(tensor.encoding)
+            )
+            self.variables[variable] = self.network.activation(self.states[variable])
+        return self.variables[variable]
+
+    def write_variable(self, variable: str, x: Value) -> None:
+        if not isinstance(variable, str) or not isinstance(x, Value):
+            raise InputError("it does not assign a tensor to a variable")
+        if isinstance(x, Activation) and len(self.running) > 1:
+            raise InputError("variables are not supported inside a loop")
+        if variable in self.states:
+            state = self.network.builder.tensors[self.states[variable]]
+            x = reshape(x, state.shape)
+            x = layers.quantized(x, state.source_encoding) if state.source_encoding else x
+        self.variables[variable] = x

@@ -1,0 +1,1 @@
+"""What is done with an output folder: load, verify, profile and evaluate."""

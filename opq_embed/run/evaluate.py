@@ -1,0 +1,115 @@
+"""The generated C beside the float model, on a file of samples."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import numpy as np
+
+from opq_embed.errors import InputError
+from opq_embed.fit.blame import loss_shares
+from opq_embed.fit.calibration import Calibration
+from opq_embed.fit.comparison import Comparison
+from opq_embed.fit.fidelity import Judge, mean_loss
+from opq_embed.fit.simulate import Runs, Simulation, one_thread
+from opq_embed.folder.index import ModelFolder, open_model
+from opq_embed.ir.execute import Values, run_graph
+from opq_embed.ir.graph import Graph
+from opq_embed.progress import Progress, quietly
+from opq_embed.readers.samples import Samples, read_samples
+from opq_embed.run.model import Model
+
+_BATCH_ELEMENTS = 1 << 21  # of inputs and outputs
+_MOST_IN_A_BATCH = 256
+_SIMULATED_SAMPLES = 256
+_NOTABLE_SATURATION = 0.01
+
+
+def evaluate(
+    folder: ModelFolder | str | os.PathLike[str],
+    data: Any,
+    stream: bool = False,
+    progress: Progress = quietly,
+) -> dict[str, Any]:
+    """`data` is a path or arrays. The result is ready for JSON."""
+    opened = folder if isinstance(folder, ModelFolder) else open_model(folder)
+    if stream and not opened.graph.states:
+        raise InputError(
+            f"{opened.path}: --stream carries state between samples, and this model keeps none: drop it"
+        )
+    samples = read_samples(data, opened.source_graph)
+    with one_thread():
+        calibration = Calibration(opened.graph, samples, stream)
+        outputs, saturated = _compare(opened, samples, stream, progress)
+        runs = calibration.for_probes(_SIMULATED_SAMPLES)
+        judge, plan = Judge(opened.graph, runs), opened.plan
+        (terms,) = judge.measure(runs, [Simulation(opened.graph, plan.weights, plan.encodings)])
+        shares = loss_shares(judge, plan, runs, progress)
+    return {
+        "name": opened.name,
+        "samples": len(samples),
+        "stream": stream,
+        "outputs": outputs,
+        "fidelity": max(1 - mean_loss(terms), 0),
+        "culprits": [
+            {
+                "name": name,
+                "bits": plan.weights[name].matrix.bits if name in plan.weights else None,
+                "loss_share": share,
+            }
+            for name, share in sorted(shares.items(), key=lambda each: -each[1])
+            if share > 0
+        ],
+        "notes": _notes(opened, samples, saturated, outputs),
+    }
+
+
+def _compare(
+    folder: ModelFolder, samples: Samples, stream: bool, progress: Progress
+) -> tuple[list[dict[str, Any]], np.ndarray]:
+    """The figures of each output, and the share of each input's values that it cannot store."""
+    graph, model = folder.source_graph, Model(folder)
+    elements = sum(graph.tensors[name].size for name in (*graph.inputs, *graph.outputs))
+    size = int(np.clip(_BATCH_ELEMENTS // elements, 1, _MOST_IN_A_BATCH))
+    comparison, saturated = Comparison(graph), np.zeros(len(graph.inputs))
+    state: Values | None = {} if stream else None
+    for start in progress(range(0, len(samples), size), "Running both models"):
+        some = slice(start, start + size)
+        inputs = samples.take(some)
+        labels = None if samples.labels is None else samples.labels[some]
+        comparison.add(_run_float(graph, inputs, state), model.run_batch(inputs, stream), labels)
+        for position, (port, x) in enumerate(zip(model.inputs, inputs, strict=True)):
+            (low, high), step = port.encoding.storable, port.encoding.scale
+            saturated[position] += (
+                np.count_nonzero((x < low - step) | (x > high + step)) / x[0].size / len(samples)
+            )
+    return comparison.figures(), saturated
+
+
+def _run_float(graph: Graph, inputs: list[np.ndarray], state: Values | None) -> list[np.ndarray]:
+    """A stream's `state` is updated in place."""
+    if state is None:
+        outputs = Simulation(graph).run(Runs([inputs]), graph.outputs)
+        return [outputs[name] for name in graph.outputs]
+    steps = []
+    for sample in zip(*inputs, strict=True):
+        results, following = run_graph(graph, [x[None] for x in sample], state)
+        state.update(following)
+        steps.append(results)
+    return [np.concatenate(each) for each in zip(*steps, strict=True)]
+
+
+def _notes(
+    folder: ModelFolder, samples: Samples, saturated: np.ndarray, outputs: list[dict[str, Any]]
+) -> list[str]:
+    notes = [
+        f"{share:.0%} of the values of input {port.name!r} lie outside its range, "
+        f"{port.encoding.storable[0]:.4g} to {port.encoding.storable[1]:.4g}. "
+        "Prepare them as the calibration samples were, or calibrate on samples like these."
+        for port, share in zip(folder.program.inputs, saturated, strict=True)
+        if share > _NOTABLE_SATURATION
+    ]
+    if samples.labels is not None and all(each["top1"] is None for each in outputs):
+        notes.append("The labels were not used: no output gives one class for each sample.")
+    return notes

@@ -1,0 +1,182 @@
+"""A compiled model, run on this machine through its generated C."""
+
+from __future__ import annotations
+
+import functools
+import os
+import platform
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import cffi
+import numpy as np
+from numpy.typing import ArrayLike
+
+from opq_embed.emit.library import Library
+from opq_embed.errors import InputError
+from opq_embed.folder.index import ModelFolder
+from opq_embed.ir.program import Port
+from opq_embed.target.toolchain import build_library
+
+_ALIGNMENT = 16
+# The library serves only this machine, whose vector units run it two to four times as fast.
+_FLAGS = (
+    "-O3",
+    "-ffp-contract=off",
+    "-fno-tree-slp-vectorize",  # with AVX2, GCC 12 gets the high halves of four signed products wrong
+    *(["-march=native"] if platform.machine() in ("x86_64", "AMD64") else []),
+)
+_SAMPLES_A_THREAD = 16  # fewer do not pay for starting it
+
+
+class Snapshot:
+    """A library's text, read at once because its folder may be gone or compiled again by the first use."""
+
+    def __init__(self, library: Library) -> None:
+        self._name = library.name
+        paths = [*library.sources, *library.path.glob(f"{library.name}*.h")]
+        self._files = {path.name: path.read_bytes() for path in paths}
+
+    def open(self, declarations: str) -> tuple[cffi.FFI, Any]:
+        """Build it, and load it into this process."""
+        ffi = cffi.FFI()
+        ffi.cdef(declarations)
+        with tempfile.TemporaryDirectory(prefix="opq-embed-") as scratch:
+            copy = Library(Path(scratch), self._name)
+            for file, content in self._files.items():
+                (copy.path / file).write_bytes(content)
+            return ffi, ffi.dlopen(str(build_library(copy.sources, copy.path, _FLAGS)))
+
+
+class Model:
+    """Real values in and out, in the source model's layout and order. The C is built on first use."""
+
+    def __init__(self, folder: ModelFolder) -> None:
+        self.folder = folder
+        self.name, self.summary = folder.name, folder.summary
+        self.inputs, self.outputs = folder.program.inputs, folder.program.outputs
+        self._snapshot = Snapshot(folder)
+
+    def __repr__(self) -> str:
+        return f"<opq_embed.Model {self.name} in {self.folder.path}>"
+
+    def reset(self) -> None:
+        """Return the state, if the model has any, to where it started."""
+        self._instance.reset()
+
+    def run(self, inputs: Sequence[ArrayLike]) -> list[np.ndarray]:
+        """One sample: an array for each input, and one back for each output. State carries over."""
+        stored = self._instance.run(self._encode(inputs, batched=False), stream=True)
+        return [values[0] for values in self._decode(stored)]
+
+    def run_batch(self, inputs: Sequence[ArrayLike], stream: bool = False) -> list[np.ndarray]:
+        """The same with a leading axis of samples, each from a fresh state unless they are a stream."""
+        return self._decode(self.run_stored(self._encode(inputs, batched=True), stream))
+
+    def run_stored(self, inputs: Sequence[np.ndarray], stream: bool = False) -> list[np.ndarray]:
+        """`run_batch` on stored values, [samples, elements] for each input and output."""
+        threads = min(os.cpu_count() or 1, len(inputs[0]) // _SAMPLES_A_THREAD)
+        if stream and self.folder.program.reset_calls:
+            return self._instance.run(inputs, stream=True)
+        if threads < 2:
+            return self._new_instance().run(inputs, stream=False)
+        shares = zip(*(np.array_split(values, threads) for values in inputs), strict=True)
+        instances = [self._new_instance() for _ in range(threads)]
+        with ThreadPoolExecutor(threads) as pool:  # cffi lets go of the interpreter lock
+            results = list(pool.map(_Instance.run, instances, shares, [False] * threads))
+        return [np.concatenate(parts) for parts in zip(*results, strict=True)]
+
+    @functools.cached_property
+    def library(self) -> tuple[cffi.FFI, Any]:
+        """The C, built and opened."""
+        # Ports are declared as plain bytes: their types come from the program, as the header's do.
+        ports = [f"input{index}" for index in range(len(self.inputs))]
+        ports += [f"output{index}" for index in range(len(self.outputs))]
+        functions = [f"void *{self.name}_{port}" for port in ports]
+        functions += [f"void {self.name}_run", f"void {self.name}_reset"]
+        return self._snapshot.open("".join(f"{function}(void *);" for function in functions))
+
+    @functools.cached_property
+    def _instance(self) -> _Instance:
+        return self._new_instance()
+
+    def _new_instance(self) -> _Instance:
+        return _Instance(self.folder, *self.library)
+
+    def _encode(self, inputs: Sequence[ArrayLike], batched: bool) -> list[np.ndarray]:
+        if not isinstance(inputs, list | tuple) or len(inputs) != len(self.inputs):
+            names = ", ".join(repr(port.name) for port in self.inputs)
+            raise InputError(f"{self.name} takes a list with one array for each of its inputs: [{names}]")
+        stored = [_stored(port, values, batched) for port, values in zip(self.inputs, inputs, strict=True)]
+        if len({len(values) for values in stored}) > 1:
+            raise InputError(
+                f"the inputs have different numbers of samples: {[len(each) for each in stored]}"
+            )
+        return stored
+
+    def _decode(self, stored: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [
+            port.encoding.decode(values).reshape(len(values), *port.shape)
+            for port, values in zip(self.outputs, stored, strict=True)
+        ]
+
+
+class _Instance:
+    """An arena, and views of the ports in it."""
+
+    def __init__(self, folder: ModelFolder, ffi: cffi.FFI, library: Any) -> None:
+        program = folder.program
+        self._memory = np.zeros(program.arena_bytes + _ALIGNMENT, np.uint8)
+        self._arena = ffi.from_buffer(self._memory[-self._memory.ctypes.data % _ALIGNMENT :])
+        self._run = getattr(library, f"{folder.name}_run")
+        self._reset = getattr(library, f"{folder.name}_reset") if program.reset_calls else None
+
+        def view(function: str, port: Port) -> np.ndarray:
+            start = getattr(library, f"{folder.name}_{function}")(self._arena)
+            return np.frombuffer(
+                ffi.buffer(start, port.size * port.encoding.dtype.itemsize), port.encoding.type
+            )
+
+        self._inputs = [view(f"input{index}", port) for index, port in enumerate(program.inputs)]
+        self._outputs = [view(f"output{index}", port) for index, port in enumerate(program.outputs)]
+        self.reset()
+
+    def reset(self) -> None:
+        if self._reset:
+            self._reset(self._arena)
+
+    def run(self, inputs: Sequence[np.ndarray], stream: bool) -> list[np.ndarray]:
+        samples = len(inputs[0])
+        results = [np.empty((samples, view.size), view.dtype) for view in self._outputs]
+        for sample in range(samples):
+            if not stream:
+                self.reset()
+            for view, values in zip(self._inputs, inputs, strict=True):
+                view[:] = values[sample]
+            self._run(self._arena)
+            for view, values in zip(self._outputs, results, strict=True):
+                values[sample] = view
+        return results
+
+
+def _stored(port: Port, values: ArrayLike, batched: bool) -> np.ndarray:
+    try:
+        real = np.asarray(values)
+    except ValueError as error:
+        raise InputError(f"input {port.name!r} is not an array: {error}") from None
+    if not np.can_cast(real.dtype, np.float64, "same_kind"):
+        raise InputError(f"input {port.name!r} takes real numbers, not {real.dtype}")
+    batch = real if batched else real[None]
+    # Axes of 1 may come and go, and a flat array is unambiguous; any other shape is another layout.
+    given, wanted = ([extent for extent in shape if extent != 1] for shape in (batch.shape[1:], port.shape))
+    if batch.ndim == 0 or given not in (wanted, [port.size]):
+        expected = ["samples", *port.shape] if batched else port.shape
+        raise InputError(
+            f"input {port.name!r} takes shape [{', '.join(map(str, expected))}], not {list(real.shape)}"
+        )
+    if not port.encoding.is_float and np.isnan(batch).any():
+        raise InputError(f"input {port.name!r} holds NaN, which fixed-point arithmetic cannot store")
+    return port.encoding.encode(batch).reshape(len(batch), port.size)

@@ -1,0 +1,1 @@
+"""All that knows a machine or another program: boards, toolchains, runners and cycle models."""

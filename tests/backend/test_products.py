@@ -1,0 +1,144 @@
+"""Every convolution, depthwise and dense kernel: its twin against floats, and its C against its twin."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from builds import BOARDS, STRICT
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from product_cases import (
+    EVERY_KERNEL,
+    KINDS,
+    SUITES,
+    WIDTHS,
+    WINOGRAD_SHAPES,
+    Case,
+    build,
+    window,
+)
+
+from opq_embed.backend.lower import lower
+from opq_embed.backend.reference import Reference
+from opq_embed.backend.weights.layout import Layout
+from opq_embed.ir.plan import LayerWeights
+from opq_embed.quant.methods import Recipe
+from opq_embed.run.compare import SANITIZERS, check_program
+
+ONE_CORE_A_FAMILY = ["cortex-m4f", "cortex-m0plus", "cortex-m55"]
+
+
+def assert_close_to_floats(program, inputs, expected):
+    for port, stored, real in zip(
+        program.outputs, Reference(program, len(inputs[0])).run(inputs), expected, strict=True
+    ):
+        # Rounding is half a step; the rest is the multipliers' 16 bits and the biases' rounding.
+        steps = {"int8": 1.0, "int16": 65536 / 2000, "float32": 1e-5 * np.abs(real).max()}[port.encoding.type]
+        assert np.abs(port.encoding.decode(stored) - real).max() <= steps * port.encoding.scale, port.name
+
+
+@pytest.fixture(scope="module", params=SUITES)
+def suite(request):
+    arithmetic, cases = SUITES[request.param]
+    return request.param, *build(cases, arithmetic)
+
+
+@pytest.mark.parametrize("core", ONE_CORE_A_FAMILY)
+def test_twins_follow_floats_and_the_host_follows_twins(suite, core):
+    name, graph, plan, inputs, expected = suite
+    program = lower(graph, plan, core)
+    assert_close_to_floats(program, inputs, expected)
+    if name in ("shapes", "widths") or core == "cortex-m4f":  # the general kernels are the same in every core
+        assert check_program(program, inputs=inputs, flags=SANITIZERS)
+
+
+@pytest.mark.parametrize("name", BOARDS)
+def test_cores_follow_twins(suite, need_board, name):
+    _, graph, plan, inputs, _ = suite
+    assert check_program(lower(graph, plan, need_board(name).core), name, inputs)
+
+
+@pytest.mark.parametrize("core", ONE_CORE_A_FAMILY)
+@pytest.mark.parametrize("name", ["cortex-m0plus", "cortex-m4f"])
+def test_any_family_runs_on_any_core(need_board, name, core):
+    need_board(name)
+    graph, plan, inputs, _ = build(KINDS)
+    assert check_program(lower(graph, plan, core), name, inputs, flags=["-O0"])
+
+
+@pytest.mark.parametrize("core", ONE_CORE_A_FAMILY)
+def test_ordinary_layers_get_the_fast_kernels(core):
+    graph, plan, _, _ = build([replace(case, recipe=Recipe(bits)) for case in KINDS for bits in WIDTHS])
+    assert not [call.layer for call in lower(graph, plan, core).calls if "general" in call.kernel.name]
+
+
+def test_windows_three_wide_take_fewer_products_with_dsp():
+    graph, plan, _, _ = build(WINOGRAD_SHAPES)
+    assert {call.kernel.name for call in lower(graph, plan, "cortex-m4f").calls} == {"opq_winograd_conv"}
+
+
+def test_families_give_the_same_bits():
+    graph, plan, inputs, _ = build(SUITES["shapes"][1])
+    first, *others = (
+        Reference(lower(graph, plan, core), len(inputs[0])).run(inputs) for core in ONE_CORE_A_FAMILY
+    )
+    for outputs in others:
+        assert all(np.array_equal(a, b) for a, b in zip(first, outputs, strict=True))
+
+
+@pytest.mark.parametrize("case", KINDS)
+def test_scales_that_span_many_powers_of_two(case):
+    graph, plan, inputs, _ = build([case])
+    (node,), layer = graph.nodes, plan.weights["layer0"]
+    factors = 2.0 ** -np.linspace(0, 40, len(layer.bias), dtype=np.float32)[:, None]
+    matrix = replace(layer.matrix, scales=layer.matrix.scales * factors)
+    program = lower(graph, replace(plan, weights={"layer0": LayerWeights(matrix, layer.bias)}))
+    real = replace(node.op, weights=matrix.dequantize()).run(program.inputs[0].encoding.decode(inputs[0]))[0]
+    assert_close_to_floats(program, inputs, [np.clip(real, *program.outputs[0].encoding.storable)])
+
+
+def pairs(low, high):
+    return st.tuples(st.integers(low, high), st.integers(low, high))
+
+
+@st.composite
+def random_cases(draw):
+    shape = draw(st.one_of(st.just(window((3, 3))), st.builds(window, pairs(1, 4), dilation=pairs(1, 2))))
+    shape = replace(shape, stride=draw(pairs(1, 3)), before=draw(pairs(0, 2)), after=draw(pairs(0, 2)))
+    image = [span + draw(st.integers(0, 6)) for span in shape.span]
+    rows = draw(st.none() | st.integers(1, 18))
+    return Case((1, *image, draw(st.integers(1, 12))), rows, shape, Recipe(draw(st.sampled_from([3, 8]))))
+
+
+@settings(max_examples=6)
+@given(st.lists(random_cases(), min_size=12, max_size=12), st.sampled_from(ONE_CORE_A_FAMILY))
+def test_random_layers(cases, core):
+    graph, plan, inputs, expected = build(cases)
+    program = lower(graph, plan, core)
+    assert_close_to_floats(program, inputs, expected)
+    assert check_program(program, inputs=inputs, flags=SANITIZERS)
+
+
+@given(
+    st.sampled_from(
+        [
+            Layout(4, (2, 0, 3, 1)),
+            Layout(8, (0,), 32, 2, 2, cancels=True),
+            Layout(4, tuple(range(16)), 128, 8, 2, 2),
+        ]
+    ),
+    st.sampled_from(WIDTHS),
+    pairs(1, 40),
+)
+def test_layouts_lose_no_code(layout, bits, shape):
+    codes = np.random.default_rng(0).integers(0, 2**bits, shape, np.uint8)
+    unpacked = layout.unpack(layout.pack(codes, bits), bits, -(-shape[1] // layout.block_columns))
+    assert np.array_equal(unpacked[: shape[0], : shape[1]], codes)
+
+
+@pytest.mark.parametrize(("compiler", "level"), [(None, "-O0"), (None, "-Os"), ("clang", "-O2")])
+@pytest.mark.parametrize("name", BOARDS)
+def test_other_builds_are_silent_and_give_the_same_bits(need_board, need_tool, name, compiler, level):
+    graph, plan, inputs, _ = build(EVERY_KERNEL)
+    program = lower(graph, plan, need_board(name).core)
+    assert check_program(program, name, inputs, [level, *STRICT], compiler and need_tool(compiler))

@@ -1,0 +1,349 @@
+"""Each TFLite operator, and each way of storing tensors, against LiteRT."""
+
+import itertools
+
+import numpy as np
+import pytest
+from source_models import TfliteModel, assert_close, kinds, random_runs, read, run_litert, run_ours, schema
+
+from opq_embed.errors import InputError
+from opq_embed.readers.tflite.model import OPERATORS
+
+SAME, VALID = 0, 1
+RELU, RELU_N1_TO_1, RELU6, TANH = 1, 2, 3, 4
+IMAGE = (1, 7, 6, 4)
+X = object()  # stands for the model's input
+normal = np.random.default_rng(0).normal
+
+
+def weights(*shape):
+    return normal(size=shape)
+
+
+def case(name, *inputs, shape=IMAGE, options=None, outputs=1, **fields):
+    return pytest.param(name, inputs or [X], shape, options and (options, fields), outputs, id=name)
+
+
+def window_cases():
+    for padding, (down, across), fused in zip(
+        (SAME, VALID) * 3, [(1, 1), (2, 1), (2, 3)] * 2, [0, 1, 2, 3, 0, 0], strict=True
+    ):
+        window = {"padding": padding, "strideH": down, "strideW": across, "fusedActivationFunction": fused}
+        dilated = window | {"dilationHFactor": 1 + (across == 1), "dilationWFactor": 1 + padding}
+        for depth in (4, 2):
+            yield case("CONV_2D", X, weights(6, 3, 2, depth), weights(6), options="Conv2D", **dilated)
+        for n in (1, 2):
+            filters = weights(1, 2, 3, 4 * n), weights(4 * n)
+            yield case(
+                "DEPTHWISE_CONV_2D", X, *filters, options="DepthwiseConv2D", depthMultiplier=n, **dilated
+            )
+        for name in ("AVERAGE_POOL_2D", "MAX_POOL_2D"):
+            yield case(name, options="Pool2D", filterHeight=3, filterWidth=4, **window)
+        output = [1, 7 * down, 6 * across, 3] if padding == SAME else [1, 6 * down + 3, 5 * across + 4, 3]
+        yield case(
+            "TRANSPOSE_CONV", output, weights(3, 3, 4, 4), X, weights(3), options="TransposeConv", **window
+        )
+
+
+def strided_slice(begin, end, strides, **masks):
+    return case("STRIDED_SLICE", X, begin, end, strides, options="StridedSlice", **masks)
+
+
+PADS = [[0, 0], [1, 2], [2, 0], [0, 1]]
+CASES = [
+    *window_cases(),
+    *(
+        case(name)
+        for name in ("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "TANH", "LOGISTIC", "HARD_SWISH")
+    ),
+    *(case(name) for name in ("EXP", "ABS", "NEG", "SQUARE", "ELU", "LOG_SOFTMAX", "CAST")),
+    *(case(name, X, weights(6, 1)) for name in ("MAXIMUM", "MINIMUM", "PRELU", "SQUARED_DIFFERENCE")),
+    *(
+        case(name.upper(), X, weights(4), options=name, fusedActivationFunction=RELU)
+        for name in ("Add", "Mul", "Div")
+    ),
+    *(
+        case(name, X, axes, options="Reducer", keepDims=len(axes) == 2)
+        for name, axes in itertools.product(
+            ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN"), ([1, 2], [-1], [1, 3])
+        )
+    ),
+    *(
+        case(
+            "RESIZE_NEAREST_NEIGHBOR",
+            X,
+            size,
+            options="ResizeNearestNeighbor",
+            alignCorners=a,
+            halfPixelCenters=h,
+        )
+        for size, (a, h) in itertools.product(([14, 18], [10, 4]), ((0, 0), (0, 1), (1, 0)))
+    ),
+    case("SUB", weights(2, 1, 1, 4), X, options="Sub", fusedActivationFunction=RELU6),
+    case("ADD_N", X, X, weights(*IMAGE)),
+    case("LEAKY_RELU", options="LeakyRelu", alpha=0.3),
+    case("SOFTMAX", options="Softmax", beta=2.5),
+    case("ARG_MAX", X, [1], options="ArgMax", outputType=2),
+    case("ARG_MIN", X, [-1], options="ArgMin", outputType=2),
+    case("FULLY_CONNECTED", X, weights(5, 24), -1, options="FullyConnected", fusedActivationFunction=RELU),
+    case("FULLY_CONNECTED", X, weights(5, 4), weights(5), options="FullyConnected", keepNumDims=True),
+    case("BATCH_MATMUL", X, weights(5, 6), options="BatchMatMul", adjX=True, adjY=True),
+    case("BATCH_MATMUL", weights(1, 3, 6), X, options="BatchMatMul"),
+    case("RESHAPE", X, [-1, 8]),
+    case("RESHAPE", options="Reshape", newShape=[2, 84]),
+    case("SQUEEZE", shape=(1, 3, 1), options="Squeeze", squeezeDims=[-1]),
+    case("EXPAND_DIMS", X, [-2]),
+    case("TRANSPOSE", X, [0, 3, 1, 2]),
+    case("CONCATENATION", X, weights(1, 7, 2, 4), X, options="Concatenation", axis=-2),
+    case("PACK", X, weights(*IMAGE), options="Pack", valuesCount=2, axis=-1),
+    case("UNPACK", options="Unpack", num=4, axis=3, outputs=4),
+    case("SPLIT", [2], X, options="Split", numSplits=3, outputs=3),
+    case("SPLIT_V", X, [2, -1], [1], options="SplitV", numSplits=2, outputs=2),
+    case("SLICE", X, [0, 1, 2, 0], [1, 3, -1, 2]),
+    strided_slice([0, -1, 1, 3], [1, 0, 99, 0], [1, 1, 2, -1], shrinkAxisMask=2, endMask=8),
+    strided_slice([0, 0, 1], [0, 0, 3], [1, 1, 1], ellipsisMask=1, newAxisMask=2),
+    strided_slice([0, 2, 1, 1], [1, 3, 2, 2], [1, 1, 1, 1], beginMask=1, offset=True),
+    case("REVERSE_V2", X, [1]),
+    case("GATHER", X, [[4, 0], [1, 1]], options="Gather", axis=2),
+    case("TILE", X, [2, 1, 3, 1]),
+    case("BROADCAST_TO", X, [2, 3, 4], shape=(3, 1)),
+    case("FILL", [2, 3], X, shape=()),
+    case("PAD", X, PADS),
+    case("PADV2", X, PADS, [1.5]),
+    *(case("MIRROR_PAD", X, PADS, options="MirrorPad", mode=mode) for mode in (0, 1)),
+    case("DEPTH_TO_SPACE", shape=(1, 2, 3, 8), options="DepthToSpace", blockSize=2),
+    case("SPACE_TO_DEPTH", shape=(1, 4, 6, 3), options="SpaceToDepth", blockSize=2),
+    case("SPACE_TO_BATCH_ND", X, [2, 3], [[1, 0], [1, 2]]),
+    case("SPACE_TO_BATCH_ND", X, [2], [[1, 0]], shape=(2, 5, 3)),
+    case("BATCH_TO_SPACE_ND", X, [2, 3], [[1, 0], [1, 2]], shape=(12, 2, 3, 2)),
+]
+
+
+def assert_matches_litert(path, runs=1):
+    graph = read(path)
+    inputs = [[3 * x for x in run] for run in random_runs(graph, runs)]
+    for ours, theirs in zip(run_ours(graph, inputs), run_litert(path, inputs), strict=True):
+        assert_close(ours, theirs)
+    return graph
+
+
+def single_operator(name, inputs, shape, options, outputs):
+    model = TfliteModel()
+    x = model.input(shape)
+    results = [model.tensor(type="int32" if name.startswith("ARG_") else "float32") for _ in range(outputs)]
+    model.add(name, [x if each is X else each for each in inputs], options, results)
+    return model
+
+
+@pytest.mark.parametrize(("name", "inputs", "shape", "options", "outputs"), CASES)
+def test_operator(name, inputs, shape, options, outputs, tmp_path):
+    assert_matches_litert(single_operator(name, inputs, shape, options, outputs).save(tmp_path))
+
+
+def test_every_operator_that_computes_has_a_case():
+    elsewhere = {"QUANTIZE", "DEQUANTIZE", "UNIDIRECTIONAL_SEQUENCE_LSTM"}
+    computing = {
+        name for name, each in OPERATORS.items() if "compile time" not in (each.function.__doc__ or "")
+    }
+    control = {name for name, each in OPERATORS.items() if each.function.__name__ in ("variable", "loop")}
+    assert computing - control - elsewhere == {each.id for each in CASES}
+
+
+@pytest.mark.parametrize(
+    ("type", "weight_type", "zero", "scales"),
+    [
+        ("int8", "int8", -3, [0.01, 0.02, 0.005]),
+        ("uint8", "uint8", 120, [0.01]),
+        ("int16", "int8", 0, [0.01] * 3),
+    ],
+)
+def test_quantized_model_keeps_its_codes_and_ranges(type, weight_type, zero, scales, tmp_path):
+    model, step = TfliteModel(), 8 / 2 ** np.iinfo(type).bits
+    codes = np.random.default_rng(0).integers(1, 256, (3, 3, 3, 4))
+    weight_zero = 131 if weight_type == "uint8" else 0
+    filters = model.constant(codes - (0 if weight_zero else 128), weight_type, scale=scales, zero=weight_zero)
+    bias = model.constant(
+        [900, -400, 0], "int64" if type == "int16" else "int32", scale=np.multiply(scales, step)
+    )
+    x, y = (model.tensor(IMAGE, type, scale, zero) for scale in (step, 2 * step))
+    model.add("QUANTIZE", [model.input(IMAGE)], outputs=[x])
+    model.add("CONV_2D", [x, filters, bias], ("Conv2D", {"strideH": 1, "strideW": 1}), [y])
+    model.add("DEQUANTIZE", [y])
+    path = model.save(tmp_path)
+
+    graph = read(path)
+    (node,) = graph.nodes
+    np.testing.assert_array_equal(node.op.source_weights.codes, codes.reshape(3, -1))
+    np.testing.assert_array_equal(node.op.source_weights.dequantize(), node.op.weights)
+    assert graph.tensors[graph.outputs[0]].source_encoding.zero_point == zero - 128 * (type == "uint8")
+    runs = random_runs(graph, 1)
+    (((ours,),), ((theirs,),)) = run_ours(graph, runs), run_litert(path, runs)
+    assert ours.max() == pytest.approx(graph.tensors[graph.outputs[0]].limits[1])  # some saturate
+    assert np.abs(ours - theirs).max() <= 1.5 * 2 * step
+
+
+@pytest.mark.parametrize("type", ["float16", "int8"])
+def test_compressed_weights_of_a_float_model(type, tmp_path):
+    model = TfliteModel()
+    stored = model.constant(20 * weights(5, 4), type, scale=0.03 if type == "int8" else None)
+    model.add(
+        "FULLY_CONNECTED",
+        [model.input((1, 4)), model.add("DEQUANTIZE", [stored]), -1],
+        ("FullyConnected", {}),
+    )
+    assert kinds(assert_matches_litert(model.save(tmp_path))) == ["Conv"]
+
+
+def test_four_bit_weights(tmp_path):
+    model = TfliteModel()
+    packed = model.constant([0x7F, 0x08, 0x31], "uint8", scale=0.5)
+    model.graph.tensors[packed].type, model.graph.tensors[packed].shape = schema.TensorType.INT4, [2, 3]
+    x, y = model.input((1, 3), type="int8", scale=0.25), model.tensor((1, 2), "int8", 0.125)
+    model.add("FULLY_CONNECTED", [x, packed, -1], ("FullyConnected", {}), [y])
+    path, runs = model.save(tmp_path), [[np.array([[0.25, 0.5, -0.75]])]]
+    assert read(path).nodes[0].op.source_weights.integers().tolist() == [[-1, 7, -8], [0, 1, 3]]
+    assert_close(run_ours(read(path), runs)[0], run_litert(path, runs)[0])
+
+
+def test_an_integer_bias_has_the_scale_of_the_products(tmp_path):
+    model = TfliteModel()
+    x, filters = (
+        model.input((1, 1, 1, 2), type="int8", scale=0.5),
+        model.constant([[[[1, 2]]]], "int8", scale=0.25),
+    )
+    options = "Conv2D", {"strideH": 1, "strideW": 1}
+    model.add("CONV_2D", [x, filters, [80]], options, [model.tensor((1, 1, 1, 1), "int8", 1.0)])
+    assert read(model.save(tmp_path)).nodes[0].op.bias == [10]
+
+
+def test_infinite_padding_becomes_that_of_max_pooling(tmp_path):
+    model, window = TfliteModel(), {"filterHeight": 3, "filterWidth": 3, "strideH": 2, "strideW": 2}
+    x = model.add("PADV2", [model.input(IMAGE), [[0, 0], [1, 1], [1, 1], [0, 0]], [-np.inf]])
+    model.add("MAX_POOL_2D", [x], ("Pool2D", window | {"padding": VALID}))
+    assert kinds(assert_matches_litert(model.save(tmp_path))) == ["Pool"]
+
+
+def lstm_model(time_major=False, cell_clip=0.0, coupled=False, peepholes=False):
+    model = TfliteModel()
+
+    def gates(*shape):
+        return [-1 if coupled else weights(*shape), *weights(3, *shape)]
+
+    state = [model.tensor((2, 3), variable=True) for _ in range(2)]
+    x = model.input((4, 2, 5) if time_major else (2, 4, 5))
+    inputs = [
+        x,
+        *gates(3, 5),
+        *gates(3, 3),
+        *(weights(3, 3) if peepholes else [-1] * 3),
+        *gates(3),
+        -1,
+        -1,
+        *state,
+    ]
+    options = {"fusedActivationFunction": TANH, "timeMajor": time_major, "cellClip": cell_clip}
+    model.add("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, ("UnidirectionalSequenceLSTM", options))
+    return model
+
+
+@pytest.mark.parametrize("variant", [{}, {"time_major": True}, {"cell_clip": 0.4}, {"coupled": True}])
+def test_lstm_keeps_its_state_between_runs(variant, tmp_path):
+    assert len(assert_matches_litert(lstm_model(**variant).save(tmp_path), runs=3).states) == 2
+
+
+def test_lstm_with_peepholes_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"\(UNIDIRECTIONAL_SEQUENCE_LSTM\): it has peepholes"):
+        read(lstm_model(peepholes=True).save(tmp_path))
+
+
+def streaming_model():
+    model = TfliteModel()
+
+    def handle():
+        return model.add(
+            "VAR_HANDLE", [], ("VarHandle", {"sharedName": "history"}), [model.tensor(type="resource")]
+        )
+
+    model.add("CALL_ONCE", [], ("CallOnce", {"initSubgraphIndex": 1}), [])
+    variable = handle()
+    past = model.add("READ_VARIABLE", [variable], outputs=[model.tensor((2, 3))])
+    window = model.add("CONCATENATION", [past, model.input((1, 3))], ("Concatenation", {}))
+    model.add("ASSIGN_VARIABLE", [variable, model.add("SLICE", [window, [1, 0], [2, 3]])], outputs=[])
+    model.add("FULLY_CONNECTED", [window, weights(2, 9), -1], ("FullyConnected", {}))
+    model.begin_subgraph()
+    model.graph.outputs, assigned = [], [handle(), weights(2, 3)]
+    model.add("ASSIGN_VARIABLE", assigned, outputs=[])
+    model.graph.outputs = []
+    return model
+
+
+def test_variables_start_as_assigned_and_carry_over(tmp_path):
+    assert len(assert_matches_litert(streaming_model().save(tmp_path), runs=4).states) == 1
+
+
+def gru_loop(candidate="TANH", steps=5):
+    """As the converter writes Keras's GRU."""
+    model = TfliteModel()
+
+    def carried(make):
+        return [make((), type="int32"), make((1, 3)), make((steps, 1, 4))]
+
+    def binary(name, a, b):
+        return model.add(name.upper(), [a, b], (name, {}))
+
+    def gates(x, depth):
+        y = model.add("FULLY_CONNECTED", [x, weights(9, depth), weights(9)], ("FullyConnected", {}))
+        return model.add("SPLIT", [[1], y], ("Split", {"numSplits": 3}), [model.tensor() for _ in range(3)])
+
+    starts = [np.int32(0), weights(1, 3), model.input((steps, 1, 4))]
+    results = model.add(
+        "WHILE", starts, ("While", {"condSubgraphIndex": 1, "bodySubgraphIndex": 2}), carried(model.tensor)
+    )
+    model.graph.outputs = results[1:2]
+    model.begin_subgraph()
+    model.add("LESS", [carried(model.input)[0], np.int32(steps)], outputs=[model.tensor(type="bool")])
+    model.begin_subgraph()
+    step, hidden, sequence = carried(model.input)
+    (xz, xr, xn), (hz, hr, hn) = (
+        gates(model.add("GATHER", [sequence, step], ("Gather", {})), 4),
+        gates(hidden, 3),
+    )
+    update, reset = (model.add("LOGISTIC", [binary("Add", *both)]) for both in ((xz, hz), (xr, hr)))
+    new = model.add(candidate, [binary("Add", xn, binary("Mul", reset, hn))])
+    hidden = binary("Add", new, binary("Mul", update, binary("Sub", hidden, new)))
+    following = model.add("ADD", [step, np.int32(1)], ("Add", {}), [model.tensor(type="int32")])
+    model.graph.outputs = [following, hidden, sequence]
+    return model
+
+
+@pytest.mark.parametrize(("candidate", "layers"), [("TANH", 1), ("LOGISTIC", 0), ("RELU", 0)])
+def test_a_loop_becomes_a_gru_only_if_it_is_one(candidate, layers, tmp_path):
+    assert kinds(assert_matches_litert(gru_loop(candidate).save(tmp_path))).count("Gru") == layers
+
+
+def test_shape_arithmetic_is_folded(tmp_path):
+    model = TfliteModel()
+
+    def integers(name, inputs, options=None):
+        return model.add(name, inputs, options, [model.tensor(type="int32")])
+
+    x = model.input(IMAGE)
+    shape = integers("SHAPE", [x], ("Shape", {"outType": 2}))
+    pixels = integers(
+        "REDUCE_PROD", [integers("GATHER", [shape, [1, 2]], ("Gather", {})), [0]], ("Reducer", {})
+    )
+    half = integers("FLOOR_DIV", [pixels, np.int32(2)])
+    model.add("RESHAPE", [x, integers("PACK", [half, np.int32(-1)], ("Pack", {"valuesCount": 2}))])
+    assert kinds(assert_matches_litert(model.save(tmp_path))) == ["Reshape"]
+
+
+def test_dynamic_axes(tmp_path):
+    model = TfliteModel()
+    x = model.input((1, 1, 3))
+    model.graph.tensors[x].shapeSignature = [-1, -1, 3]
+    model.add("TANH", [x])
+    path = model.save(tmp_path)
+    with pytest.raises(InputError, match="--dimension t0:1=N"):
+        read(path)
+    graph = read(path, {"t0:1": 5})
+    assert graph.shapes(graph.outputs) == [(1, 5, 3)]

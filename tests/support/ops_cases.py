@@ -1,0 +1,158 @@
+"""The grid of operator cases: tails, odd shapes, saturation and every mix of encodings."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+from ops_tester import Case, each_mix, mixes
+
+from opq_embed.ir.window import Window
+from opq_embed.ops.argmax import ArgMax
+from opq_embed.ops.axes import row_major
+from opq_embed.ops.binary import FUNCTIONS, Binary
+from opq_embed.ops.concat import Concat
+from opq_embed.ops.pad import Pad
+from opq_embed.ops.pool import Pool
+from opq_embed.ops.recurrent import Gru, Lstm
+from opq_embed.ops.reshape import Reshape
+from opq_embed.ops.softmax import Softmax
+from opq_embed.ops.take import Take
+from opq_embed.ops.unary import Unary
+from opq_embed.ops.view import View
+from opq_embed.quant.methods import Recipe
+
+
+def values(*shape, scale=1.0):
+    return (np.random.default_rng(sum(shape)).normal(size=shape) * scale).astype(np.float32)
+
+
+def transpose(shape, order):
+    strides = row_major(shape)
+    return View(tuple(shape[axis] for axis in order), tuple(strides[axis] for axis in order))
+
+
+def unary():
+    for function in ("identity", "sigmoid", "tanh", "hard_swish", "leaky_relu", "exp"):
+        steps = (0.75, 10.1) if function in ("sigmoid", "tanh", "exp") else (0.6, 4.0)
+        case = Case(Unary(function, 0.2), [(37,)], steps=steps)
+        yield from each_mix(case)
+        yield replace(case, inputs=[(7, 39)], limits=(0.1, 0.8))
+        yield replace(case, inputs=[(1,)], types="hh", limits=(0.0, 0.5))
+        yield replace(case, types="hh", spread=40.0 if function != "exp" else 9.0, coverage=0.3)
+    yield Case(Unary("leaky_relu", -1.5), [(5,)])
+    for types, count, limits in itertools.product(("b=", "h="), (1, 19, 64), ((0, np.inf), (-0.5, 1))):
+        yield Case(Unary("identity"), [(count,)], types, limits=limits)
+    yield Case(Reshape((3, 2)), [(6,)], "b=")
+    yield Case(Reshape((3, 2)), [(6,)], "b=", limits=(0, 1))
+    yield Case(Reshape(()), [(1, 1)], "bh")
+
+
+def binary():
+    shapes = itertools.cycle(
+        [
+            [(3, 5, 6), (6,)],
+            [(2, 1, 9), (1, 3, 1)],
+            [(), (11,)],
+            [(2, 3, 7), values(3, 1)],
+            [values(5), (4, 5)],
+            [(2, 1, 2, 1, 5), (1, 3, 1, 2, 5)],
+            [(13,), (13,)],
+        ]
+    )
+    for function in FUNCTIONS:
+        for types in mixes(3):
+            yield Case(Binary(function), next(shapes), types)
+        yield Case(Binary(function), [(1,), (1,)], "bbb", limits=(0.0, 0.7))
+    for function, count, coverage in itertools.product(("add", "subtract"), (1, 4, 7, 8, 21, 203), (1, 0.3)):
+        yield Case(Binary(function), [(count,), (count,)], "bbb", coverage=coverage)
+    yield Case(Binary("add"), [(50,), (50,)], "bbb", coverage=0.02)  # too steep for the fast kernel
+    yield Case(Binary("add"), [(50,), (50,)], "bbh", coverage=0.02)
+
+
+def pool():
+    windows = [
+        (Window((2, 2), (2, 2)), (0, 0, 0, 0)),
+        (Window((3, 3), (2, 2)), (0, 0, 0, 0)),
+        (Window((3, 3), before=(1, 1), after=(1, 1)), (0, 0, 0, 0)),
+        (Window((3, 2), (2, 2), before=(1, 1), after=(2, 1)), (1, 1, 1, 0)),
+        (Window((2, 3), (1, 2), (2, 2), (1, 2), (1, 2)), (0, 0, 0, 0)),
+        (Window((2, 2), (3, 3), before=(2, 2), after=(2, 2)), (2, 2, 2, 2)),  # some windows are all padding
+        (Window((5, 6)), (0, 0, 0, 0)),
+        *((Window(size, size), (0, 0, 0, 0)) for size in ((1, 2), (1, 3), (4, 1), (1, 1), (1, 6))),
+    ]
+    channels = itertools.cycle((1, 3, 4, 10, 16, 19, 8))
+    for function, types in (("max", ("b=", "h=", "b=", "bb", "bh", "hb", "b=")), ("average", mixes(2))):
+        for index, (window, counted) in enumerate(windows):
+            for turn in range(3 if index < 7 else 1):
+                shape = (1 + turn % 2, 5, 6, next(channels))
+                yield Case(Pool(function, window, counted), [shape], types[(index + 3 * turn) % len(types)])
+    yield Case(Pool("max", Window((2, 2), (2, 2))), [(1, 4, 4, 32)], "b=", limits=(0, 1))
+    yield Case(Pool("max", Window((3, 3))), [(1, 4, 4, 17)], "b=")
+    yield Case(Pool("max", Window((1, 3), (2**31, 1), (2**31, 1))), [(1, 2, 4, 4)], "b=")
+    yield Case(Pool("average", Window((20, 20))), [(1, 20, 20, 4)], "bb")
+
+
+def scores():
+    for log, shape, spread in itertools.product((False, True), ((1,), (5, 2), (2, 12), (300,)), (4.0, 200.0)):
+        yield from each_mix(Case(Softmax(log), [shape], steps=(0.6, 8.0), spread=spread, coverage=1.0))
+    for last, types in itertools.product((False, True), ("bb", "hb")):
+        yield Case(ArgMax(last), [(4, 7)], types, steps=(0, 0))
+        yield Case(ArgMax(last), [(200,)], types, steps=(0, 0))
+        yield Case(ArgMax(last, (7, -3, 1000)), [(5, 3)], types, steps=(0, 0))
+
+
+def moves():
+    image = (1, 3, 5, 7)
+    cases = [
+        Case(transpose(image, (0, 2, 3, 1)), [image]),
+        Case(transpose((19, 3), (1, 0)), [(19, 3)]),
+        Case(transpose((20, 21), (1, 0)), [(20, 21)]),
+        Case(transpose((2, 3, 8), (1, 0, 2)), [(2, 3, 8)]),
+        Case(View((9,), (1,), 4), [(16,)]),
+        Case(View((37,), (1,), 3), [(40,)]),
+        Case(View((3, 9), (-10, -1), 29), [(30,)]),
+        Case(View((2, 2, 3, 2, 4), (12, 0, 4, 0, 1)), [(2, 3, 4)]),
+        Case(View((), (), 5), [(7,)]),
+        Case(View((8,), (1,), 4), [(16,)], limits=(0, 1)),
+        Case(Take(1, (2, 0, 0, -1)), [(2, 3, 4)]),
+        Case(Take(-1, np.array([[299, 0], [7, 7]])), [(2, 300)]),
+        Case(Take(0, (1, 0, 1)), [(2, 7)]),
+        Case(Pad((0, 1, 2, 0), (0, 2, 0, 0)), [(1, 3, 4, 4)]),
+        Case(Pad((1, 2), (0, 3), -0.7), [(2, 5)]),
+    ]
+    for case, converted in zip(cases, itertools.cycle(mixes(2))):
+        for types in ("b=", "h=", converted):
+            yield replace(case, types=types)
+    for types in ("b===", "h===", "bhbb", "bbhh"):
+        yield Case(Concat(-1), [(3, 4), (3, 8), (3, 4)], types)
+        yield Case(Concat(1), [(2, 1, 3), values(2, 2, 3), (2, 4, 3)], types)
+        yield Case(Concat(0), [(5,), (2,), values(8)], types, limits=(0, 1))
+
+
+def recurrent():
+    recipes = itertools.cycle((None, Recipe(4), Recipe(3, "affine", group_size=3)))
+    for (steps, batch, units), reverse in (((1, 1, 8), False), ((6, 2, 5), True), ((20, 1, 12), False)):
+        state, given = (batch, units), values(batch, units, scale=0.3)
+        lstm = Lstm(values(4 * units, units, scale=0.3), values(4 * units), reverse)
+        gru = Gru(values(3 * units, units, scale=0.3), values(3 * units), reverse)
+        for op, inputs, types in (
+            (lstm, [state, state], "hhhhh"),
+            (replace(lstm, cell_clip=0.8), [given, given], "bhhbb"),
+            (gru, [state], "hbh"),
+            (replace(gru, linear_before_reset=True), [given], "hhh"),
+        ):
+            inputs = [(steps, batch, len(op.weights)), *inputs]
+            yield Case(op, inputs, types, steps=(0.7, 64), coverage=1.0, recipe=next(recipes))
+    for bits, method, units in itertools.product(range(2, 9), ("power", "symmetric"), (7, 16)):
+        op = Gru(values(3 * units, units, scale=0.3), values(3 * units))
+        yield Case(
+            op,
+            [(2, 1, 3 * units), (1, units)],
+            "hhh",
+            steps=(0.7, 64),
+            recipe=Recipe(bits, method),
+            level_limit=127 if units == 7 else None,
+        )
+
+
+GROUPS = {group.__name__: list(group()) for group in (unary, binary, pool, scores, moves, recurrent)}
