@@ -11,7 +11,7 @@ from opq_embed.fit.choose import choose
 from opq_embed.fit.encodings import Encoder, has_own_ranges
 from opq_embed.fit.equalise import equalise
 from opq_embed.fit.planner import Planner
-from opq_embed.fit.simulate import layers_of, one_thread
+from opq_embed.fit.simulate import one_thread
 from opq_embed.fit.summary import summarise
 from opq_embed.fit.widths import LinkedBytes
 from opq_embed.ir.graph import Graph
@@ -58,9 +58,8 @@ def _arithmetic(graph: Graph, samples: Samples | None, options: Options) -> str:
 
 
 def _check_options(graph: Graph, samples: Samples | None, options: Options, arithmetic: str) -> None:
-    layers = layers_of(graph)
-    options.check_pins(layers)
-    for name in layers:
+    options.check_pins(graph.layers)
+    for name in graph.layers:
         if options.width(name) != UNQUANTIZED:
             options.recipe(name)
         elif arithmetic == "fixed":
@@ -85,4 +84,4 @@ def _rewrite(
     if arithmetic == "float":
         return graph, None
     encoder = Encoder(graph, calibration, progress)
-    return remove_dead_channels(graph, encoder.widest_limits()), encoder
+    return remove_dead_channels(graph, encoder.widest_ranges()), encoder

@@ -6,7 +6,7 @@ import numpy as np
 
 from opq_embed.fit.calibration import affordable_probes
 from opq_embed.fit.fidelity import Judge
-from opq_embed.fit.simulate import Runs, Simulation, layers_of
+from opq_embed.fit.simulate import Runs, Simulation
 from opq_embed.ir.plan import Plan
 from opq_embed.progress import Progress
 
@@ -20,7 +20,7 @@ def loss_shares(judge: Judge, plan: Plan, runs: Runs, progress: Progress) -> dic
     quantized one after another, and each answers for the rise.
     """
     graph = judge.graph
-    layers = [name for name in layers_of(graph) if name in plan.weights]
+    layers = [name for name in graph.layers if name in plan.weights]
     stages = [
         Simulation(graph, {name: plan.weights[name] for name in layers[: count + 1]})
         for count in range(len(layers))

@@ -9,16 +9,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from opq_embed.fit.inputs import survey_inputs
-from opq_embed.fit.simulate import Runs, Simulation, dying_tensors, joined, layers_of
+from opq_embed.fit.simulate import Runs, Simulation, joined
 from opq_embed.ir.graph import Graph
 from opq_embed.readers.samples import Samples
 
 FEWEST_TO_JUDGE = 8  # different samples; with fewer, none are kept back
 _FITTING_WORK = 8e9  # in the units of `work`: about a second for one run over them all
-_SAMPLE_LIMITS = (192, 4096)  # whatever the work
+_SAMPLE_COUNTS = (192, 4096)  # whatever the work
 _HELD_ELEMENTS = 1 << 26  # of live tensors, over all the samples in the fitting
 _PROBING_WORK = 3e10  # over all the variants together
-_PROBING_LIMITS = (12, 256)
+_PROBING_COUNTS = (12, 256)
 _MOST_KEPT_BACK = 512
 _RANGE_FACTOR = 4  # ranges see up to this many times the samples that weights are fitted to
 _SEGMENT_STEPS = 1024  # a longer stream is cut into segments, which run side by side
@@ -28,7 +28,7 @@ _JUDGED_STEPS = 64
 def work(graph: Graph) -> float:
     """The rough cost of one sample in numpy, counted in multiply-accumulates."""
     uses = graph.weight_uses()
-    products = sum(op.weights.size * uses[name] for name, op in layers_of(graph).items())
+    products = sum(op.weights.size * uses[name] for name, op in graph.layers.items())
     return (
         1 + products + 32 * sum(tensor.size for tensor in graph.tensors.values() if tensor.constant is None)
     )
@@ -36,17 +36,15 @@ def work(graph: Graph) -> float:
 
 def affordable_probes(graph: Graph, probes: int) -> int:
     """On how many samples to run each of several variants of a model."""
-    return int(np.clip(_PROBING_WORK / (work(graph) * max(probes, 1)), *_PROBING_LIMITS))
+    return int(np.clip(_PROBING_WORK / (work(graph) * max(probes, 1)), *_PROBING_COUNTS))
 
 
 def _live_elements(graph: Graph) -> int:
-    dying = dying_tensors(graph)
-    live = {*graph.inputs, *(each.read for each in graph.states)}
-    most = 1
+    live, most = set(graph.sources), 1
     for node in graph.nodes:
         live |= set(node.outputs)
         most = max(most, sum(graph.tensors[name].size for name in live))
-        live -= dying[node.name]
+        live -= graph.last_used_by(node)
     return most
 
 
@@ -56,7 +54,7 @@ class Calibration:
     def __init__(self, graph: Graph, samples: Samples, stream: bool) -> None:
         self.graph, self.samples, self.stream = graph, samples, stream
         self.survey = survey_inputs(graph, samples)
-        affordable = int(np.clip(_FITTING_WORK / work(graph), *_SAMPLE_LIMITS))
+        affordable = int(np.clip(_FITTING_WORK / work(graph), *_SAMPLE_COUNTS))
         count = min(affordable, max(2 * FEWEST_TO_JUDGE, _HELD_ELEMENTS // _live_elements(graph)))
         self.kept_back: Runs | None = None
         self._others = np.zeros(0, int)  # samples that only ranges see

@@ -6,12 +6,10 @@ from dataclasses import dataclass
 
 from opq_embed.errors import CheckError, InputError
 from opq_embed.fit.calibration import FEWEST_TO_JUDGE
-from opq_embed.fit.encodings import passes_values
 from opq_embed.fit.mixes import Mixes
 from opq_embed.fit.planner import Attempt, Planner
-from opq_embed.fit.widen import widen, widen_outputs
+from opq_embed.fit.promote import promote, promote_outputs
 from opq_embed.fit.widths import LinkedBytes, most_faithful, smallest, smallest_faithful
-from opq_embed.ops.recurrent import Recurrent
 from opq_embed.options import DEFAULT_FIDELITY, UNQUANTIZED, WIDTHS
 
 # At 2 bits a layer is right only on inputs like its samples, so that takes this many kept back.
@@ -40,10 +38,10 @@ def choose(planner: Planner, linked_bytes: LinkedBytes) -> Choice:
     free = [name for name in layers if asked[name] is None]
 
     allowed = 1 - (options.fidelity or DEFAULT_FIDELITY)
-    widen_outputs(planner, allowed)
+    promote_outputs(planner, allowed)
     # With given widths, slower activations are worth nothing where the weights lose more anyway.
     is_given = options.bits is not None and planner.kept_back
-    widen(planner, max(allowed, planner.attempt(fixed).loss * 2 / 3) if is_given else allowed)
+    promote(planner, max(allowed, planner.attempt(fixed).loss * 2 / 3) if is_given else allowed)
 
     if not free:
         attempt = (
@@ -99,8 +97,8 @@ def _state_readers(planner: Planner) -> list[str]:
     for node in planner.graph.nodes:
         if remembered.isdisjoint(node.inputs):
             continue
-        if passes_values(node):
+        if node.op.passes_values:
             remembered.update(node.outputs)
-        elif not (isinstance(node.op, Recurrent) and planner.rounder.uses[node.name] > 1):
+        elif not (node.op.builds_state and planner.rounder.uses[node.name] > 1):
             readers.append(node.name)
     return readers

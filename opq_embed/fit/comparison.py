@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from opq_embed.fit.heads import Head, Meaning, heads_of
-from opq_embed.ir.graph import Graph
+from opq_embed.fit.heads import Head, heads_of
+from opq_embed.ir.graph import Graph, Meaning
 
 
 class _Tally:

@@ -7,14 +7,13 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from opq_embed.errors import InputError
-from opq_embed.fit.encodings import readers_of
-from opq_embed.fit.simulate import Runs, Simulation, dying_tensors, with_weights
+from opq_embed.fit.simulate import Runs, with_weights
 from opq_embed.ir.encoding import Encoding
-from opq_embed.ir.execute import Values, clamped
+from opq_embed.ir.execute import Execution, Values, clamped, starting_values
 from opq_embed.ir.graph import Graph, Node, WeightedOp
 from opq_embed.ir.plan import LayerWeights
 from opq_embed.ops.binary import Binary
-from opq_embed.ops.recurrent import Recurrent
+from opq_embed.ops.linear import LinearOp
 from opq_embed.progress import Progress
 from opq_embed.quant.moments import Moments, Objective
 
@@ -31,39 +30,28 @@ def sweep(
     label: str,
 ) -> dict[str, LayerWeights]:
     """Each layer is fed what the quantized layers before it give, and aims at what the float model gives."""
-    exact, rough = Simulation(graph), Simulation(graph, encodings=encodings)
-    parts = runs.split(graph)
-    pairs = [
-        (exact.start(part.steps[0], part.state), rough.start(part.steps[0], part.state)) for part in parts
-    ]
-    dying, readers = dying_tensors(graph), readers_of(graph)
+    starts = (starting_values(graph, part.steps[0], part.state) for part in runs.split(graph))
+    pairs = [(Execution(graph, start), Execution(graph, start, encodings=encodings)) for start in starts]
     chosen = {}
     for node in progress(graph.nodes, label):
-        quantized = node
-        if isinstance(node.op, WeightedOp):
-            objective = _objective(
-                graph, node, node.op, pairs, _partner(graph, node, readers[node.outputs[0]])
-            )
-            if layer := quantize(node.name, objective):
-                chosen[node.name] = layer
-                quantized = with_weights(node, layer.matrix.dequantize(), layer.bias)
-        for wanted, given in pairs:
-            if node.outputs[0] not in wanted:
-                wanted |= exact.step(node, wanted)
-            given |= rough.step(quantized, given)
-            for name in dying[node.name]:
-                del wanted[name], given[name]
+        op = graph.layers.get(node.name)
+        if op and (layer := quantize(node.name, _objective(graph, node, op, pairs))):
+            chosen[node.name] = layer
+            op = with_weights(op, layer.matrix.dequantize(), layer.bias)
+        for exact, rough in pairs:
+            exact.advance(node)
+            rough.advance(node, op)
     return chosen
 
 
 def _objective(
-    graph: Graph, node: Node, op: WeightedOp, pairs: list[tuple[Values, Values]], partner: str | None
+    graph: Graph, node: Node, op: WeightedOp, pairs: list[tuple[Execution, Execution]]
 ) -> Objective:
     moments, uses = Moments(op.weights), op.uses(*graph.shapes(node.inputs))
-    for wanted, given in pairs:
-        vectors, outputs = _observe(graph, node, op, wanted, given, partner)
+    for exact, rough in pairs:
+        vectors, outputs = _observe(graph, node, op, exact.values, rough.values)
         moments.add(vectors, outputs)
-        if uses > 1 and not isinstance(op, Recurrent):
+        if uses > 1 and isinstance(op, LinearOp):
             moments.add(_means(vectors, uses), _means(outputs, uses), _COHERENT_WEIGHT * uses)
     try:
         return moments.objective()
@@ -76,9 +64,9 @@ def _means(vectors: np.ndarray, uses: int) -> np.ndarray:
     return np.full(uses, 1 / uses, np.float32) @ vectors.reshape(len(vectors), -1, uses, vectors.shape[2])
 
 
-def _partner(graph: Graph, node: Node, readers: list[Node]) -> str | None:
+def _partner(graph: Graph, node: Node) -> str | None:
     """What a layer's output is added to, if that is its only use: the layer can mend that tensor too."""
-    output = node.outputs[0]
+    output, readers = node.outputs[0], graph.readers[node.outputs[0]]
     if len(readers) == 1 and readers[0].op == Binary("add") and output not in graph.outputs:
         others = [name for name in readers[0].inputs if name != output]
         if others and graph.tensors[others[0]].shape == graph.tensors[output].shape:
@@ -87,16 +75,16 @@ def _partner(graph: Graph, node: Node, readers: list[Node]) -> str | None:
 
 
 def _observe(
-    graph: Graph, node: Node, op: WeightedOp, wanted: Values, given: Values, partner: str | None
+    graph: Graph, node: Node, op: WeightedOp, wanted: Values, given: Values
 ) -> tuple[np.ndarray, np.ndarray]:
     """The vectors that a layer meets and the outputs wanted. A convolution's are also left in `wanted`."""
     vectors = op.patches(*(given[name] for name in node.inputs))
     inputs = [wanted[name] for name in node.inputs]
-    if isinstance(op, Recurrent):
+    if not isinstance(op, LinearOp):
         by_set = op.weights.reshape(len(vectors), -1, op.weights.shape[1])
         return vectors, op.patches(*inputs) @ by_set.swapaxes(1, 2) + op.bias.reshape(len(vectors), 1, -1)
     (output,), (products,) = node.outputs, op.run(*inputs)
-    wanted[output] = clamped(graph, output, products)
-    if partner in wanted:
+    wanted[output] = clamped(graph.tensors[output], products)
+    if (partner := _partner(graph, node)) in wanted:
         products = products + (wanted[partner] - given[partner]) * (wanted[output] == products)
     return vectors, products.reshape(vectors.shape[1], len(vectors), -1).swapaxes(0, 1)

@@ -6,7 +6,6 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,19 +13,12 @@ from opq_embed.errors import InputError
 from opq_embed.fit.calibration import Calibration
 from opq_embed.fit.simulate import Simulation
 from opq_embed.ir.encoding import Encoding
-from opq_embed.ir.graph import UNLIMITED, Graph, Limits, Node
-from opq_embed.ops.softmax import Softmax
-from opq_embed.ops.unary import Unary
+from opq_embed.ir.graph import UNLIMITED, Graph, Interval, Meaning
 from opq_embed.passes.bounds import channel_bounds
 from opq_embed.progress import Progress
 from opq_embed.quant.ranges import RangeObserver
 
-T = TypeVar("T")
-
-SIGMOID = Unary("sigmoid")
-_SATURATION = {SIGMOID: 8.0, Unary("tanh"): 4.0}  # past these inputs, an int8 output no longer changes
-_WIDE_REACH = 1.5  # the same for int16, as a factor
-_OUTPUT_RANGES = {SIGMOID: (0.0, 1.0), Unary("tanh"): (-1.0, 1.0), Softmax(): (0.0, 1.0)}
+_WIDE_REACH = 1.5  # times an operator's saturation: past that, an int16 output no longer changes
 _CERTAIN_LOGIT = 6.0
 _UNBOUNDED = 1e20
 
@@ -41,16 +33,8 @@ class Group:
     is_exact: bool = False  # an operator needs the given encoding itself, or else int8
 
     @property
-    def may_widen(self) -> bool:
+    def may_promote(self) -> bool:
         return not (self.is_wide or self.is_exact or (self.given and self.given.type == "int16"))
-
-
-def readers_of(graph: Graph) -> dict[str, list[Node]]:
-    readers = defaultdict(list)
-    for node in graph.nodes:
-        for name in dict.fromkeys(node.inputs):
-            readers[name].append(node)
-    return readers
 
 
 def group_tensors(graph: Graph, input_encodings: Mapping[str, Encoding]) -> list[Group]:
@@ -77,10 +61,9 @@ def group_tensors(graph: Graph, input_encodings: Mapping[str, Encoding]) -> list
 
     for state in graph.states:
         merge(groups[state.read], groups.get(state.write, groups[state.read]))
-    readers = readers_of(graph)
     for node in graph.nodes:
         for name in node.inputs:
-            if name not in groups or not passes_values(node):
+            if name not in groups or not node.op.passes_values:
                 continue
             source, result = groups[name], groups[node.outputs[0]]
             # A given encoding spreads only to a tensor whose values it is sure to hold, or to clamp anyway.
@@ -92,7 +75,9 @@ def group_tensors(graph: Graph, input_encodings: Mapping[str, Encoding]) -> list
                 )
                 shares = node.op.moves_values and is_only_source and len(result.tensors) == 1
             else:
-                is_private = len(source.tensors) == len(readers[name]) == 1 and name not in graph.outputs
+                is_private = (
+                    len(source.tensors) == len(graph.readers[name]) == 1 and name not in graph.outputs
+                )
                 shares = source.given is None and is_private
             if shares:
                 merge(source, result)
@@ -106,10 +91,6 @@ def has_own_ranges(graph: Graph) -> bool:
     bounds = _proven_bounds(graph)
     free = (name for group in group_tensors(graph, {}) if group.given is None for name in group.tensors)
     return all(math.isfinite(bounds[name][1] - bounds[name][0]) for name in free)
-
-
-def passes_values(node: Node) -> bool:
-    return node.op.moves_values or node.op == Unary("identity")
 
 
 def as_int16(encoding: Encoding) -> Encoding:
@@ -127,7 +108,6 @@ class Encoder:
     def __init__(self, graph: Graph, calibration: Calibration | None, progress: Progress) -> None:
         self.graph = graph
         self.groups = group_tensors(graph, calibration.survey.encodings if calibration else {})
-        self._writers = {name: node for node in graph.nodes for name in node.outputs}
         self._reaches, self._detectors = _needs_of_readers(graph)
         self._free = {name for group in self.groups if group.given is None for name in self._origins(group)}
         self._observers = (
@@ -142,7 +122,7 @@ class Encoder:
                 self._known[key] = self._encoding(*key)
         return {name: self._known[group, group in wide] for group in self.groups for name in group.tensors}
 
-    def widest_limits(self) -> dict[str, Limits]:
+    def widest_ranges(self) -> dict[str, Interval]:
         """What each tensor saturates at, whichever type it ends up with."""
         narrow, wide = self.encodings(), self.encodings(set(self.groups))
         ends = {name: (*narrow[name].storable, *wide[name].storable) for name in narrow}
@@ -155,7 +135,9 @@ class Encoder:
             name
             for name in group.tensors
             if not (
-                (node := self._writers.get(name)) and node.op.moves_values and members.issuperset(node.inputs)
+                (node := self.graph.writers.get(name))
+                and node.op.moves_values
+                and members.issuperset(node.inputs)
             )
         ]
 
@@ -171,8 +153,8 @@ class Encoder:
         return Encoding.spanning(float(ends.min()), float(ends.max()), "int16" if is_wide else "int8")
 
     def _range(self, name: str, is_wide: bool) -> np.ndarray:
-        writer = self._writers.get(name)
-        if whole := writer and _look_up(_OUTPUT_RANGES, writer):
+        writer = self.graph.writers.get(name)
+        if whole := writer and writer.op.output_range:
             low, high = whole
         elif self._bounds:
             low, high = self._bounds[name]
@@ -189,25 +171,19 @@ class Encoder:
         return np.clip(np.clip((low, high), -reach, reach), *self.graph.tensors[name].limits)
 
 
-def _look_up(table: Mapping[Any, T], node: Node) -> T | None:
-    return table.get(node.op) if isinstance(node.op, Unary | Softmax) else None
-
-
 def _needs_of_readers(graph: Graph) -> tuple[dict[str, float], set[str]]:
     """The magnitude past which each tensor makes no difference, and the logits of the sigmoid outputs."""
-    reaches = defaultdict(
-        float, dict.fromkeys((*graph.outputs, *(each.write for each in graph.states)), math.inf)
-    )
+    reaches = defaultdict(float, dict.fromkeys(graph.results, math.inf))
     final = set(graph.outputs)
     detectors: set[str] = set()
     for node in reversed(graph.nodes):
         result = node.outputs[0]
-        reach = _look_up(_SATURATION, node) or math.inf
-        if passes_values(node):
+        reach = node.op.saturation
+        if node.op.passes_values:
             reach = reaches[result]
             final.update(node.inputs if result in final else ())
             detectors.update(node.inputs if result in detectors else ())
-        elif node.op == SIGMOID and result in final:
+        elif node.op.meaning is Meaning.DETECTIONS and result in final:
             reach = math.inf
             detectors.update(node.inputs)
         for name in node.inputs:
@@ -228,7 +204,7 @@ def _observe(
     return observers
 
 
-def _proven_bounds(graph: Graph) -> dict[str, Limits]:
+def _proven_bounds(graph: Graph) -> dict[str, Interval]:
     """From the ranges that a quantized source holds. A tensor that they do not bound is unlimited."""
     groups = group_tensors(graph, {})
     given = {name: group.given.storable for group in groups for name in group.tensors if group.given}

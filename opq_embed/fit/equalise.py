@@ -11,14 +11,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opq_embed.fit.encodings import passes_values, readers_of
 from opq_embed.fit.simulate import Runs, Simulation, with_weights
 from opq_embed.ir.graph import Graph, Node, WeightedOp
-from opq_embed.ops.conv import Conv
-from opq_embed.ops.depthwise import Depthwise
-from opq_embed.ops.pool import Pool
-from opq_embed.ops.reshape import Reshape
-from opq_embed.ops.unary import Unary
+from opq_embed.ops.linear import LinearOp
 
 _HEADROOM = 2.0  # between a raised channel and the loudest
 _MOST_GAIN = 1024.0
@@ -33,14 +28,13 @@ class _Link:
 
 
 def equalise(graph: Graph, runs: Runs) -> Graph:
-    readers = readers_of(graph)
-    links = [link for node in graph.nodes if (link := _link(graph, node, readers))]
+    links = [link for node in graph.nodes if (link := _link(graph, node))]
     peaks = _channel_peaks(graph, runs, [link.tensor for link in links]) if links else {}
     headroom = _HEADROOM * (1 + 16 / len(runs))  # few samples tell little of one channel's peak
-    nodes = {node.name: node for node in graph.nodes}
+    layers = dict(graph.layers)
     for link in reversed(links):  # a reader's rows are settled before its columns are weighed
         peak = peaks[link.tensor]
-        ops = [_weighted(nodes[name]) for name in link.readers]
+        ops = [layers[name] for name in link.readers]
         norms = np.sqrt(sum(_squares_by_channel(op, len(peak)) for op in ops)) + 1e-300
         if not 0 < peak.max() < math.inf:
             continue
@@ -50,50 +44,43 @@ def equalise(graph: Graph, runs: Runs) -> Graph:
         )
         if divisors.min() > _LEAST_IMBALANCE:
             continue
-        writer = _weighted(nodes[link.writer])
-        nodes[link.writer] = with_weights(
-            nodes[link.writer], writer.weights / divisors[:, None], writer.bias / divisors
-        )
+        writer = layers[link.writer]
+        layers[link.writer] = with_weights(writer, writer.weights / divisors[:, None], writer.bias / divisors)
         for name, op in zip(link.readers, ops, strict=True):
-            factors = np.resize(divisors, op.weights.shape[1]) if isinstance(op, Conv) else divisors[:, None]
-            nodes[name] = with_weights(nodes[name], op.weights * factors, op.bias)
-    return replace(graph, nodes=tuple(nodes.values()))
-
-
-def _weighted(node: Node) -> WeightedOp:
-    assert isinstance(node.op, WeightedOp)
-    return node.op
+            factors = np.resize(divisors, op.weights.shape[1]) if op.sums_channels else divisors[:, None]
+            layers[name] = with_weights(op, op.weights * factors, op.bias)
+    nodes = (replace(node, op=layers.get(node.name, node.op)) for node in graph.nodes)
+    return replace(graph, nodes=tuple(nodes))
 
 
 def _squares_by_channel(reader: WeightedOp, channels: int) -> np.ndarray:
     squares = np.square(reader.weights, dtype=np.float64)
-    return squares.reshape(-1, channels).sum(axis=0) if isinstance(reader, Conv) else squares.sum(axis=1)
+    return squares.reshape(-1, channels).sum(axis=0) if reader.sums_channels else squares.sum(axis=1)
 
 
-def _link(graph: Graph, writer: Node, readers: dict[str, list[Node]]) -> _Link | None:
+def _link(graph: Graph, writer: Node) -> _Link | None:
     """Only if all between the writer and its readers commutes with a positive scale for each channel."""
-    if not isinstance(writer.op, Conv | Depthwise):
+    if not isinstance(writer.op, LinearOp):
         return None
     channels = len(writer.op.weights)
-    exposed = {*graph.outputs, *(each.write for each in graph.states)}
     pending, found = [writer.outputs[0]], []
     while pending:
         name = pending.pop()
         tensor = graph.tensors[name]
-        if name in exposed or tensor.source_encoding or not set(tensor.limits) <= {0, math.inf, -math.inf}:
+        if (
+            name in graph.results
+            or tensor.source_encoding
+            or not set(tensor.limits) <= {0, math.inf, -math.inf}
+        ):
             return None
-        last_axis = tensor.shape[-1] if tensor.shape else 1
-        for node in readers[name]:
+        for node in graph.readers[name]:
             op = node.op
-            if (isinstance(op, Conv) and last_axis % channels == 0) or (
-                isinstance(op, Depthwise) and last_axis == channels
+            keeps_channels = op.is_channelwise and tensor.channels == channels
+            if isinstance(op, LinearOp) and (
+                keeps_channels or (op.sums_channels and tensor.channels % channels == 0)
             ):
                 found.append(node.name)
-            elif (
-                isinstance(op, Reshape)
-                or (isinstance(op, Pool) and last_axis == channels)
-                or (isinstance(op, Unary) and (passes_values(node) or op.function == "leaky_relu"))
-            ):
+            elif op.commutes_with_scale and (keeps_channels or op.is_elementwise):
                 pending.append(node.outputs[0])
             else:
                 return None

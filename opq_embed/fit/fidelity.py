@@ -12,10 +12,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from opq_embed.fit.heads import Head, Meaning, heads_of
+from opq_embed.fit.heads import Head, heads_of
 from opq_embed.fit.simulate import Runs, Simulation
 from opq_embed.ir.execute import Values
-from opq_embed.ir.graph import Graph
+from opq_embed.ir.graph import Graph, Meaning
 from opq_embed.ops.softmax import Softmax
 from opq_embed.progress import Progress, quietly
 
@@ -81,11 +81,12 @@ class Judge:
         self, runs: Runs, simulations: list[Simulation], progress: Progress = quietly, label: str = ""
     ) -> list[np.ndarray]:
         """The terms of each simulation. They share one run of the float model."""
-        exact = Simulation(self.graph)
+        graph, exact = self.graph, Simulation(self.graph)
+        used = [name for name, readers in graph.readers.items() if readers] + [*graph.writers, *self.watched]
         terms: list[list[np.ndarray]] = [[] for _ in simulations]
         for part in progress(runs.split(self.graph), label):
             is_step = len(part.steps) == 1
-            traced = list(exact.trace(part, _all_tensors(self.graph) if is_step else self.watched))
+            traced = list(exact.trace(part, used if is_step else self.watched))
             for simulation, found in zip(simulations, terms, strict=True):
                 rough = (
                     [simulation.rerun(traced[0], self.watched)]
@@ -105,15 +106,6 @@ def likely_worst_loss(terms: np.ndarray) -> float:
     losses, count = terms[..., 0], len(terms)
     doubt = losses.std(axis=0) / np.sqrt(max(count - 1, 1)) + terms[..., 1].mean(axis=0) / count
     return float((losses.mean(axis=0) + doubt).max())
-
-
-def _all_tensors(graph: Graph) -> set[str]:
-    used = {name for node in graph.nodes for name in (*node.inputs, *node.outputs)}
-    return used | {
-        *graph.inputs,
-        *graph.outputs,
-        *(name for each in graph.states for name in (each.read, each.write)),
-    }
 
 
 def _informative(head: Head, values: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from opq_embed.errors import InputError
 from opq_embed.ir.encoding import Encoding
-from opq_embed.ir.graph import Graph, Limits
+from opq_embed.ir.graph import Graph, Interval, Limits
 from opq_embed.quant.ranges import RangeObserver
 from opq_embed.readers.samples import Samples
 
@@ -23,7 +23,7 @@ _FEWEST_STEPS = 10
 class InputSurvey:
     usual: np.ndarray  # the indices of the samples that are not outliers
     outliers: np.ndarray
-    extremes: dict[str, Limits]  # of the usual samples
+    extremes: dict[str, Interval]  # of the usual samples
     encodings: dict[str, Encoding]
 
 
@@ -69,7 +69,7 @@ def _outliers(peaks: np.ndarray) -> np.ndarray:
     return peaks > (top[gaps[0]] if len(gaps) else np.inf)
 
 
-def _check_scale(file: str, name: str, source: Encoding, extremes: Limits, saturated: float) -> None:
+def _check_scale(file: str, name: str, source: Encoding, extremes: Interval, saturated: float) -> None:
     steps = (extremes[1] - extremes[0]) / source.scale
     if saturated > _MOST_SATURATED:
         symptom = f"{saturated:.0%} of the values would saturate"

@@ -6,7 +6,6 @@ import numpy as np
 
 from opq_embed.backend.weights.decoding import MACS_FOR_EACH_WEIGHT
 from opq_embed.fit.planner import Planner, Widths
-from opq_embed.ops.conv import Conv
 from opq_embed.options import WIDTHS
 from opq_embed.quant.allocation import frontier
 
@@ -31,7 +30,7 @@ class Mixes:
 
         sizes = np.array([rounder.layers[name].weights.size for name in free], float)
         products = sizes * [rounder.uses[name] for name in free]
-        is_conv = np.array([isinstance(rounder.layers[name], Conv) for name in free])
+        is_conv = np.array([rounder.layers[name].sums_channels for name in free])
         self._has_decoder = is_conv & (sizes * MACS_FOR_EACH_WEIGHT >= products.sum())
         self._costs = np.ceil(np.outer(sizes, self.widths) / 8)
         if minds_speed:

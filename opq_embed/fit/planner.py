@@ -82,7 +82,9 @@ class Planner:
                 (terms,) = self.judge.measure(
                     self.kept_back, [Simulation(self.graph, plan.weights, plan.encodings)]
                 )
-                self._attempts[key] = Attempt(widths, plan, mean_loss(terms), likely_worst_loss(terms))
+                self._attempts[key] = Attempt(
+                    widths, plan, loss=mean_loss(terms), likely_worst=likely_worst_loss(terms)
+                )
         return self._attempts[key]
 
     def _quantize(self, widths: Widths) -> dict[str, LayerWeights]:

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from opq_embed.backend.weights.rules import level_rule
-from opq_embed.fit.simulate import layers_of
 from opq_embed.ir.graph import Graph
 from opq_embed.ir.plan import LayerWeights
 from opq_embed.options import UNQUANTIZED, WIDTHS, Options
@@ -20,7 +19,7 @@ _TABLE_SHARE = 0.03
 
 class Rounder:
     def __init__(self, graph: Graph, options: Options, arithmetic: str) -> None:
-        self.layers, self.uses = layers_of(graph), graph.weight_uses()
+        self.layers, self.uses = graph.layers, graph.weight_uses()
         self.options, self.arithmetic = options, arithmetic
         self._known: dict[tuple[str, int], LayerWeights] = {}
 

@@ -11,8 +11,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from opq_embed.ir.encoding import Encoding
-from opq_embed.ir.execute import Values, run_node, starting_values
-from opq_embed.ir.graph import Graph, Node, WeightedOp
+from opq_embed.ir.execute import Execution, Values, starting_values
+from opq_embed.ir.graph import Graph, WeightedOp
 from opq_embed.ir.plan import LayerWeights
 
 _BATCH_ELEMENTS = 1 << 18  # of the largest tensor, so that a batch stays in cache
@@ -26,39 +26,11 @@ def one_thread() -> Iterator[None]:
 
 
 def layers_of(graph: Graph) -> dict[str, WeightedOp]:
-    """The nodes with weights, by name and in running order."""
-    return {node.name: node.op for node in graph.nodes if isinstance(node.op, WeightedOp)}
+    return graph.layers
 
 
-def with_weights(node: Node, weights: np.ndarray, bias: np.ndarray) -> Node:
-    op: Any = node.op
-    changed = replace(
-        op, weights=weights.astype(np.float32), bias=bias.astype(np.float32), source_weights=None
-    )
-    return replace(node, op=changed)
-
-
-def rounded(values: np.ndarray, encoding: Encoding) -> np.ndarray:
-    steps = values * np.float32(1 / encoding.scale)
-    np.rint(steps, out=steps)
-    info = np.iinfo(encoding.type)
-    np.clip(steps, info.min - encoding.zero_point, info.max - encoding.zero_point, out=steps)
-    steps *= np.float32(encoding.scale)
-    return steps
-
-
-def batches(graph: Graph, count: int) -> list[slice]:
-    size = max(1, _BATCH_ELEMENTS // max(1, *(tensor.size for tensor in graph.tensors.values())))
-    return [slice(start, start + size) for start in range(0, count, size)]
-
-
-def dying_tensors(graph: Graph) -> dict[str, set[str]]:
-    """By node: the tensors that no later node reads."""
-    last = {name: node.name for node in graph.nodes for name in (*node.outputs, *node.inputs)}
-    return {
-        node.name: {name for name in (*node.inputs, *node.outputs) if last[name] == node.name}
-        for node in graph.nodes
-    }
+def with_weights(op: Any, weights: np.ndarray, bias: np.ndarray) -> Any:
+    return replace(op, weights=weights.astype(np.float32), bias=bias.astype(np.float32), source_weights=None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +56,8 @@ class Runs:
         return self.select(slice(max(1, count // len(self.steps))))
 
     def split(self, graph: Graph) -> list[Runs]:
-        return [self.select(lanes) for lanes in batches(graph, self.lanes)]
+        size = max(1, _BATCH_ELEMENTS // max(1, *(tensor.size for tensor in graph.tensors.values())))
+        return [self.select(slice(start, start + size)) for start in range(0, self.lanes, size)]
 
 
 class Simulation:
@@ -96,34 +69,18 @@ class Simulation:
         weights: Mapping[str, LayerWeights] | None = None,
         encodings: Mapping[str, Encoding] | None = None,
     ) -> None:
-        self.graph, self.weights, self.encodings = graph, weights or {}, encodings or {}
-        self.nodes = [self._quantized(node) for node in graph.nodes]
-        self._dying = dying_tensors(graph)
-
-    def _quantized(self, node: Node) -> Node:
-        layer = self.weights.get(node.name)
-        return node if layer is None else with_weights(node, layer.matrix.dequantize(), layer.bias)
-
-    def stored(self, values: Values) -> Values:
-        encodings = self.encodings
-        return {name: rounded(x, encodings[name]) if name in encodings else x for name, x in values.items()}
-
-    def start(self, inputs: Sequence[np.ndarray], state: Values) -> Values:
-        return self.stored(starting_values(self.graph, inputs, state))
-
-    def step(self, node: Node, values: Values) -> Values:
-        return self.stored(run_node(self.graph, node, values))
+        self.graph, self.encodings = graph, encodings
+        self._ops = {
+            name: with_weights(graph.layers[name], layer.matrix.dequantize(), layer.bias)
+            for name, layer in (weights or {}).items()
+        }
 
     def trace(self, runs: Runs, watched: Collection[str]) -> Iterator[Values]:
         """The watched tensors at each step."""
-        kept = {*watched, *(each.write for each in self.graph.states)}
-        state = runs.state
+        kept, state = {*watched, *self.graph.results}, runs.state
         for inputs in runs.steps:
-            values = self.start(inputs, state)
-            for node in self.nodes:
-                values |= self.step(node, values)
-                for name in self._dying[node.name] - kept:
-                    del values[name]
+            start = starting_values(self.graph, inputs, state)
+            values = Execution(self.graph, start, kept, self.encodings).finish(self._ops)
             state = {each.read: values[each.write] for each in self.graph.states}
             yield {name: values[name] for name in watched}
 
@@ -132,18 +89,8 @@ class Simulation:
 
     def rerun(self, reference: Values, watched: Collection[str]) -> Values:
         """One step, given all of the float model's tensors. Only what differs from them is computed."""
-        computed = {name for node in self.nodes for name in node.outputs}
-        changed = self.stored({name: reference[name] for name in self.encodings.keys() - computed})
-        for node in self.nodes:
-            if node.name in self.weights or not changed.keys().isdisjoint(node.inputs):
-                changed |= self.step(node, {name: changed.get(name, reference[name]) for name in node.inputs})
-            else:
-                changed |= self.stored(
-                    {name: reference[name] for name in node.outputs if name in self.encodings}
-                )
-            for name in self._dying[node.name].difference(watched):
-                changed.pop(name, None)
-        return {name: changed.get(name, reference[name]) for name in watched}
+        start = {name: x for name, x in reference.items() if name not in self.graph.writers}
+        return Execution(self.graph, start, watched, self.encodings).finish(self._ops, reference)
 
 
 def joined(parts: Sequence[Values]) -> Values:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 from opq_embed.errors import CheckError
+from opq_embed.fit.budget import mixes_that_fit
 from opq_embed.fit.mixes import Mixes
 from opq_embed.fit.planner import Attempt, Planner, Widths
 from opq_embed.ir.graph import Graph
@@ -14,9 +16,7 @@ from opq_embed.options import WIDTHS
 LinkedBytes = Callable[[Graph, Plan], int]
 
 _MOST_FITS = 3  # once one has passed
-_MOST_LINKS = 7
 _WORTH_ANOTHER_FIT = 0.03  # of the cost
-_NEARLY_FULL = 0.99
 _MARGIN_COST = 0.06  # the share of the cost that is spent on a margin, if that leaves _MARGIN_LOSS or less
 _MARGIN_LOSS = 0.8
 _UNIFORM_DOUBT = 1.5  # one width for all gets a real fit if the model puts its loss within this factor
@@ -55,28 +55,19 @@ def _with_margin(planner: Planner, mixes: Mixes, best: Attempt, allowed: float) 
 
 
 def most_faithful(planner: Planner, mixes: Mixes, flash: int, linked_bytes: LinkedBytes) -> Attempt:
-    """Each real link corrects the estimate of everything but the codes."""
-    sizes: dict[Attempt, int] = {}
-
-    def size(attempt: Attempt) -> int:
-        if attempt not in sizes:
-            sizes[attempt] = linked_bytes(planner.graph, attempt.plan)
-        return sizes[attempt]
-
-    latest, misses = mixes.first, 0
-    for _ in range(_MOST_LINKS):
-        overhead = size(latest) - mixes.cost(latest.widths)
-        misses += size(latest) > flash
-        latest = planner.attempt(mixes.best(flash - overhead - 16 * max(misses - 1, 0) ** 3))
-        has_settled = latest in sizes and (size(latest) <= flash or latest.widths == mixes.uniform(WIDTHS[0]))
-        if has_settled or _NEARLY_FULL * flash <= size(latest) <= flash:
-            break
-    fitting = [each for each in sizes if sizes[each] <= flash]
+    size = functools.cache(lambda attempt: linked_bytes(planner.graph, attempt.plan))
+    fitting = mixes_that_fit(
+        flash,
+        mixes.first,
+        lambda each: mixes.cost(each.widths),
+        lambda cost: planner.attempt(mixes.best(cost)),
+        size,
+    )
     if not fitting:
         return smallest(planner, mixes.uniform(WIDTHS[0]), flash, linked_bytes)
     # Near the activations' own loss, chance decides the measurement, so the model has a say too.
     best = min(fitting, key=lambda each: (each.loss + 1e-12) * mixes.loss(each.widths))
-    uniform = _uniform_rival(planner, mixes, best, mixes.cost(best.widths) + flash - sizes[best])
+    uniform = _uniform_rival(planner, mixes, best, mixes.cost(best.widths) + flash - size(best))
     return uniform if uniform and uniform.loss < best.loss and size(uniform) <= flash else best
 
 

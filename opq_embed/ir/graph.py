@@ -5,10 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from enum import Enum, auto
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from opq_embed.ir.bounds import Bounds, hull
 from opq_embed.ir.encoding import Encoding
 from opq_embed.quant.matrix import QuantizedMatrix
 
@@ -16,8 +19,10 @@ if TYPE_CHECKING:
     from opq_embed.ir.lowering import Lowering
 
 Shape = tuple[int, ...]
-Limits = tuple[float, float]
+Interval = tuple[float, float]
+Limits = Interval  # a tensor's clamp
 UNLIMITED: Limits = (-math.inf, math.inf)
+fact: Any = property  # for a fact of `Op` that depends on the operator's fields
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +42,39 @@ class Tensor:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def channels(self) -> int:
+        return (1, *self.shape)[-1]
+
+
+class Meaning(Enum):
+    """What values are to the judge, if a model ends in them."""
+
+    VALUES = auto()
+    SCORES = auto()  # from a last linear layer: logits, for all that the graph says
+    DETECTIONS = auto()  # each a probability of its own, from a logit
+    CLASSES = auto()  # from logits along the last axis, which compete
+
 
 class Op:
-    """An operator. Subclasses are frozen dataclasses, one to a file in `ops`."""
+    """An operator. Subclasses are frozen dataclasses, one to a file in `ops`.
+
+    It must give its shapes, meaning and lowering. The rest are facts that passes and fitting ask for. Each
+    default is safe, and tests/ops/test_facts.py checks by sampling all that an operator claims.
+    """
+
+    is_elementwise = False  # each output value comes from the one input value at its flat position
+    is_channelwise = False  # each output channel comes from that channel of the inputs; see `narrowed`
+    is_pixelwise = False  # each output pixel comes from that pixel of the inputs
+    sums_channels = False  # a `LinearOp` whose every row meets every input channel
+    is_identity = False
+    moves_values = False  # outputs only repeat inputs or zero, so they are best given one encoding
+    commutes_with_scale = False  # a positive factor on an input channel comes out on the same values
+    builds_state = False  # it feeds its results back, step after step
+    saturation = math.inf  # past inputs of this size, an int8 output no longer changes
+    output_range: Interval | None = None  # to be stored whole, whatever the samples reach
+    meaning = Meaning.VALUES
+    gives_labels = False  # the output is a class, and no score
 
     def shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
         """The shape of each output."""
@@ -54,9 +89,27 @@ class Op:
         raise NotImplementedError
 
     @property
-    def moves_values(self) -> bool:
-        """Outputs only repeat input values, so sharing one encoding is both exact and fastest."""
-        return False
+    def passes_values(self) -> bool:
+        return self.moves_values or self.is_identity
+
+    def bounds(self, channels: int, *inputs: Bounds) -> Bounds:
+        """Of the first output, which has `channels`. An operator that brings in zeros must say so here."""
+        return hull(*inputs) if self.passes_values else hull(UNLIMITED)
+
+    def input_rows(self, row: int, *inputs: Shape) -> tuple[range, ...]:
+        """The rows of each input that one row of a [batch, height, width, channels] output needs."""
+        heights = ((1, 1, 1, *shape)[-3] for shape in inputs)
+        return tuple(range(row, row + 1) if self.is_pixelwise and h > 1 else range(h) for h in heights)
+
+    def narrowed(self, live: np.ndarray, output: Shape) -> Op:
+        """For only the `live` channels of its output. One that holds anything for each must drop the rest."""
+        return self
+
+    def with_border(
+        self, before: tuple[int, int], after: tuple[int, int], value: float, span: Interval
+    ) -> Op | None:
+        """The same on an image within `span` as this one on the image padded by `value`, if it can be."""
+        return None
 
     def required_encodings(self, *inputs: Shape) -> dict[int, Encoding | str]:
         """What fixed point needs: an encoding or just a type, by position among inputs then outputs."""
@@ -110,10 +163,38 @@ class Graph:
     def shapes(self, names: Sequence[str]) -> list[Shape]:
         return [self.tensors[name].shape for name in names]
 
+    @cached_property
+    def layers(self) -> dict[str, WeightedOp]:
+        """The nodes with weights, by name and in running order."""
+        return {node.name: node.op for node in self.nodes if isinstance(node.op, WeightedOp)}
+
+    @cached_property
+    def sources(self) -> tuple[str, ...]:
+        """The tensors that a run is given."""
+        return *self.inputs, *(state.read for state in self.states)
+
+    @cached_property
+    def results(self) -> tuple[str, ...]:
+        """The tensors that outlast a run."""
+        return *self.outputs, *(state.write for state in self.states)
+
+    @cached_property
+    def writers(self) -> dict[str, Node]:
+        return {name: node for node in self.nodes for name in node.outputs}
+
+    @cached_property
+    def readers(self) -> dict[str, list[Node]]:
+        readers: dict[str, list[Node]] = {name: [] for name in self.tensors}
+        for node in self.nodes:
+            for name in dict.fromkeys(node.inputs):
+                readers[name].append(node)
+        return readers
+
+    def last_used_by(self, node: Node) -> set[str]:
+        """The tensors of a node that no later node reads."""
+        return {name for name in node.inputs + node.outputs if (self.readers[name] or [node])[-1] is node}
+
     def weight_uses(self) -> dict[str, int]:
         """By node: how often a run multiplies by each of its weights."""
-        return {
-            node.name: node.op.uses(*self.shapes(node.inputs))
-            for node in self.nodes
-            if isinstance(node.op, WeightedOp)
-        }
+        inputs = {node.name: node.inputs for node in self.nodes}
+        return {name: op.uses(*self.shapes(inputs[name])) for name, op in self.layers.items()}

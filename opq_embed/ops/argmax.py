@@ -8,7 +8,7 @@ import numpy as np
 
 from opq_embed.errors import InputError
 from opq_embed.ir.encoding import Encoding
-from opq_embed.ir.graph import Node, Op, Shape
+from opq_embed.ir.graph import Meaning, Node, Op, Shape
 from opq_embed.ir.lowering import Lowering
 from opq_embed.ir.program import Constant, Function
 from opq_embed.ir.twins import ELEMENT_TYPES, Memory, Step, twin
@@ -20,6 +20,9 @@ class ArgMax(Op):
 
     last: bool = False  # which of equal values wins
     labels: tuple[int, ...] | None = None  # reported in place of the positions
+
+    meaning = Meaning.CLASSES
+    gives_labels = True
 
     def shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
         return (inputs[0][:-1],)

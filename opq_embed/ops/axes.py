@@ -14,8 +14,8 @@ MOST_AXES = 10  # OPQ_MOST_AXES
 
 class Axis(NamedTuple):
     length: int
-    first: int  # the stride of each tensor
-    second: int
+    first: int = 1  # the stride of each tensor
+    second: int = 1
 
 
 def row_major(shape: Shape) -> tuple[int, ...]:
@@ -31,7 +31,7 @@ def merged(axes: Iterable[Axis]) -> list[Axis]:
         if kept and kept[-1][1:] == (axis.first * axis.length, axis.second * axis.length):
             axis = axis._replace(length=axis.length * kept.pop().length)
         kept.append(axis)
-    return kept or [Axis(1, 1, 1)]
+    return kept or [Axis(length=1)]
 
 
 def axes_table(layer: str, outer: Sequence[Axis]) -> Constant:

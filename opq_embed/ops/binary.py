@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opq_embed.ir import arith
+from opq_embed.ir.bounds import Bounds, hull, piecewise_monotonic
 from opq_embed.ir.encoding import FLOAT, Encoding
 from opq_embed.ir.graph import UNLIMITED, Node, Op, Shape
 from opq_embed.ir.lowering import Lowering
@@ -16,10 +17,7 @@ from opq_embed.ir.program import Constant, Fields, Function
 from opq_embed.ir.twins import ELEMENT_TYPES, Memory, Step, twin
 from opq_embed.ops import float_math
 from opq_embed.ops.axes import Axis, axes_table, merged, row_major, visited
-from opq_embed.ops.copying import (
-    in_order_lead,
-    words,
-)
+from opq_embed.ops.copying import in_order_lead, words
 
 FUNCTIONS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "add": np.add,
@@ -29,6 +27,7 @@ FUNCTIONS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "maximum": np.maximum,
     "minimum": np.minimum,
 }
+_TURNING_POINTS = dict.fromkeys(("add", "subtract", "multiply", "prelu", "maximum", "minimum"), (0.0,))
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,8 @@ class Binary(Op):
 
     function: str  # a key of FUNCTIONS
 
+    is_channelwise = is_pixelwise = True
+
     def shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
         return (np.broadcast_shapes(*inputs),)
 
@@ -44,6 +45,10 @@ class Binary(Op):
         rank = max(x.ndim for x in inputs)
         a, b = (x.reshape(len(x), *[1] * (rank - x.ndim), *x.shape[1:]) for x in inputs)
         return (FUNCTIONS[self.function](a, b),)
+
+    def bounds(self, channels: int, *inputs: Bounds) -> Bounds:
+        turns = _TURNING_POINTS.get(self.function)
+        return hull(UNLIMITED) if turns is None else piecewise_monotonic(self.run, inputs, turns)
 
     def lower(self, node: Node, lowering: Lowering) -> None:
         a, b = node.inputs

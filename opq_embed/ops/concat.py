@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opq_embed.ir.graph import Node, Op, Shape
+from opq_embed.ir.graph import Node, Op, Shape, fact
 from opq_embed.ir.lowering import Lowering
 from opq_embed.ir.program import Constant
 from opq_embed.ops.axes import Axis, row_major
@@ -19,9 +19,7 @@ class Concat(Op):
 
     axis: int
 
-    @property
-    def moves_values(self) -> bool:
-        return True
+    moves_values = True
 
     def shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
         joined = list(inputs[0])
@@ -30,6 +28,10 @@ class Concat(Op):
 
     def run(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
         return (np.concatenate(inputs, axis=1 + self.axis % (inputs[0].ndim - 1)),)
+
+    @fact
+    def is_pixelwise(self) -> bool:
+        return self.axis in (-1, 3)
 
     def lower(self, node: Node, lowering: Lowering) -> None:
         (y,) = node.outputs

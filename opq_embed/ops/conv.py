@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from opq_embed.ir.graph import Shape, WeightedOp
+from opq_embed.ir.graph import Meaning, Shape
 from opq_embed.ir.window import Window
+from opq_embed.ops.linear import LinearOp
 from opq_embed.quant.matrix import QuantizedMatrix
 
 
 @dataclass(frozen=True, eq=False)
-class Conv(WeightedOp):
+class Conv(LinearOp):
     """[batch, height, width, channels] in and out. With the default window, any shape [..., channels]."""
 
     weights: np.ndarray  # [output channels, window height * window width * input channels]
     bias: np.ndarray
     window: Window = field(default_factory=Window)
     source_weights: QuantizedMatrix | None = None
+
+    sums_channels = True
+    meaning = Meaning.SCORES
 
     @property
     def is_pointwise(self) -> bool:
@@ -29,9 +32,6 @@ class Conv(WeightedOp):
         (shape,) = inputs
         pixels = shape[:-1] if self.is_pointwise else (shape[0], *self.window.output(*shape[1:3]))
         return ((*pixels, len(self.weights)),)
-
-    def uses(self, *inputs: Shape) -> int:
-        return math.prod(self.shapes(*inputs)[0][:-1])
 
     def patches(self, *inputs: np.ndarray) -> np.ndarray:
         (x,) = inputs

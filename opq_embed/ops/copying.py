@@ -56,7 +56,7 @@ def strided_copy(
         unit = widest_unit(size, [aligned, start, target.offset, *(count * size for count in elements)])
         group = unit // size
         outer = [Axis(length, first // group, second // group) for length, first, second in outer]
-        axes, size = merged([*outer, Axis(run.length // group, 1, 1)]), unit
+        axes, size = merged([*outer, Axis(run.length // group)]), unit
     inner = min(axes, key=lambda axis: ROW_OVERHEAD / axis.length + (axis[1:] != (1, 1)))
     axes.remove(inner)
     fields = {"x": source, "y": target, "axes": axes_table(layer, axes)}
@@ -91,7 +91,7 @@ def call_in_input_encoding(
         stage = lowering.allocate("tensor", count * source.dtype.itemsize)
         lowering.calls.append(Call(node.name, kernel, fields(stage)))
     if source != encoding:
-        copy = strided_copy(node.name, in_arena(stage), source, target, encoding, [Axis(count, 1, 1)])
+        copy = strided_copy(node.name, in_arena(stage), source, target, encoding, [Axis(count)])
         lowering.call(node, *copy)
 
 

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from opq_embed.ir.graph import Shape, WeightedOp
+from opq_embed.ir.graph import Shape
 from opq_embed.ir.window import Window
+from opq_embed.ops.linear import LinearOp
 from opq_embed.quant.matrix import QuantizedMatrix
 
 
 @dataclass(frozen=True, eq=False)
-class Depthwise(WeightedOp):
+class Depthwise(LinearOp):
     """[batch, height, width, channels] in and out. A depth multiplier repeats the channels first."""
 
     weights: np.ndarray  # [channels, window height * window width]
@@ -21,12 +21,11 @@ class Depthwise(WeightedOp):
     window: Window
     source_weights: QuantizedMatrix | None = None
 
+    is_channelwise = True
+
     def shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
         ((batch, height, width, channels),) = inputs
         return ((batch, *self.window.output(height, width), channels),)
-
-    def uses(self, *inputs: Shape) -> int:
-        return math.prod(self.shapes(*inputs)[0][:-1])
 
     def patches(self, *inputs: np.ndarray) -> np.ndarray:
         return np.moveaxis(self.window.slide(inputs[0]), -1, 0).reshape(

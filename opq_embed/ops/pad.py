@@ -6,12 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opq_embed.ir.bounds import Bounds, hull
 from opq_embed.ir.encoding import FLOAT
-from opq_embed.ir.graph import Node, Op, Shape
+from opq_embed.ir.graph import Node, Op, Shape, fact
 from opq_embed.ir.lowering import Lowering
 from opq_embed.ir.program import Constant
+from opq_embed.ir.window import Window
 from opq_embed.ops.axes import Axis, row_major
 from opq_embed.ops.copying import strided_copy, words
+from opq_embed.ops.linear import window_rows
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,7 @@ class Pad(Op):
     after: tuple[int, ...]
     value: float = 0.0
 
-    @property
+    @fact
     def moves_values(self) -> bool:
         return self.value == 0  # every encoding holds zero, but another value may need a wider one
 
@@ -31,6 +34,12 @@ class Pad(Op):
         margins = [(0, 0), *zip(self.before, self.after, strict=True)]
         return (np.pad(inputs[0], margins, constant_values=self.value),)
 
+    def bounds(self, channels: int, *inputs: Bounds) -> Bounds:
+        return hull(*inputs, self.value)
+
+    def input_rows(self, row: int, *inputs: Shape) -> tuple[range, ...]:
+        return window_rows(Window(before=(self.before[1], 0)), row, *inputs)
+
     def lower(self, node: Node, lowering: Lowering) -> None:
         (x,), (y,) = node.inputs, node.outputs
         shape, strides = lowering.shape(x), row_major(lowering.shape(y))
@@ -38,7 +47,9 @@ class Pad(Op):
         # Filling everything, a word at a time, takes far less code than a call for each margin.
         value = encoding.encode(np.full(4 // size, np.clip(self.value, *lowering.graph.tensors[y].limits)))
         filler = {"constant": Constant("padding", value.view(np.uint32)), "offset": 0}
-        fill = strided_copy(node.name, filler, FLOAT, target, FLOAT, [Axis(words(lowering.nbytes(y)), 0, 1)])
+        fill = strided_copy(
+            node.name, filler, FLOAT, target, FLOAT, [Axis(words(lowering.nbytes(y)), first=0)]
+        )
         lowering.call(node, *fill, finishes=False)
         inside = target.moved(int(np.dot(self.before, strides)) * size)
         axes = list(map(Axis, shape, row_major(shape), strides))

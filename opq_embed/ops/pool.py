@@ -9,16 +9,16 @@ import numpy as np
 
 from opq_embed.errors import InputError
 from opq_embed.ir import arith
+from opq_embed.ir.bounds import Bounds, hull, with_zero
 from opq_embed.ir.encoding import Encoding
-from opq_embed.ir.graph import Node, Op, Shape
+from opq_embed.ir.graph import Interval, Meaning, Node, Op, Shape, fact
 from opq_embed.ir.lowering import Lowering
 from opq_embed.ir.program import Constant, Fields, Function
 from opq_embed.ir.twins import ELEMENT_TYPES, Memory, Step, twin
 from opq_embed.ir.window import Window
 from opq_embed.ops import float_math
-from opq_embed.ops.copying import (
-    call_in_input_encoding,
-)
+from opq_embed.ops.copying import call_in_input_encoding
+from opq_embed.ops.linear import padded, window_rows
 
 BORDERED, INSIDE, QUAD, WHOLE = range(4)  # the forms of ops/pool_window.h
 MOST_TAPS = {"int8": 2**23, "int16": 2**15}  # whose sum always fits 32 bits
@@ -32,7 +32,10 @@ class Pool(Op):
     window: Window
     counted: tuple[int, int, int, int] = (0, 0, 0, 0)  # padding in an average: top, left, bottom, right
 
-    @property
+    is_channelwise = commutes_with_scale = True
+    meaning = Meaning.SCORES
+
+    @fact
     def moves_values(self) -> bool:
         return self.function == "max"
 
@@ -56,6 +59,29 @@ class Pool(Op):
             return (self.window.slide(x, -np.inf).max((-3, -2)),)
         divisors = np.outer(*(self.divisors(axis, x.shape[2:4]) for axis in (0, 1)))
         return (self.window.slide(x).sum((-3, -2)) / np.maximum(divisors, 1)[..., None].astype(np.float32),)
+
+    def bounds(self, channels: int, *inputs: Bounds) -> Bounds:
+        (x,), window = inputs, self.window
+        sees_only_padding = (np.maximum(window.before, window.after) >= window.span).any()
+        if self.function == "max":
+            return hull(x, -np.inf) if sees_only_padding else x
+        return with_zero(x) if sees_only_padding or any(self.counted) else x
+
+    def input_rows(self, row: int, *inputs: Shape) -> tuple[range, ...]:
+        return window_rows(self.window, row, *inputs)
+
+    def with_border(
+        self, before: tuple[int, int], after: tuple[int, int], value: float, span: Interval
+    ) -> Op | None:
+        window = padded(self.window, before, after)
+        if self.function == "average":
+            top, left, bottom, right = np.add(self.counted, before + after).tolist()
+            return Pool("average", window, counted=(top, left, bottom, right)) if value == 0 else None
+        never_wins = value <= max(span[0], float(np.finfo(np.float32).min))
+        meets_image = (
+            window.dilation == (1, 1) and (np.maximum(window.before, window.after) < window.size).all()
+        )
+        return Pool("max", window) if never_wins and meets_image else None
 
     def lower(self, node: Node, lowering: Lowering) -> None:
         (x,), (y,) = node.inputs, node.outputs

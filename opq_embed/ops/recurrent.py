@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opq_embed.ir.bounds import Bounds, hull
 from opq_embed.ir.encoding import Encoding
 from opq_embed.ir.graph import Shape, WeightedOp
 from opq_embed.ops.unary import sigmoid
@@ -21,6 +22,8 @@ class Recurrent(WeightedOp):
     weights: np.ndarray  # [gates * units, units]
     bias: np.ndarray
     reverse: bool = False
+
+    builds_state = True
 
     @property
     def units(self) -> int:
@@ -63,6 +66,9 @@ class Lstm(Recurrent):
             sequence[:, time] = hidden = sigmoid(o) * np.tanh(cell)
         return sequence, cell
 
+    def bounds(self, channels: int, *inputs: Bounds) -> Bounds:
+        return hull(-1, 1)
+
 
 @dataclass(frozen=True, eq=False)
 class Gru(Recurrent):
@@ -88,3 +94,6 @@ class Gru(Recurrent):
             candidate = np.tanh(projected[:, time, :, n:] + recalled)
             sequence[:, time] = hidden = candidate + z * (hidden - candidate)
         return (sequence,)
+
+    def bounds(self, channels: int, *inputs: Bounds) -> Bounds:
+        return hull(-1, 1, inputs[1])

@@ -8,20 +8,26 @@ from dataclasses import dataclass
 import numpy as np
 
 from opq_embed.ir import arith
+from opq_embed.ir.bounds import Bounds, hull
 from opq_embed.ir.encoding import Encoding
-from opq_embed.ir.graph import Node, Op, Shape
+from opq_embed.ir.graph import Interval, Meaning, Node, Op, Shape, fact
 from opq_embed.ir.lowering import Lowering
 from opq_embed.ir.program import Fields, Function
 from opq_embed.ir.twins import ELEMENT_TYPES, Memory, Step, twin
 from opq_embed.ops import float_math
-from opq_embed.ops.copying import (
-    in_order_lead,
-)
+from opq_embed.ops.copying import in_order_lead
 
 
 @dataclass(frozen=True)
 class Softmax(Op):
     log: bool = False
+
+    is_pixelwise = True
+    meaning = Meaning.CLASSES
+
+    @fact
+    def output_range(self) -> Interval | None:
+        return None if self.log else (0.0, 1.0)
 
     def shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
         return inputs
@@ -32,6 +38,9 @@ class Softmax(Op):
         powers = np.exp(shifted)
         total = powers.sum(-1, keepdims=True)
         return (shifted - np.log(total) if self.log else powers / total,)
+
+    def bounds(self, channels: int, *inputs: Bounds) -> Bounds:
+        return hull(self.output_range or (-np.ptp(inputs[0]) - np.log(channels), 0))
 
     def lower(self, node: Node, lowering: Lowering) -> None:
         (x,), (y,) = node.inputs, node.outputs

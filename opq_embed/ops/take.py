@@ -12,10 +12,7 @@ from opq_embed.ir.graph import Node, Op, Shape
 from opq_embed.ir.lowering import Lowering
 from opq_embed.ir.program import Constant, Function
 from opq_embed.ir.twins import Memory, Step, twin
-from opq_embed.ops.copying import (
-    call_in_input_encoding,
-    widest_unit,
-)
+from opq_embed.ops.copying import call_in_input_encoding, widest_unit
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,9 +22,7 @@ class Take(Op):
     axis: int
     indices: tuple[int, ...] | np.ndarray
 
-    @property
-    def moves_values(self) -> bool:
-        return True
+    moves_values = True
 
     def shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
         (shape,) = inputs

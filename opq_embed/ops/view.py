@@ -28,9 +28,7 @@ class View(Op):
     strides: tuple[int, ...]
     start: int = 0
 
-    @property
-    def moves_values(self) -> bool:
-        return True
+    moves_values = True
 
     def shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
         return (self.shape,)
@@ -55,5 +53,5 @@ def copy_tensor(
     layer: str, source: Fields, source_encoding: Encoding, target: Place, encoding: Encoding, count: int
 ) -> Call:
     """Copy a whole tensor from an `opq_operand_t` to a buffer of its own."""
-    copy = strided_copy(layer, source, source_encoding, target, encoding, [Axis(count, 1, 1)])
+    copy = strided_copy(layer, source, source_encoding, target, encoding, [Axis(count)])
     return Call(layer, *copy, results=(Region(target, encoding.type, count),))

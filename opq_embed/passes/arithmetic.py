@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from opq_embed.ir.execute import clamped
 from opq_embed.ir.graph import UNLIMITED, Node
 from opq_embed.ops.binary import Binary
-from opq_embed.ops.conv import Conv
-from opq_embed.ops.depthwise import Depthwise
+from opq_embed.ops.linear import LinearOp
 from opq_embed.ops.reshape import Reshape
 from opq_embed.ops.unary import Unary
 from opq_embed.passes.editor import Editor
-from opq_embed.passes.weights import scale_rows
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ def fold_constants(editor: Editor, node: Node) -> bool:
     if len(constants) < len(node.inputs) or editor.results.intersection(node.outputs):
         return False
     for name, y in zip(node.outputs, node.op.run(*(x[None] for x in constants)), strict=True):
-        values = np.array(np.clip(y[0], *editor.tensors[name].limits), np.float32, order="C")
+        values = np.array(clamped(editor.tensors[name], y[0]), np.float32, order="C")
         editor.update(name, constant=values, limits=UNLIMITED, source_encoding=None)
     editor.remove(node)
     return True
@@ -67,15 +66,15 @@ def fold_into_previous_layer(editor: Editor, node: Node) -> bool:
     if (affine.factors != 1).any() or affine.offsets.any():
         reshape = editor.unclamped_producer(affine.source, Reshape)
         result = reshape.inputs[0] if reshape else affine.source
-        layer = editor.unclamped_producer(result, Conv, Depthwise)
+        layer = editor.unclamped_producer(result, LinearOp)
         if layer is None or not (editor.is_private(result) and editor.is_private(affine.source)):
             return False
-        assert isinstance(layer.op, Conv | Depthwise)
+        assert isinstance(layer.op, LinearOp)
         is_uniform = affine.factors.size == affine.offsets.size == 1
         if not is_uniform and editor.tensors[affine.source].shape[-1] != len(layer.op.bias):
             return False
         editor.change(
-            layer, op=scale_rows(layer.op, affine.factors, layer.op.bias * affine.factors + affine.offsets)
+            layer, op=layer.op.scale_rows(affine.factors, layer.op.bias * affine.factors + affine.offsets)
         )
     editor.change(node, op=Unary("identity"), inputs=(affine.source,))
     return True
@@ -83,12 +82,12 @@ def fold_into_previous_layer(editor: Editor, node: Node) -> bool:
 
 def fold_scale_into_next_layer(editor: Editor, node: Node) -> bool:
     """Only one factor for all: uneven factors or an offset would magnify the error of quantized weights."""
-    if not isinstance(node.op, Conv | Depthwise):
+    if not isinstance(node.op, LinearOp):
         return False
     affine = Affine.of(editor, editor.unclamped_producer(node.inputs[0], Binary))
     if affine is None or affine.factors.size > 1 or affine.offsets.any():
         return False
-    editor.change(node, op=scale_rows(node.op, affine.factors, node.op.bias), inputs=(affine.source,))
+    editor.change(node, op=node.op.scale_rows(affine.factors, node.op.bias), inputs=(affine.source,))
     return True
 
 

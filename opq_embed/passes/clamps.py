@@ -1,19 +1,18 @@
 """Move each clamp into the layer that computes the values, where it costs nothing."""
 
+from opq_embed.ir.bounds import hull
 from opq_embed.ir.graph import UNLIMITED, Node, Tensor
-from opq_embed.ops.pad import Pad
-from opq_embed.ops.reshape import Reshape
-from opq_embed.ops.unary import Unary
 from opq_embed.passes.editor import Editor, clamped_limits
 
 
 def is_copy(editor: Editor, node: Node) -> bool:
-    return node.op == Unary("identity") or node.op == Reshape(editor.tensors[node.inputs[0]].shape)
+    source, result = editor.tensors[node.inputs[0]], editor.tensors[node.outputs[0]]
+    return node.op.is_elementwise and node.op.passes_values and source.shape == result.shape
 
 
 def hoist_clamp(editor: Editor, node: Node) -> bool:
     """A clamp commutes with copies, rearrangements and max pooling. A source's encoding travels with it."""
-    if not (is_copy(editor, node) or node.op.moves_values):
+    if not node.op.passes_values:
         return False
     changed, result = False, editor.tensors[node.outputs[0]]
     for name in node.inputs:
@@ -42,7 +41,8 @@ def _may_clamp(editor: Editor, name: str, mover: Node, result: Tensor) -> bool:
         return True
     alike = (result.limits, result.source_encoding)
     return name not in editor.results and all(
-        reader.op == mover.op == Unary("identity")
+        reader.op.is_identity
+        and mover.op.is_identity
         and alike
         == (editor.tensors[reader.outputs[0]].limits, editor.tensors[reader.outputs[0]].source_encoding)
         for reader in editor.readers[name]
@@ -51,11 +51,13 @@ def _may_clamp(editor: Editor, name: str, mover: Node, result: Tensor) -> bool:
 
 def drop_idle_clamp(editor: Editor, node: Node) -> bool:
     """Values that are only moved stay within the limits that they had."""
-    if not (is_copy(editor, node) or node.op.moves_values):
+    if not node.op.passes_values:
         return False
     result = node.outputs[0]
-    spans = [editor.span(name) for name in node.inputs] + ([(0.0, 0.0)] if isinstance(node.op, Pad) else [])
-    editor.spans[result] = min(low for low, _ in spans), max(high for _, high in spans)
+    bounds = node.op.bounds(
+        editor.tensors[result].channels, *(hull(editor.span(name)) for name in node.inputs)
+    )
+    editor.spans[result] = float(bounds.min()), float(bounds.max())
     if editor.tensors[result].limits == UNLIMITED or editor.span(result) != editor.spans[result]:
         return False
     editor.update(result, limits=UNLIMITED)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from opq_embed.ir.builder import Names
-from opq_embed.ir.graph import UNLIMITED, Graph, Limits, Node, Op, Tensor
+from opq_embed.ir.graph import UNLIMITED, Graph, Interval, Limits, Node, Op, Tensor
 
 
 def clamped_limits(inner: Limits, outer: Limits) -> Limits:
@@ -23,10 +23,10 @@ class Editor:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.tensors = dict(graph.tensors)
-        self.results = {*graph.outputs, *(state.write for state in graph.states)}
+        self.results = set(graph.results)
         self.producers: dict[str, Node] = {}
         self.readers: dict[str, dict[Node, None]] = defaultdict(dict)  # ordered sets
-        self.spans: dict[str, Limits] = {}  # that some tensors stay within before their own clamp
+        self.spans: dict[str, Interval] = {}  # that some tensors stay within before their own clamp
         self._places: dict[Node, tuple[int, ...]] = {}
         self._names = Names([*graph.tensors, *(node.name for node in graph.nodes)])
         for index, node in enumerate(graph.nodes):
@@ -42,11 +42,11 @@ class Editor:
     def finish(self) -> Graph:
         nodes = tuple(self.nodes())
         used = {name for node in nodes for name in node.inputs + node.outputs}
-        used |= {*self.graph.inputs, *self.results, *(state.read for state in self.graph.states)}
+        used |= {*self.graph.sources, *self.results}
         return replace(self.graph, nodes=nodes, tensors={k: v for k, v in self.tensors.items() if k in used})
 
-    def span(self, tensor: str) -> Limits:
-        """Limits that a tensor's values are known to stay within."""
+    def span(self, tensor: str) -> Interval:
+        """What a tensor's values are known to stay within."""
         constant = self.tensors[tensor].constant
         if constant is not None:
             return float(constant.min()), float(constant.max())

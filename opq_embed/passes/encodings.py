@@ -1,13 +1,12 @@
 """Give the tensors that reading added to a quantized model the encodings of their values."""
 
 from opq_embed.ir.graph import Node
-from opq_embed.passes.clamps import is_copy
 from opq_embed.passes.editor import Editor
 
 
 def inherit_encoding(editor: Editor, node: Node) -> bool:
     result = node.outputs[0]
-    if editor.tensors[result].source_encoding or not (node.op.moves_values or is_copy(editor, node)):
+    if editor.tensors[result].source_encoding or not node.op.passes_values:
         return False
     sources = [editor.tensors[name] for name in node.inputs]
     encodings = {source.source_encoding for source in sources if source.constant is None}

@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
-from opq_embed.ir.graph import Limits, Node, Op, Shape
-from opq_embed.ir.window import Window
+from opq_embed.ir.graph import Node, Op, Shape
+from opq_embed.ops.axes import row_major
 from opq_embed.ops.concat import Concat
 from opq_embed.ops.conv import Conv
-from opq_embed.ops.depthwise import Depthwise
 from opq_embed.ops.pad import Pad
-from opq_embed.ops.pool import Pool
 from opq_embed.ops.reshape import Reshape
 from opq_embed.ops.view import View, positions
 from opq_embed.passes.editor import Editor
-from opq_embed.passes.weights import select
 
 
 def merge_views(editor: Editor, node: Node) -> bool:
@@ -120,22 +116,17 @@ def fold_transpose_into_dense(editor: Editor, node: Node) -> bool:
     if not np.array_equal(picks[:, order].ravel(), np.arange(seen.size)):
         return False
     flat = editor.insert_before(node, Reshape(seen.shape), *earlier.inputs, role="flatten")
-    editor.change(node, op=select(node.op, columns=order), inputs=(flat,))
+    editor.change(node, op=node.op.select(columns=order), inputs=(flat,))
     return True
 
 
 def fold_padding(editor: Editor, node: Node) -> bool:
     """A border around an image becomes its window's own padding, even across a change of layout."""
-    op = node.op
-    if not isinstance(op, Conv | Depthwise | Pool) or len(editor.tensors[node.inputs[0]].shape) != 4:
+    if len(editor.tensors[node.inputs[0]].shape) != 4:
         return False
     layout = editor.unclamped_producer(node.inputs[0], View, Reshape)
     padding = editor.unclamped_producer((layout or node).inputs[0], Pad)
-    if (
-        padding is None
-        or not isinstance(padding.op, Pad)
-        or not _is_neutral(padding.op.value, op, editor.span(padding.inputs[0]))
-    ):
+    if padding is None or not isinstance(padding.op, Pad):
         return False
     source, padded = editor.tensors[padding.inputs[0]].shape, editor.tensors[padding.outputs[0]].shape
     axes = _source_axes(layout.op, padded) if layout else [0, 1, 2, 3]
@@ -146,23 +137,12 @@ def fold_padding(editor: Editor, node: Node) -> bool:
     )
     if before[0] or after[0] or before[3] or after[3]:
         return False
-
-    old = op.window
-    window = replace(
-        old,
-        before=(old.before[0] + before[1], old.before[1] + before[2]),
-        after=(old.after[0] + after[1], old.after[1] + after[2]),
-    )
-    if not isinstance(op, Pool):
-        op = replace(op, window=window)
-    elif op.function == "average":
-        top, left, bottom, right = op.counted
-        op = Pool("average", window, (top + before[1], left + before[2], bottom + after[1], right + after[2]))
-    elif old.dilation == (1, 1) and _always_meets_image(window):
-        op = Pool("max", window)
-    else:
-        return False
     image = padding.inputs[0]
+    op = node.op.with_border(
+        (before[1], before[2]), (after[1], after[2]), padding.op.value, editor.span(image)
+    )
+    if op is None:
+        return False
     if layout:
         shape = tuple(1 if axis is None else source[axis] for axis in axes)
         strides = tuple(0 if axis is None else math.prod(source[axis + 1 :]) for axis in axes)
@@ -171,25 +151,12 @@ def fold_padding(editor: Editor, node: Node) -> bool:
     return True
 
 
-def _is_neutral(value: float, op: Op, span: Limits) -> bool:
-    """Whether padding by a value does what the operator's own padding does."""
-    if isinstance(op, Pool) and op.function == "max":
-        return value <= max(span[0], float(np.finfo(np.float32).min))
-    return value == 0
-
-
-def _always_meets_image(window: Window) -> bool:
-    return all(max(window.before[axis], window.after[axis]) < window.size[axis] for axis in (0, 1))
-
-
 def _source_axes(op: Op, source: Shape) -> list[int | None] | None:
     """The axis that each of a transpose's comes from, or None for a new one. None if it is no transpose."""
     assert isinstance(op, View | Reshape)
-    strides = (
-        op.strides if isinstance(op, View) else [math.prod(op.shape[i + 1 :]) for i in range(len(op.shape))]
-    )
+    strides = op.strides if isinstance(op, View) else row_major(op.shape)
     known = {
-        (extent, math.prod(source[axis + 1 :])): axis for axis, extent in enumerate(source) if extent > 1
+        each: axis for axis, each in enumerate(zip(source, row_major(source), strict=True)) if each[0] > 1
     }
     axes = [known.pop(each, None) for each in zip(op.shape, strides, strict=True)]
     return None if known or math.prod(op.shape) != math.prod(source) else axes

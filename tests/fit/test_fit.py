@@ -12,7 +12,7 @@ from opq_embed.backend.reference import Reference
 from opq_embed.backend.weights.rules import level_rule
 from opq_embed.errors import CheckError, InputError
 from opq_embed.fit import fit
-from opq_embed.fit.simulate import Runs, Simulation, layers_of
+from opq_embed.fit.simulate import Runs, Simulation
 from opq_embed.ir.builder import Builder
 from opq_embed.ir.encoding import Encoding
 from opq_embed.ir.execute import run_graph
@@ -114,7 +114,7 @@ def test_the_default_holds_on_fresh_samples(graph, data, count):
 def test_given_bits_are_obeyed_within_the_rules_of_the_fast_kernels(bits):
     result = fitted(cnn(), images(40), bits=bits)
     assert set(widths(result)) == {bits}
-    for name, op in layers_of(result.graph).items():
+    for name, op in result.graph.layers.items():
         rule, quantized = (
             level_rule(op, result.graph.weight_uses()[name], bits),
             result.plan.weights[name].matrix,

@@ -7,7 +7,7 @@ from source_models import kinds, read
 
 from opq_embed.ir.builder import Builder
 from opq_embed.ir.encoding import Encoding
-from opq_embed.ir.execute import run_graph, run_node, starting_values
+from opq_embed.ir.execute import Execution, run_graph, starting_values
 from opq_embed.ir.window import Window
 from opq_embed.ops.binary import Binary
 from opq_embed.ops.concat import Concat
@@ -165,8 +165,7 @@ def test_bounds_hold_at_the_corners_of_the_input(seed, tmp_path):
     source = RandomGraph(seed)
     graph = read(source.model.save(tmp_path, *source.outputs))
     bounds = channel_bounds(graph, {graph.inputs[0]: (-1, 1)})
-    values = starting_values(graph, [np.sign(normal(32, *source.inputs[0].shape))])
-    for node in graph.nodes:
-        values |= run_node(graph, node, values)
+    start = starting_values(graph, [np.sign(normal(32, *source.inputs[0].shape))])
+    values = Execution(graph, start, graph.tensors).finish({})
     for name, x in values.items():
         assert (bounds[name][0] - 1e-4 <= x).all() and (x <= bounds[name][1] + 1e-4).all(), name

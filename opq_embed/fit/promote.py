@@ -1,4 +1,4 @@
-"""Choosing the tensors that need int16."""
+"""Choosing the tensors to promote from int8 to int16."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ import numpy as np
 from opq_embed.fit.encodings import Group
 from opq_embed.fit.heads import heads_of
 from opq_embed.fit.planner import Planner
-from opq_embed.fit.simulate import Simulation, rounded
+from opq_embed.fit.simulate import Simulation
+from opq_embed.ir.execute import rounded
 
 # Shares of the loss that may be spent. int16 is slow, so it takes much to start, and then it stops early.
 _TOO_MUCH = 0.75
@@ -16,8 +17,8 @@ _TAIL_SHARE = 0.05
 _ROUNDS = 3
 
 
-def widen_outputs(planner: Planner, allowed_loss: float) -> None:
-    """A classifier is judged on its logits, so its probabilities, cheap to widen, are checked here."""
+def promote_outputs(planner: Planner, allowed_loss: float) -> None:
+    """A classifier is judged on its logits, so its probabilities, cheap to promote, are checked here."""
     graph, tails = planner.graph, [name for head in heads_of(planner.graph) for name in head.tail]
     if not planner.encoder or not planner.calibration or not tails:
         return
@@ -30,8 +31,8 @@ def widen_outputs(planner: Planner, allowed_loss: float) -> None:
             }
 
 
-def widen(planner: Planner, allowed_loss: float) -> None:
-    """If int8 would spend most of `allowed_loss`, widen what saves most for its cost in speed."""
+def promote(planner: Planner, allowed_loss: float) -> None:
+    """If int8 would spend most of `allowed_loss`, promote what saves most for its cost in speed."""
     loss = before = planner.activation_loss()
     groups = _candidates(planner)
     if loss <= _TOO_MUCH * allowed_loss or not groups:
@@ -46,7 +47,7 @@ def widen(planner: Planner, allowed_loss: float) -> None:
     for attempt in range(_ROUNDS):
         total = sum(losses[group] for group in waiting)
         tolerated = total * _ENOUGH * allowed_loss / loss / (attempt + 1)
-        # The tensors least worth widening stay int8, for as long as their losses fit.
+        # The tensors least worth promoting stay int8, for as long as their losses fit.
         staying = []
         for group in waiting:
             if losses[group] <= tolerated:
@@ -67,7 +68,7 @@ def _candidates(planner: Planner) -> list[Group]:
         groups = [
             group for group in groups if not any(tensors[name].source_encoding for name in group.tensors)
         ]
-    return [group for group in groups if group.may_widen and group not in planner.wide]
+    return [group for group in groups if group.may_promote and group not in planner.wide]
 
 
 def _costs(planner: Planner, groups: list[Group]) -> dict[Group, float]:

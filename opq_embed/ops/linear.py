@@ -1,0 +1,85 @@
+"""What convolutions and depthwise convolutions share."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opq_embed.ir.bounds import Bounds, with_zero
+from opq_embed.ir.graph import Interval, Op, Shape, WeightedOp
+from opq_embed.ir.window import Window
+
+_ALL = slice(None)
+
+
+def window_rows(window: Window, row: int, image: Shape) -> tuple[range]:
+    top = row * window.stride[0] - window.before[0]
+    return (range(max(top, 0), min(top + window.span[0], image[1])),)
+
+
+def padded(window: Window, before: tuple[int, int], after: tuple[int, int]) -> Window:
+    (top, left), (bottom, right) = window.before, window.after
+    return replace(
+        window, before=(top + before[0], left + before[1]), after=(bottom + after[0], right + after[1])
+    )
+
+
+class LinearOp(WeightedOp):
+    """Each output channel is one row of weights times a window of the input, plus a bias.
+
+    A row is [taps, input channels], or only [taps] if the operator works channel by channel.
+    """
+
+    window: Window
+
+    @property
+    def is_padded(self) -> bool:
+        return any(self.window.before + self.window.after)
+
+    def uses(self, *inputs: Shape) -> int:
+        return math.prod(self.shapes(*inputs)[0][:-1])
+
+    def bounds(self, channels: int, *inputs: Bounds) -> Bounds:
+        x = with_zero(inputs[0]) if self.is_padded else inputs[0]
+        taps = self.weights.astype(np.float64).reshape(channels, self.window.taps, -1)
+        rising, falling = np.maximum(taps, 0).sum(axis=1), np.minimum(taps, 0).sum(axis=1)
+        times = np.multiply if self.is_channelwise else np.matmul
+        return times(x, rising.T) + times(x[::-1], falling.T) + self.bias
+
+    def input_rows(self, row: int, *inputs: Shape) -> tuple[range, ...]:
+        return window_rows(self.window, row, *inputs)
+
+    def narrowed(self, live: np.ndarray, output: Shape) -> Op:
+        return self.select(rows=live)
+
+    def with_border(
+        self: Any, before: tuple[int, int], after: tuple[int, int], value: float, span: Interval
+    ) -> Op | None:
+        return replace(self, window=padded(self.window, before, after)) if value == 0 else None
+
+    def select(
+        self: Any,
+        rows: np.ndarray | slice = _ALL,
+        columns: np.ndarray | slice = _ALL,
+        bias: np.ndarray | None = None,
+    ) -> Op:
+        """A source's own codes stay in step. They have one scale for a row, so any columns may be chosen."""
+        source = self.source_weights
+        if source is not None:
+            codes = np.ascontiguousarray(source.codes[rows][:, columns])
+            zeros = None if source.zeros is None else source.zeros[rows]
+            source = replace(
+                source, codes=codes, scales=source.scales[rows], zeros=zeros, group_size=codes.shape[1]
+            )
+        weights = np.ascontiguousarray(self.weights[rows][:, columns])
+        bias = self.bias if bias is None else bias.astype(np.float32)
+        return replace(self, weights=weights, bias=bias[rows], source_weights=source)
+
+    def scale_rows(self: Any, factors: np.ndarray, bias: np.ndarray) -> Op:
+        """One factor for each row, or one for all."""
+        column, source = np.asarray(factors, np.float32).reshape(-1, 1), self.source_weights
+        source = source and replace(source, scales=source.scales * column)
+        return replace(
+            self, weights=self.weights * column, bias=bias.astype(np.float32), source_weights=source
+        )
