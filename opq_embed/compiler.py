@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import tempfile
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -12,18 +11,19 @@ from pathlib import Path
 from typing import Any
 
 from opq_embed.backend.lower import lower
-from opq_embed.emit.library import Library, rendered, write_files
-from opq_embed.emit.model import constants, render_model
-from opq_embed.emit.model_self_test import render_self_test
+from opq_embed.emit.library import Library, rendered, scratch_folder, write_files
+from opq_embed.emit.model import ModelPrinter
 from opq_embed.emit.names import check_name, default_name
 from opq_embed.emit.project import LAYOUTS, project_files, render_project
+from opq_embed.emit.self_test import render_self_test
 from opq_embed.emit.tensors import write_tensors
 from opq_embed.errors import CheckError, InputError
 from opq_embed.fit import fit
 from opq_embed.fit.tensors import fit_tensors
-from opq_embed.folder.index import INDEX, Folder, ModelFolder, save_folder
+from opq_embed.folder.contract import ModelContract
+from opq_embed.folder.index import INDEX, Folder, ModelFolder, TensorFolder, save_folder
 from opq_embed.folder.staging import staged
-from opq_embed.folder.tensors import Stored
+from opq_embed.folder.tensors import TensorContract
 from opq_embed.ir.graph import Graph
 from opq_embed.ir.plan import Plan
 from opq_embed.ir.program import Program
@@ -36,6 +36,7 @@ from opq_embed.readers.files import check_file
 from opq_embed.readers.samples import read_samples
 from opq_embed.readers.tensors import TensorSource
 from opq_embed.report.html import render_report
+from opq_embed.run.compare import reference_answers
 from opq_embed.run.verify import check_folder
 from opq_embed.target import footprint
 from opq_embed.target.board import DEFAULT_BOARD, Board, find_board
@@ -68,8 +69,11 @@ def compile_folder(job: Job, progress: Progress = quietly) -> tuple[Folder, str]
         raise InputError(f"--layout takes one of {', '.join(LAYOUTS)}, not {job.layout!r}")
 
     with staged(job.output, [INDEX, f"{name}.c", f"{name}.h", *project_files(name, job.layout)]) as path:
-        start = Folder(path, name, board, {})
-        folder = _compile_model(job, start, progress) if is_model else _compile_tensors(job, start, progress)
+        if is_model:
+            folder: Folder = _compile_model(job, path, name, board, progress)
+        else:
+            with _blaming(job):
+                folder = compile_tensors(job.source, path, name, job.options, progress, board)
         with ThreadPoolExecutor(2) as pool:  # each waits on a C compiler
             measured = pool.submit(_memory, folder)
             checked = pool.submit(_check, folder) if job.check else None
@@ -110,9 +114,8 @@ def _blaming(job: Job) -> Iterator[None]:
         ) from None
 
 
-def _compile_model(job: Job, start: Folder, progress: Progress) -> ModelFolder:
+def _compile_model(job: Job, path: Path, name: str, board: Board | None, progress: Progress) -> ModelFolder:
     assert isinstance(job.source, Path)
-    name, board = start.name, start.board
     target = board or find_board(DEFAULT_BOARD)
 
     def program_for(graph: Graph, plan: Plan) -> Program:
@@ -121,7 +124,7 @@ def _compile_model(job: Job, start: Folder, progress: Progress) -> ModelFolder:
     def linked_bytes(graph: Graph, plan: Plan) -> int:
         program = program_for(graph, plan)
         with rendered(program) as library:
-            return footprint.measure(library, program, target).flash
+            return footprint.measure(library, ModelContract.of(program).entry_points, target).flash
 
     with _blaming(job):
         source_graph = optimize(read_model(job.source, job.dimensions))
@@ -129,19 +132,13 @@ def _compile_model(job: Job, start: Folder, progress: Progress) -> ModelFolder:
     with _blaming(job):
         fitted = fit(source_graph, samples, job.options, linked_bytes, progress)
         program = program_for(fitted.graph, fitted.plan)
-    report = render_report(name, fitted.summary, fitted.graph, fitted.plan, program)
-    write_files(
-        start.path, render_model(program, name) | render_self_test(program, name) | {"report.html": report}
-    )
+    printer = ModelPrinter(program, name)
+    report = render_report(printer, fitted.summary, fitted.graph, fitted.plan)
+    write_files(path, printer.files() | render_self_test(printer) | {"report.html": report})
+    contract, answers = ModelContract.of(program, printer.arrays), reference_answers(program)
     return ModelFolder(
-        start.path, name, board, fitted.summary, source_graph, fitted.graph, fitted.plan, program
+        path, name, board, fitted.summary, contract, answers, source_graph, fitted.graph, fitted.plan
     )
-
-
-def _compile_tensors(job: Job, start: Folder, progress: Progress) -> Folder:
-    with _blaming(job):
-        summary = compile_tensors(job.source, start.path, start.name, job.options, progress, start.board)
-    return replace(start, summary=summary)
 
 
 def compile_tensors(
@@ -151,45 +148,39 @@ def compile_tensors(
     options: Options,
     progress: Progress = quietly,
     board: Board | None = None,
-) -> dict[str, Any]:
-    """Write the library into `folder` and return its summary. A flash budget is measured for `board`."""
+) -> TensorFolder:
+    """Write the library into `folder`. A flash budget is measured for `board`."""
 
     def linked_bytes(packed: list[PackedTensor]) -> int:
-        with tempfile.TemporaryDirectory(prefix="opq-embed-") as scratch:
-            write_tensors(Path(scratch), "net", packed, options.arithmetic)
-            return footprint.measure(
-                Library(Path(scratch), "net"), None, board or find_board(DEFAULT_BOARD)
-            ).flash
+        with scratch_folder() as scratch:
+            write_tensors(scratch, "net", packed, options.arithmetic)
+            return footprint.measure(Library(scratch, "net"), (), board or find_board(DEFAULT_BOARD)).flash
 
     fitted = fit_tensors(source, options, linked_bytes, progress)
     symbols = write_tensors(folder, name, fitted.packed, options.arithmetic)
-    stored = Stored(options.arithmetic, fitted.packed)
-    stored.save(folder)
-    return {
+    contract = TensorContract(options.arithmetic, fitted.packed)
+    summary = {
         "arithmetic": options.arithmetic or "both",
-        "constant_bytes": stored.constant_bytes,
+        "constant_bytes": contract.constant_bytes,
         "tensors": [row | {"symbol": symbol} for row, symbol in zip(fitted.rows, symbols, strict=True)],
         "notes": fitted.notes,
     }
+    return TensorFolder(folder, name, board, summary, contract, contract.answers())
 
 
 def _memory(folder: Folder) -> dict[str, int | None]:
     """What the library takes, which must fit the board. Without a link, its flash is unknown."""
-    board, program = folder.board, folder.program if isinstance(folder, ModelFolder) else None
-    if program:
-        constant_bytes = sum(values.nbytes for values in constants(program, folder.name).values())
-    else:
-        constant_bytes = folder.summary["constant_bytes"]
-    flash = None
+    board, contract = folder.board, folder.contract
+    flash, constant_bytes = None, contract.constant_bytes
     if board and constant_bytes <= board.flash:
         with contextlib.suppress(MissingToolError):
-            flash = footprint.measure(folder, program, board).flash
+            flash = footprint.measure(folder, contract.entry_points, board).flash
     if board and (flash or constant_bytes) > board.flash:
         raise CheckError(
             f"it needs {f'{flash:,}' if flash else f'over {constant_bytes:,}'} bytes of flash and "
             f"{board.name} has {board.flash:,}. Use fewer --bits, a --flash budget, or a larger board"
         )
-    return {"flash": flash, "constants": constant_bytes, "arena": program.arena_bytes if program else 0}
+    return {"flash": flash, "constants": constant_bytes, "arena": contract.arena_bytes}
 
 
 def _check(folder: Folder) -> str:
@@ -206,7 +197,7 @@ def _write_project(folder: Folder, layout: str) -> None:
         layout,
         headers=[path.name for path in folder.path.glob("*.h")],
         board=folder.board,
-        program=folder.program if isinstance(folder, ModelFolder) else None,
+        model=folder.contract if isinstance(folder, ModelFolder) else None,
         summary=folder.summary,
     )
     write_files(folder.path, files)

@@ -19,20 +19,17 @@ def run(arguments: argparse.Namespace) -> None:
     from opq_embed.folder.index import ModelFolder, open_folder
     from opq_embed.readers.samples import read_samples
     from opq_embed.run.profile import profile_folder
-    from opq_embed.run.tensor_profile import profile_tensors
     from opq_embed.target.board import DEFAULT_BOARD, find_board
     from opq_embed.target.toolchain import split_words
 
     folder = open_folder(arguments.folder)
     board = find_board((folder.board or DEFAULT_BOARD) if arguments.board is None else arguments.board)
-    flags = split_words(arguments.cflags)
-    if isinstance(folder, ModelFolder):
-        samples = None if arguments.data is None else read_samples(arguments.data, folder.source_graph)
-        result = profile_folder(folder, board, samples, flags)
-    elif arguments.data is not None:
-        raise InputError(f"{arguments.folder}: it holds tensors, and --data applies only to a model")
-    else:
-        result = profile_tensors(folder, board, flags)
+    samples = None
+    if arguments.data is not None:
+        if not isinstance(folder, ModelFolder):
+            raise InputError(f"{arguments.folder}: it holds tensors, and --data applies only to a model")
+        samples = read_samples(arguments.data, folder.source_graph)
+    result = profile_folder(folder, board, samples, split_words(arguments.cflags))
     if arguments.json:
         print_json(result)
         return

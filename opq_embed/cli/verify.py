@@ -17,9 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from opq_embed.folder.index import open_folder
-    from opq_embed.run.compare import where
     from opq_embed.run.verify import verify_folder
     from opq_embed.target.board import find_board
+    from opq_embed.target.runner import runner_for
     from opq_embed.target.toolchain import split_words
 
     folder = open_folder(arguments.folder)
@@ -34,4 +34,5 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print_json(result | {"passed": True, "compared": compared})
     else:
-        print(f"{folder.name} passed {where(board)}: all {compared:,} values have the reference's bits.")
+        where = runner_for(board).where
+        print(f"{folder.name} passed {where}: all {compared:,} values have the reference's bits.")

@@ -4,8 +4,9 @@ import functools
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from importlib import resources
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -113,3 +114,9 @@ def environment() -> jinja2.Environment:
         identifier=identifier, comment=comment, literal=literal, c_type=c_type, array_body=array_body
     )
     return jinja
+
+
+def render(name: str, templates: Mapping[str, str], context: Mapping[str, Any]) -> dict[str, str]:
+    """The text of each file of the library `name`, from the template that stands under its path."""
+    values = {"name": name, "NAME": name.upper(), **context}
+    return {path: environment().get_template(f"{each}.j2").render(values) for path, each in templates.items()}

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from opq_embed.emit.model import render_model
+from opq_embed.emit.model import ModelPrinter, NamedArray
 from opq_embed.ir.program import Program
 
 
@@ -29,6 +29,17 @@ class Library:
         return self.path / f"{self.name}_self_test.c"
 
 
+@dataclass(frozen=True)
+class Rendered(Library):
+    arrays: list[NamedArray]
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="opq-embed-") as scratch:
+        yield Path(scratch)
+
+
 def write_files(folder: Path, files: Mapping[str, str]) -> None:
     """Fill a staging or temporary folder with texts, by their paths inside it."""
     for name, text in files.items():
@@ -37,8 +48,9 @@ def write_files(folder: Path, files: Mapping[str, str]) -> None:
 
 
 @contextlib.contextmanager
-def rendered(program: Program) -> Iterator[Library]:
+def rendered(program: Program) -> Iterator[Rendered]:
     """A program's C, in a temporary folder."""
-    with tempfile.TemporaryDirectory(prefix="opq-embed-") as scratch:
-        write_files(Path(scratch), render_model(program, "net"))
-        yield Library(Path(scratch), "net")
+    printer = ModelPrinter(program, "net")
+    with scratch_folder() as scratch:
+        write_files(scratch, printer.files())
+        yield Rendered(scratch, printer.name, printer.arrays)

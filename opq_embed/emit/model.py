@@ -3,18 +3,11 @@
 import re
 import textwrap
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from opq_embed.emit.c_text import (
-    LINE_WIDTH,
-    environment,
-    identifier,
-    literal,
-    runtime_header,
-    runtime_source,
-)
+from opq_embed.emit.c_text import LINE_WIDTH, identifier, literal, render, runtime_header, runtime_source
 from opq_embed.ir.program import Call, Constant, Fields, Function, Implied, Place, Program
 
 _UNBROKEN_SPACE = "\0"
@@ -43,6 +36,14 @@ class Step:
     function: str
 
 
+class NamedArray(NamedTuple):
+    """A constant of the weights header."""
+
+    symbol: str
+    layer: str  # the first that uses it
+    values: np.ndarray
+
+
 def instantiate(function: Function) -> Instance:
     """Read the function's prototype, so that its parameters are written down once."""
     pattern = rf"^(OPQ_INLINE|OPQ_FUNCTION) void\s+{function.name}\(([^)]*)\)"
@@ -58,19 +59,20 @@ def instantiate(function: Function) -> Instance:
     return Instance(function, name, declared[:free], names[:free] + fixed)
 
 
-class _Printer:
+class ModelPrinter:
     """Names a program's constants and functions as it prints its steps."""
 
     def __init__(self, program: Program, name: str) -> None:
         self.program, self.name = program, name
-        self.constants: dict[tuple[str, bytes], tuple[str, np.ndarray]] = {}
+        self.constants: dict[tuple[str, bytes], NamedArray] = {}
         self.instances: dict[Function, Instance] = {}
         self.names: set[str] = set()
         self.steps = [self.step(call, f"step{index}") for index, call in enumerate(program.calls)]
         self.resets = [self.step(call, f"reset{index}") for index, call in enumerate(program.reset_calls)]
+        self.arrays = list(self.constants.values())
 
     def step(self, call: Call, label: str) -> Step:
-        kernel = self.instance(call.kernel)
+        kernel, self.layer = self.instance(call.kernel), call.layer
         name = f"{self.name}_{label}_{identifier(call.layer)[-32:].strip('_').lower()}"
         members = self.members(call.fields, name)
         lines = textwrap.fill(
@@ -113,31 +115,25 @@ class _Printer:
             name = f"{step}_{constant.role}"
             name += str(len(self.names)) if name in self.names else ""
             self.names.add(name)
-            self.constants[content] = name, constant.values
-        return self.constants[content][0]
+            self.constants[content] = NamedArray(name, self.layer, constant.values)
+        return self.constants[content].symbol
 
-
-def constants(program: Program, name: str) -> dict[str, np.ndarray]:
-    """The arrays of the weights header, by C name."""
-    return dict(_Printer(program, name).constants.values())
+    def files(self) -> dict[str, str]:
+        """The text of each file of the library, by file name."""
+        program = self.program
+        context = {
+            "program": program,
+            "ports": [("input", index, port) for index, port in enumerate(program.inputs)]
+            + [("output", index, port) for index, port in enumerate(program.outputs)],
+            "steps": self.steps,
+            "resets": self.resets,
+            "constants": self.arrays,
+            "wrappers": [instance for instance in self.instances.values() if instance.is_wrapped],
+            "runtime": runtime_source(["core/base.h", *(function.header for function in self.instances)]),
+        }
+        endings = (".h", ".c", "_weights.h", "_kernels.h")
+        return render(self.name, {self.name + end: f"model/model{end}" for end in endings}, context)
 
 
 def render_model(program: Program, name: str) -> dict[str, str]:
-    """The text of each file of the library, by file name."""
-    printer = _Printer(program, name)
-    context = {
-        "name": name,
-        "NAME": name.upper(),
-        "program": program,
-        "ports": [("input", index, port) for index, port in enumerate(program.inputs)]
-        + [("output", index, port) for index, port in enumerate(program.outputs)],
-        "steps": printer.steps,
-        "resets": printer.resets,
-        "constants": list(printer.constants.values()),
-        "wrappers": [instance for instance in printer.instances.values() if instance.is_wrapped],
-        "runtime": runtime_source(["core/base.h", *(function.header for function in printer.instances)]),
-    }
-    return {
-        f"{name}{ending}": environment().get_template(f"model/model{ending}.j2").render(context)
-        for ending in (".h", ".c", "_weights.h", "_kernels.h")
-    }
+    return ModelPrinter(program, name).files()

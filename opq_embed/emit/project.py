@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from operator import itemgetter
 from typing import Any
 
-from opq_embed.emit.c_text import environment
+from opq_embed.emit.c_text import render
 
 # By layout: each file's path, in which {name} is the library's, and its template.
 _EVERY_LAYOUT = {
@@ -38,14 +38,13 @@ _CMAKE_OWN_TARGETS = ("all", "clean", "edit_cache", "help", "install", "package"
 
 def project_files(name: str, layout: str) -> dict[str, str]:
     """The template of each file, by its path."""
-    return {path.format(name=name): template for path, template in (_EVERY_LAYOUT | _LAYOUTS[layout]).items()}
+    files = _EVERY_LAYOUT | _LAYOUTS[layout]
+    return {path.format(name=name): f"project/{template}" for path, template in files.items()}
 
 
 def render_project(name: str, layout: str, headers: Iterable[str], **facts: Any) -> dict[str, str]:
-    """`facts` are the board, the summary and the program, which is None for tensors."""
+    """`facts` are the board, the summary and the model's contract, which is None for tensors."""
     context = facts | {
-        "name": name,
-        "NAME": name.upper(),
         "target": f"{name}_library" if name in _CMAKE_OWN_TARGETS else name,
         "layout": layout,
         "headers": sorted(headers),
@@ -54,10 +53,7 @@ def render_project(name: str, layout: str, headers: Iterable[str], **facts: Any)
             map(_with_columns, facts["summary"].get("tensors", [])), key=itemgetter("columns"), default=None
         ),
     }
-    return {
-        path: environment().get_template(f"project/{template}.j2").render(context)
-        for path, template in project_files(name, layout).items()
-    }
+    return render(name, project_files(name, layout), context)
 
 
 def _with_columns(tensor: dict[str, Any]) -> dict[str, Any]:

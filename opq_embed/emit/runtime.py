@@ -1,7 +1,7 @@
 """The stand-alone runtime as C: x^0.4, the encoder and decoder, and the tensor functions."""
 
-from opq_embed.emit.c_text import environment, identifier
-from opq_embed.emit.tensor_functions import Kind, function_context
+from opq_embed.emit.c_text import identifier, render
+from opq_embed.emit.tensors import Kind, function_context
 from opq_embed.errors import InputError
 from opq_embed.quant import newton
 from opq_embed.quant.checks import check_bits, is_whole
@@ -50,9 +50,5 @@ def render_runtime(
         *["_float.c"] * (arithmetic != "fixed"),
         *["_fixed.c"] * (arithmetic != "float"),
     ]
-    templates = {ending: f"runtime/opq{ending}.j2" for ending in endings} | {
-        "_kernels.h": "tensors/kernels.h.j2"
-    }
-    return {
-        name + ending: environment().get_template(path).render(context) for ending, path in templates.items()
-    }
+    templates = {name + ending: f"runtime/opq{ending}" for ending in endings}
+    return render(name, templates | {f"{name}_kernels.h": "tensors/kernels.h"}, context)

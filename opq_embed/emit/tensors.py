@@ -1,21 +1,24 @@
-"""A file's tensors as C."""
+"""A file's tensors as C, and the tensor type and functions that the stand-alone runtime shares."""
 
 import re
+import struct
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from opq_embed.emit.c_text import KEYWORDS, environment, identifier
-from opq_embed.emit.tensor_functions import Kind, function_context
-from opq_embed.emit.tensor_self_test import self_test_context
-from opq_embed.ir.tensors import PackedTensor, content_key
+from opq_embed.emit.c_text import KEYWORDS, environment, identifier, runtime_source
+from opq_embed.ir.tensors import ARRAYS, PackedTensor, content_key
 
 LISTED_ELEMENTS = 1 << 20  # with more than this in all, the large arrays are spelt as strings
 _SHORTEST_STRING = 1024  # elements
 _LINE_BYTES = 256
 _LONGEST_NAME = 200
+_COLUMNS, _SAMPLES = 32, 4  # of the self-test
+_NOISE_DIVISOR = 4099.0  # products round, so that a fused multiply-add shows; and no sum can overflow
 _OWN_NAMES = (
     *(function + suffix for function in ("dequantize", "row", "matvec") for suffix in ("", "_int")),
     *("tensors", "tensor_count", "weights_attribute"),
@@ -34,6 +37,39 @@ _TEMPLATES = {
 _RESERVED_NAME = re.compile(
     r"opq_(look_up|scale|dot|dot_int)_(for|\dbit(_affine)?)|.*_t|(U?INT\w*|SIZE|PTRDIFF|WCHAR|WINT|SIG_ATOMIC)_(MIN|MAX|C)"
 )
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A layout of codes that has functions of its own."""
+
+    bits: int
+    affine: bool = False
+
+    @property
+    def label(self) -> str:
+        return f"{self.bits}bit{'_affine' if self.affine else ''}"
+
+
+def function_context(
+    name: str, arithmetic: str | None, kinds: Iterable[Kind], headers: Iterable[str] = ()
+) -> dict[str, Any]:
+    """The templates' variables. An `arithmetic` of None gives the float and the integer functions."""
+    floats, integers = arithmetic != "fixed", arithmetic != "float"
+    headers = [*["tensors/floating.h"] * floats, *["tensors/integer.h"] * integers, *headers]
+    # Each output has a type of its own, as its functions serve only the widths that it uses.
+    tensor_type = runtime_source(["tensors/type.h"])
+    includes, _, typedef = tensor_type.partition("\n\n")
+    runtime = runtime_source(headers).replace(f"{includes}\n\n{typedef}\n\n", "")
+    return {
+        "name": name,
+        "NAME": name.upper(),
+        "floats": floats,
+        "integers": integers,
+        "kinds": sorted(set(kinds), key=lambda kind: (kind.bits, not kind.affine)),
+        "tensor_type": typedef.replace("opq_tensor_t", f"{name}_tensor_t"),
+        "runtime": runtime.replace("opq_tensor_t", f"{name}_tensor_t"),
+    }
 
 
 @dataclass(frozen=True)
@@ -105,7 +141,7 @@ def write_tensors(
         {member: pointer(f"{symbol}_{member}", values) for member, values in tensor.arrays.items()}
         for tensor, symbol in zip(tensors, symbols, strict=True)
     ]
-    context |= self_test_context(tensors, context["floats"], context["integers"]) | {
+    context |= _self_test_context(tensors, context["floats"], context["integers"]) | {
         "tensors": [
             (tensor, symbol, symbol.upper()) for tensor, symbol in zip(tensors, symbols, strict=True)
         ],
@@ -118,3 +154,49 @@ def write_tensors(
         with (folder / f"{name}{ending}").open("w", encoding="utf-8", newline="\n") as file:
             file.writelines(environment().get_template(template).generate(context))
     return symbols
+
+
+def _corner(tensor: PackedTensor) -> PackedTensor:
+    """The start of the first row."""
+    columns = min(tensor.columns, _COLUMNS)
+    groups = -(-columns // max(tensor.group_size, 1))
+    widths = {"group_scales": groups, "zeros": groups, "values": columns}
+    cut = {
+        member: array[:1, :width]
+        for member, width in widths.items()
+        if (array := getattr(tensor, member)) is not None
+    }
+    scales = None if tensor.scales is None else tensor.scales[:1]
+    return replace(
+        tensor, shape=(1, columns), group_size=min(tensor.group_size, columns), scales=scales, **cut
+    )
+
+
+def _self_test_context(tensors: Sequence[PackedTensor], floats: bool, integers: bool) -> dict[str, Any]:
+    numbers_crc = 0
+    for each in tensors:
+        numbers = each.rows, each.columns, each.group_size, each.exponent, each.shift, each.bits
+        numbers_crc = zlib.crc32(struct.pack("<3Ih3B", *numbers, each.has_one_scale), numbers_crc)
+    arrays_crc = numbers_crc
+    for each in tensors:
+        for array in each.arrays.values():
+            arrays_crc = zlib.crc32(np.ascontiguousarray(array).data, arrays_crc)
+    answers_crc, first_row = arrays_crc, slice(1)
+    for corner in (_corner(each) for each in tensors if each.rows):
+        i = np.arange(corner.columns)
+        for sample in range(_SAMPLES):
+            noise = (i * i * 29 + i * 71 + sample * 53) % 256 - 128
+            if floats:
+                x = noise.astype(np.float32) / np.float32(_NOISE_DIVISOR)
+                answers_crc = zlib.crc32(corner.matvec(x, first_row).tobytes(), answers_crc)
+            if integers:
+                answers_crc = zlib.crc32(corner.matvec_int(noise, first_row).tobytes(), answers_crc)
+    return {
+        "numbers_crc": numbers_crc,
+        "arrays_crc": arrays_crc,
+        "answers_crc": answers_crc,
+        "tested_columns": _COLUMNS,
+        "tested_samples": _SAMPLES,
+        "noise_divisor": _NOISE_DIVISOR,
+        "copied_members": ("group_size", *ARRAYS, "exponent", "shift", "bits", "has_one_scale"),
+    }

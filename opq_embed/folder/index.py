@@ -7,35 +7,48 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from opq_embed.emit.library import Library, write_files
 from opq_embed.errors import InputError
-from opq_embed.folder import store
+from opq_embed.folder import format_1, store
+from opq_embed.folder.contract import Answers, ModelContract
 from opq_embed.folder.staging import is_half_replaced, listed_files
 from opq_embed.ir.graph import Graph
 from opq_embed.ir.plan import Plan
-from opq_embed.ir.program import Program
 from opq_embed.target.board import Board, cores, machines
 
+if TYPE_CHECKING:
+    from opq_embed.folder.tensors import TensorContract
+
 INDEX = "summary.json"
-STORE = "model.opq"
 
 
 @dataclass(frozen=True)
-class Folder(Library):
-    """The output for a file of tensors, and what a model's has in common with it."""
-
+class TensorFolder(Library):
     board: Board | None
     summary: dict[str, Any]
+    contract: TensorContract
+    answers: Answers | None  # format 1 has none
 
 
 @dataclass(frozen=True)
-class ModelFolder(Folder):
+class ModelFolder(Library):
+    board: Board | None
+    summary: dict[str, Any]
+    contract: ModelContract
+    answers: Answers | None
     source_graph: Graph  # the float model, as it was read
     graph: Graph  # as it was fitted
     plan: Plan
-    program: Program
+
+
+Folder = ModelFolder | TensorFolder
+# By kind: the class, and the parts in the file KIND.opq.
+_KINDS: dict[str, tuple[type[Folder], tuple[str, ...]]] = {
+    "model": (ModelFolder, ("contract", "answers", "source_graph", "graph", "plan")),
+    "tensors": (TensorFolder, ("contract", "answers")),
+}
 
 
 def describe(folder: Folder) -> dict[str, Any]:
@@ -50,10 +63,10 @@ def describe(folder: Folder) -> dict[str, Any]:
 
 
 def save_folder(folder: Folder) -> None:
-    write_files(folder.path, {INDEX: json.dumps(describe(folder), indent=1) + "\n"})
-    if isinstance(folder, ModelFolder):
-        parts = ("source_graph", "graph", "plan", "program")
-        store.save(folder.path / STORE, {part: getattr(folder, part) for part in parts})
+    index = describe(folder)
+    write_files(folder.path, {INDEX: json.dumps(index, indent=1) + "\n"})
+    parts = {part: getattr(folder, part) for part in _KINDS[index["kind"]][1]}
+    store.save(folder.path / f"{index['kind']}.opq", parts)
 
 
 def output_path(directory: str | os.PathLike[str], for_runtime: bool = False) -> Path:
@@ -78,12 +91,11 @@ def open_folder(directory: str | os.PathLike[str]) -> Folder:
         if is_half_replaced(path):
             raise InputError(f"{path}: the run that wrote it was killed halfway; compile the model again")
         summary = json.loads((path / INDEX).read_bytes())
-        store.check_version(path, summary.pop("format"))
+        store.check_version(path, version := summary.pop("format"))
         kind, name, board = summary.pop("kind"), summary.pop("name"), _board(summary.pop("board"))
-        if kind == "model":
-            folder: Folder = ModelFolder(path.absolute(), name, board, summary, **store.load(path / STORE))
-        else:
-            folder = Folder(path.absolute(), name, board, summary)
+        stored = path / f"{kind}.opq"
+        parts = format_1.read(stored, name) if version == 1 else store.load(stored)
+        folder = _KINDS[kind][0](path.absolute(), name, board, summary, **parts)
     except InputError:
         raise
     except (AttributeError, LookupError, OSError, TypeError, ValueError) as error:

@@ -17,7 +17,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from opq_embed.emit.library import write_files
+from opq_embed.emit.library import scratch_folder, write_files
 from opq_embed.errors import InputError
 
 MANIFEST = "opq-embed-files.json"
@@ -35,10 +35,10 @@ def staged(destination: Path, expected: Iterable[str] = ()) -> Iterator[Path]:
     """
     with _writing(destination):
         _check_clashes(destination, dict.fromkeys(expected, ""))
-    with tempfile.TemporaryDirectory(prefix="opq-embed-") as scratch:
-        yield Path(scratch)
+    with scratch_folder() as scratch:
+        yield scratch
         with _writing(destination):
-            _publish(Path(scratch), destination)
+            _publish(scratch, destination)
 
 
 def listed_files(folder: Path) -> set[str]:

@@ -1,38 +1,33 @@
-"""Our dataclasses and arrays in a file: a zip of one JSON document and .npy arrays, with no pickle.
+"""Records and arrays in a file: a zip of one JSON document and .npy arrays, with no pickle.
 
 The same value always gives the same bytes, and equal arrays are stored once.
 """
 
 from __future__ import annotations
 
-import dataclasses
-import functools
 import hashlib
-import importlib
 import io
 import json
 import math
-import pkgutil
 import zipfile
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from opq_embed import ops
 from opq_embed.errors import InputError
+from opq_embed.folder.schema import RECORDS, stored_name
 
-# Raise it when a stored class, or the meaning of a kernel's fields, changes.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # docs/format.md says when it rises
 _DOCUMENT = "value.json"
-_STORED_MODULES = ("ir.encoding", "ir.window", "quant.matrix", "ir.graph", "ir.plan", "ir.program")
 
 
 def check_version(path: Path, version: object) -> None:
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise InputError(
-            f"{path}: it has format version {version}, and this opq-embed reads version {FORMAT_VERSION}; "
-            "compile the model again"
+            f"{path}: it has format version {version}, and this opq-embed reads up to {FORMAT_VERSION}; "
+            "upgrade opq-embed, or compile the model again"
         )
 
 
@@ -47,25 +42,18 @@ def save(path: Path, value: Any) -> None:
             archive.writestr(_entry(f"{index}.npy"), content.getbuffer())
 
 
-def load(path: Path) -> Any:
+def load(path: Path, plain: Container[str] = ()) -> Any:
+    """Records whose names are in `plain` come back as dicts."""
     try:
         with zipfile.ZipFile(path) as archive:
             document = json.loads(archive.read(_DOCUMENT))
             check_version(path, document["format"])
-            return _decode(document["value"], archive)
+            return _decode(document["value"], archive, plain)
     except InputError:
         raise
     except OSError as error:
         raise InputError(f"{path}: cannot read it: {error.strerror}; compile the model again") from None
-    except (
-        zipfile.BadZipFile,
-        EOFError,
-        LookupError,
-        NotImplementedError,
-        RuntimeError,
-        TypeError,
-        ValueError,
-    ) as error:
+    except (zipfile.BadZipFile, EOFError, LookupError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{path}: the file is damaged ({error}); compile the model again") from None
 
 
@@ -73,16 +61,6 @@ def _entry(name: str) -> zipfile.ZipInfo:
     entry = zipfile.ZipInfo(name)  # dated 1980
     entry.create_system = 3  # the same on Windows
     return entry
-
-
-@functools.cache
-def _classes() -> dict[str, type]:
-    """All that a file can make us construct."""
-    names = [*_STORED_MODULES, *(f"ops.{module.name}" for module in pkgutil.iter_modules(ops.__path__))]
-    members = [each for name in names for each in vars(importlib.import_module(f"opq_embed.{name}")).values()]
-    return {
-        each.__name__: each for each in members if isinstance(each, type) and dataclasses.is_dataclass(each)
-    }
 
 
 def _encode(value: Any, arrays: dict[bytes, tuple[int, np.ndarray]]) -> Any:
@@ -104,28 +82,27 @@ def _encode(value: Any, arrays: dict[bytes, tuple[int, np.ndarray]]) -> Any:
             return {"tuple": _encode(list(value), arrays)}
         case dict():
             return {"dict": [_encode(list(pair), arrays) for pair in value.items()]}
-    kind = _classes().get(type(value).__name__)
-    if kind is None or kind is not type(value):
-        raise TypeError(f"{type(value).__name__} cannot be stored")
-    names = [field.name for field in dataclasses.fields(kind) if field.init]
-    return {kind.__name__: {name: _encode(getattr(value, name), arrays) for name in names}}
+    name = stored_name(type(value))
+    fields = RECORDS[name].fields.items()
+    return {name: {stored: _encode(getattr(value, field), arrays) for stored, field in fields}}
 
 
-def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
+def _decode(value: Any, archive: zipfile.ZipFile, plain: Container[str]) -> Any:
     if isinstance(value, list):
-        return [_decode(item, archive) for item in value]
+        return [_decode(item, archive, plain) for item in value]
     if not isinstance(value, dict):
         return value
     ((tag, content),) = value.items()
     match tag:
         case "scalar":
-            return np.dtype(content[0]).type(_decode(content[1], archive))
+            return np.dtype(content[0]).type(_decode(content[1], archive, plain))
         case "float":
             return float(content)
         case "array":
             return np.load(io.BytesIO(archive.read(f"{content}.npy")), allow_pickle=False)
         case "tuple":
-            return tuple(_decode(content, archive))
+            return tuple(_decode(content, archive, plain))
         case "dict":
-            return dict(_decode(content, archive))
-    return _classes()[tag](**{name: _decode(item, archive) for name, item in dict(content).items()})
+            return dict(_decode(content, archive, plain))
+    attributes = {name: _decode(item, archive, plain) for name, item in dict(content).items()}
+    return attributes if tag in plain else RECORDS[tag].build(attributes)

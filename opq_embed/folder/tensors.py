@@ -1,93 +1,78 @@
-"""What a tensor folder keeps for the other commands, and the test programs that they build on it."""
+"""What the C of a file of tensors must do."""
 
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
-from opq_embed.emit.c_text import c_type, environment
-from opq_embed.emit.library import write_files
-from opq_embed.errors import CheckError, InputError
-from opq_embed.folder import store
+from opq_embed.folder.contract import Answers
 from opq_embed.ir.tensors import PackedTensor, content_key
-from opq_embed.target.board import Board, machines
 
-STORE = "tensors.opq"
+# Both shape the stored trace, so they belong to the format.
+SAMPLES = 2
 _LEAST_CAPACITY = 1 << 14
-_CODE_ALLOWANCE = 64 << 10  # bytes of a QEMU machine's memories that are left for the test program
 
 
 @dataclass(frozen=True)
-class Family:
-    """The functions of one arithmetic."""
+class Arithmetic:
+    """How the functions of one arithmetic are named and typed."""
 
     suffix: str
-    input: np.dtype
-    output: np.dtype
+    input: str
+    output: str
 
 
-FAMILIES = {
-    "float": Family("", np.dtype(np.float32), np.dtype(np.float32)),
-    "fixed": Family("_int", np.dtype(np.int8), np.dtype(np.int32)),
-}
+FLOAT, FIXED = Arithmetic("", "float32", "float32"), Arithmetic("_int", input="int8", output="int32")
 
 
 @dataclass(frozen=True)
-class Stored:
-    arithmetic: str | None
+class TensorContract:
+    arithmetic: str | None  # None for both
     tensors: list[PackedTensor]
 
+    arena_bytes = 0
+    entry_points = ()  # firmware may use any part, so all of it counts
+
     @property
-    def families(self) -> list[Family]:
-        return [family for name, family in FAMILIES.items() if self.arithmetic in (None, name)]
+    def arithmetics(self) -> list[Arithmetic]:
+        return {"float": [FLOAT], "fixed": [FIXED], None: [FLOAT, FIXED]}[self.arithmetic]
+
+    @property
+    def cases(self) -> list[tuple[Arithmetic, PackedTensor]]:
+        """In the order that test programs take them."""
+        return [(arithmetic, tensor) for arithmetic in self.arithmetics for tensor in self.tensors]
 
     @property
     def constant_bytes(self) -> int:
         """Of the arrays in C, where equal ones are stored once."""
-        sizes = {
-            content_key(array): array.nbytes for tensor in self.tensors for array in tensor.arrays.values()
-        }
-        return sum(sizes.values())
+        arrays = (array for tensor in self.tensors for array in tensor.arrays.values())
+        return sum({content_key(array): array.nbytes for array in arrays}.values())
 
     @property
     def capacity(self) -> int:
         """The elements of a test program's output buffer: any row and any product fits."""
         return max(_LEAST_CAPACITY, *(max(tensor.rows, tensor.columns) for tensor in self.tensors))
 
-    def save(self, folder: Path) -> None:
-        store.save(folder / STORE, vars(self) | {"tensors": [vars(tensor) for tensor in self.tensors]})
+    def answers(self) -> Answers:
+        inputs, capacity = [_inputs(*case) for case in self.cases], self.capacity
+        cases = zip(self.cases, inputs, strict=True)
+        return Answers.record(inputs, (piece for case, x in cases for piece in _pieces(*case, x, capacity)))
 
-    @classmethod
-    def load(cls, folder: Path) -> "Stored":
-        fields = store.load(folder / STORE)
-        try:
-            return cls(**fields | {"tensors": [PackedTensor(**tensor) for tensor in fields["tensors"]]})
-        except (TypeError, KeyError) as error:
-            raise InputError(
-                f"{folder / STORE}: the file is damaged ({error}); compile the tensors again"
-            ) from None
 
-    @contextmanager
-    def test_program(self, template: str, name: str, board: Board | None, **values: int) -> Iterator[Path]:
-        """The source of a `main` that calls every function."""
-        longest_row = max(1, *(tensor.columns for tensor in self.tensors))
-        if board is not None:
-            self._check_fits_emulator(board, ram=8 * self.capacity + 5 * longest_row)
-        families = [(each.suffix, c_type(each.input), c_type(each.output)) for each in self.families]
-        context = {"name": name, "families": families, "capacity": self.capacity, "longest_row": longest_row}
-        text = environment().get_template(f"harness/tensor_{template}").render(context | values)
-        with tempfile.TemporaryDirectory(prefix="opq-embed-") as build:
-            write_files(Path(build), {"opq-main.c": text})
-            yield Path(build, "opq-main.c")
+def _inputs(arithmetic: Arithmetic, tensor: PackedTensor) -> np.ndarray:
+    """Seeded noise, then extremes with the signs of the first row, which strain the sums most."""
+    x = np.random.default_rng(tensor.columns).uniform(-128, 127, (SAMPLES, tensor.columns))
+    if tensor.rows:
+        x[-1] = np.where(tensor.dequantize(slice(1))[0] < 0, 127, -128)
+    return (x / 37 if arithmetic is FLOAT else x).astype(arithmetic.input)
 
-    def _check_fits_emulator(self, board: Board, ram: int) -> None:
-        machine = machines()[board.machine]
-        for memory, needed in (("flash", self.constant_bytes), ("ram", ram)):
-            if needed + _CODE_ALLOWANCE > machine[memory][1]:
-                raise CheckError(
-                    f"running these tensors takes {needed:,} bytes of {memory}, and {board.machine} in QEMU"
-                    f" has {machine[memory][1]:,}; use fewer tensors or fewer bits, or verify on the host"
-                )
+
+def _pieces(
+    arithmetic: Arithmetic, tensor: PackedTensor, inputs: np.ndarray, capacity: int
+) -> Iterator[Iterable[np.ndarray]]:
+    """Every row, then the rows that fit the buffer at once, then each product."""
+    dequantize, matvec = (getattr(tensor, name + arithmetic.suffix) for name in ("dequantize", "matvec"))
+    yield map(dequantize, tensor.bands())
+    yield [dequantize(slice(capacity // max(tensor.columns, 1)))]
+    for x in inputs:
+        yield [matvec(x, rows) for rows in tensor.bands()]

@@ -107,7 +107,7 @@ def _notes(
         f"{share:.0%} of the values of input {port.name!r} lie outside its range, "
         f"{port.encoding.storable[0]:.4g} to {port.encoding.storable[1]:.4g}. "
         "Prepare them as the calibration samples were, or calibrate on samples like these."
-        for port, share in zip(folder.program.inputs, saturated, strict=True)
+        for port, share in zip(folder.contract.inputs, saturated, strict=True)
         if share > _NOTABLE_SATURATION
     ]
     if samples.labels is not None and all(each["top1"] is None for each in outputs):

@@ -5,20 +5,18 @@ from __future__ import annotations
 import functools
 import os
 import platform
-import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import cffi
 import numpy as np
 from numpy.typing import ArrayLike
 
-from opq_embed.emit.library import Library
+from opq_embed.emit.library import Library, scratch_folder
 from opq_embed.errors import InputError
+from opq_embed.folder.contract import Port
 from opq_embed.folder.index import ModelFolder
-from opq_embed.ir.program import Port
 from opq_embed.target.toolchain import build_library
 
 _ALIGNMENT = 16
@@ -44,8 +42,8 @@ class Snapshot:
         """Build it, and load it into this process."""
         ffi = cffi.FFI()
         ffi.cdef(declarations)
-        with tempfile.TemporaryDirectory(prefix="opq-embed-") as scratch:
-            copy = Library(Path(scratch), self._name)
+        with scratch_folder() as scratch:
+            copy = Library(scratch, self._name)
             for file, content in self._files.items():
                 (copy.path / file).write_bytes(content)
             return ffi, ffi.dlopen(str(build_library(copy.sources, copy.path, _FLAGS)))
@@ -57,7 +55,7 @@ class Model:
     def __init__(self, folder: ModelFolder) -> None:
         self.folder = folder
         self.name, self.summary = folder.name, folder.summary
-        self.inputs, self.outputs = folder.program.inputs, folder.program.outputs
+        self.inputs, self.outputs = folder.contract.inputs, folder.contract.outputs
         self._snapshot = Snapshot(folder)
 
     def __repr__(self) -> str:
@@ -79,7 +77,7 @@ class Model:
     def run_stored(self, inputs: Sequence[np.ndarray], stream: bool = False) -> list[np.ndarray]:
         """`run_batch` on stored values, [samples, elements] for each input and output."""
         threads = min(os.cpu_count() or 1, len(inputs[0]) // _SAMPLES_A_THREAD)
-        if stream and self.folder.program.reset_calls:
+        if stream and self.folder.contract.has_state:
             return self._instance.run(inputs, stream=True)
         if threads < 2:
             return self._new_instance().run(inputs, stream=False)
@@ -92,12 +90,12 @@ class Model:
     @functools.cached_property
     def library(self) -> tuple[cffi.FFI, Any]:
         """The C, built and opened."""
-        # Ports are declared as plain bytes: their types come from the program, as the header's do.
-        ports = [f"input{index}" for index in range(len(self.inputs))]
-        ports += [f"output{index}" for index in range(len(self.outputs))]
-        functions = [f"void *{self.name}_{port}" for port in ports]
-        functions += [f"void {self.name}_run", f"void {self.name}_reset"]
-        return self._snapshot.open("".join(f"{function}(void *);" for function in functions))
+        # Ports are declared as plain bytes: their types come from the contract, as the header's do.
+        functions = [
+            f"void {'' if function in ('run', 'reset') else '*'}{self.name}_{function}(void *);"
+            for function in self.folder.contract.entry_points
+        ]
+        return self._snapshot.open("".join(functions))
 
     @functools.cached_property
     def _instance(self) -> _Instance:
@@ -128,11 +126,11 @@ class _Instance:
     """An arena, and views of the ports in it."""
 
     def __init__(self, folder: ModelFolder, ffi: cffi.FFI, library: Any) -> None:
-        program = folder.program
-        self._memory = np.zeros(program.arena_bytes + _ALIGNMENT, np.uint8)
+        contract = folder.contract
+        self._memory = np.zeros(contract.arena_bytes + _ALIGNMENT, np.uint8)
         self._arena = ffi.from_buffer(self._memory[-self._memory.ctypes.data % _ALIGNMENT :])
         self._run = getattr(library, f"{folder.name}_run")
-        self._reset = getattr(library, f"{folder.name}_reset") if program.reset_calls else None
+        self._reset = getattr(library, f"{folder.name}_reset") if contract.has_state else None
 
         def view(function: str, port: Port) -> np.ndarray:
             start = getattr(library, f"{folder.name}_{function}")(self._arena)
@@ -140,8 +138,8 @@ class _Instance:
                 ffi.buffer(start, port.size * port.encoding.dtype.itemsize), port.encoding.type
             )
 
-        self._inputs = [view(f"input{index}", port) for index, port in enumerate(program.inputs)]
-        self._outputs = [view(f"output{index}", port) for index, port in enumerate(program.outputs)]
+        self._inputs = [view(f"input{index}", port) for index, port in enumerate(contract.inputs)]
+        self._outputs = [view(f"output{index}", port) for index, port in enumerate(contract.outputs)]
         self.reset()
 
     def reset(self) -> None:

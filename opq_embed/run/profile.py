@@ -1,9 +1,8 @@
-"""What a model costs on a core, call by call."""
+"""What generated C costs on a core, step by step."""
 
 from __future__ import annotations
 
 import dataclasses
-import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,12 +13,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from opq_embed.emit.library import Library, rendered
-from opq_embed.folder.index import ModelFolder
+from opq_embed.folder.contract import ModelContract
+from opq_embed.folder.index import Folder, ModelFolder
 from opq_embed.ir.program import Program
-from opq_embed.run.harness import hooked_sources, input_bytes, noise_inputs
+from opq_embed.run.harness import model_harness, noise_inputs
 from opq_embed.target import footprint
 from opq_embed.target.board import Board, find_board
-from opq_embed.target.counting import MARK, Span, count_spans
+from opq_embed.target.counting import Span
 
 if TYPE_CHECKING:
     from opq_embed.readers.samples import Samples
@@ -48,30 +48,40 @@ class Profile:
 
 
 def profile_folder(
-    folder: ModelFolder, board: Board, samples: Samples | None = None, flags: Sequence[str] = ()
+    folder: Folder, board: Board, samples: Samples | None = None, flags: Sequence[str] = ()
 ) -> dict[str, Any]:
     """What `profile --json` prints."""
-    program, inputs = folder.program, None
+    with ThreadPoolExecutor(1) as pool:
+        linking = pool.submit(footprint.measure, folder, folder.contract.entry_points, board, flags)
+        if isinstance(folder, ModelFolder):
+            costs, stack = _model_costs(folder, board, samples, flags)
+        else:
+            from opq_embed.run.tensors import tensor_costs  # slow to import, and no model needs it
+
+            costs, stack = tensor_costs(folder, board, flags)
+    contract = folder.contract
+    memory = linking.result().on_board(board, contract.arena_bytes, stack)
+    if isinstance(contract, ModelContract) and contract.family != board.kernels:
+        advice = f"It has {contract.family} kernels. Compile with --board {board.name} for faster ones."
+        memory["notes"] += [advice] if contract.arithmetic == "fixed" else []
+    return {"name": folder.name, "board": board.name, **costs, **memory}
+
+
+def _model_costs(
+    folder: ModelFolder, board: Board, samples: Samples | None, flags: Sequence[str]
+) -> tuple[dict[str, Any], int]:
+    model, inputs = folder.contract, None
     if samples is not None:
         spread = np.arange(len(samples))[len(samples) // 8 :: max(len(samples) // DATA_SAMPLES, 1)]
         real = samples.take(spread[:DATA_SAMPLES])
-        inputs = [port.encoding.encode(values) for port, values in zip(program.inputs, real, strict=True)]
-    with ThreadPoolExecutor(1) as pool:
-        linking = pool.submit(footprint.measure, folder, program, board, flags)
-        profile, linked = profile_library(folder, program, board, inputs, flags), linking.result()
-    memory = linked.on_board(board, program.arena_bytes, profile.stack)
-    if program.kernels != board.kernels and program.arithmetic == "fixed":
-        advice = f"It has {program.kernels} kernels. Compile with --board {board.name} for faster ones."
-        memory["notes"].append(advice)
+        inputs = [port.encoding.encode(values) for port, values in zip(model.inputs, real, strict=True)]
+    profile = _profile(folder, model, board, inputs, flags)
     return {
-        "name": folder.name,
-        "board": board.name,
         "layers": [dataclasses.asdict(call) for call in profile.calls],
         "macs": sum(call.macs for call in profile.calls),
         "instructions": profile.instructions,
         "cycles": profile.cycles,
-        **memory,
-    }
+    }, profile.stack
 
 
 def profile_program(
@@ -81,46 +91,33 @@ def profile_program(
     flags: Sequence[str] = (),
     keep: Path | None = None,
 ) -> Profile:
-    """`profile_library` on the program's freshly rendered C."""
+    """Of freshly rendered C. `inputs` has stored values [samples, ...] for each input. `flags` follow -O2."""
     with rendered(program) as library:
-        return profile_library(library, program, board, inputs, flags, keep)
+        return _profile(library, ModelContract.of(program), find_board(board), inputs, flags, keep)
 
 
-def profile_library(
+def _profile(
     library: Library,
-    program: Program,
-    board: Board | str,
-    inputs: Sequence[np.ndarray] | None = None,
-    flags: Sequence[str] = (),
+    model: ModelContract,
+    board: Board,
+    inputs: Sequence[np.ndarray] | None,
+    flags: Sequence[str],
     keep: Path | None = None,
 ) -> Profile:
-    """`inputs` has stored values [samples, ...] for each input. `flags` follow -O2."""
-    inputs = noise_inputs(program, 1) if inputs is None else inputs
-    samples, data = len(inputs[0]), input_bytes(program, inputs)
-    with tempfile.TemporaryDirectory(prefix="opq-embed-") as build:
-        sources, hook = hooked_sources(
-            library,
-            Path(build),
-            "profile.c.j2",
-            f"{MARK}()",
-            f"void {MARK}(void)",
-            program=program,
-            samples=samples,
-        )
-        spans, stack = count_spans(find_board(board), sources, [library.path], [*hook, *flags], data, keep)
+    inputs = noise_inputs(model, 1) if inputs is None else inputs
+    spans, stack = model_harness(library, "model_profile", model, inputs).count(board, flags, keep)
 
     # Each sample has a span before its run, one for each call, and one for the run's return.
-    period = len(program.calls) + 2
-    calls = []
-    for index, call in enumerate(program.calls, 1):
-        returns = spans[index + 1 :: period] if index == len(program.calls) else []
-        mean = _mean(spans[index::period] + returns, samples)
+    samples, period = len(inputs[0]), len(model.calls) + 2
+    by_step: list[list[Span]] = [[] for _ in model.steps]
+    for index, call in enumerate([*model.calls, *model.calls[-1:]], 1):
+        by_step[call.step] += spans[index::period]
+    costs = []
+    for step, mean in zip(model.steps, (_mean(each, samples) for each in by_step), strict=True):
         functions = dict(mean.functions.most_common())
-        calls.append(
-            CallCost(call.layer, call.kernel.name, call.macs, mean.instructions, mean.cycles, functions)
-        )
+        costs.append(CallCost(step.layer, step.kernel, step.macs, mean.instructions, mean.cycles, functions))
     whole = _mean([span for index, span in enumerate(spans) if index % period], samples)
-    return Profile(calls, whole.instructions, whole.cycles, int.from_bytes(stack, "little"))
+    return Profile(costs, whole.instructions, whole.cycles, stack)
 
 
 def _mean(spans: list[Span], samples: int) -> Span:

@@ -1,26 +1,33 @@
-"""`verify`: the C in an output folder, as it stands, against the reference."""
+"""`verify`: the C in an output folder, as it stands, against the answers that the folder stores."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
-from opq_embed.backend.reference import Reference
-from opq_embed.errors import CheckError
+from opq_embed.folder.contract import Answers
 from opq_embed.folder.index import Folder, ModelFolder
-from opq_embed.run.compare import check_library, differing
+from opq_embed.run.compare import SAMPLES, answered, checked_trace, model_pieces, model_trial
 from opq_embed.run.harness import noise_inputs
 from opq_embed.run.model import Model
 from opq_embed.target.board import Board
 
+_CAUTIOUS_FLAGS = ("-O1", "-ffp-contract=off")  # nothing is vectorized or fused
 
-def check_folder(folder: Folder, board: Board | None = None, flags: Sequence[str] = ()) -> int:
+
+def check_folder(
+    folder: Folder, board: Board | None = None, flags: Sequence[str] = (), compiler: str | None = None
+) -> int:
     """Check every layer or tensor and run the self-test; return how many values were compared."""
     if isinstance(folder, ModelFolder):
-        return check_library(folder, folder.program, board, flags=flags, self_test=True)
-    from opq_embed.run.tensor_verify import verify_tensors  # slow to import, and no model needs it
+        answers = _answers(folder)
+        trial = model_trial(folder, folder.contract, answers.inputs, answers)
+    else:
+        from opq_embed.run.tensors import tensor_trial  # slow to import, and no model needs it
 
-    return verify_tensors(folder, board, flags)
+        trial = tensor_trial(folder, board)
+    return sum(values.size for values in checked_trace(*trial, board, flags, compiler))
 
 
 def verify_folder(folder: Folder, board: Board | None = None, flags: Sequence[str] = ()) -> int:
@@ -30,11 +37,21 @@ def verify_folder(folder: Folder, board: Board | None = None, flags: Sequence[st
     model = Model(folder)
     with ThreadPoolExecutor(1) as pool:
         pool.submit(lambda: model.library)
-        compared = check_folder(folder, board, flags)  # first, in a process that may crash
-    inputs = noise_inputs(folder.program, 1)
-    results = zip(model.run_stored(inputs), Reference(folder.program).run(inputs), strict=True)
-    for port, (found, expected) in zip(folder.program.outputs, results, strict=True):
-        if len(wrong := differing(found.ravel(), expected.ravel())):
-            raise CheckError(f"output {port.name!r}, element {wrong[0]}: the C differs when cffi runs it")
-        compared += found.size
-    return compared
+        answers = _answers(folder)
+        compared = check_folder(replace(folder, answers=answers), board, flags)  # first, as it may crash
+    outputs = model.run_stored([values[:1] for values in answers.inputs])
+    pieces = list(answered(model_pieces(folder.contract, len(answers.inputs[0])), answers))
+    first_output = sum(len(call.results) for call in folder.contract.calls)
+    for piece, found in zip(pieces[first_output:], outputs, strict=False):
+        piece.check(found.ravel(), "when cffi runs it")
+    return compared + sum(found.size for found in outputs)
+
+
+def _answers(folder: ModelFolder) -> Answers:
+    """Format 1 stored none, but its self-test holds the reference's CRCs: a trace that passes it serves."""
+    if folder.answers is not None:
+        return folder.answers
+    inputs = noise_inputs(folder.contract, SAMPLES)
+    trace = checked_trace(*model_trial(folder, folder.contract, inputs, None), None, _CAUTIOUS_FLAGS, None)
+    computed = zip(model_pieces(folder.contract, SAMPLES), trace, strict=False)
+    return Answers.record(inputs, ([values] for _, values in computed))

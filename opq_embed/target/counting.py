@@ -7,7 +7,6 @@ import functools
 import re
 import shutil
 import sys
-import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,15 +14,16 @@ from pathlib import Path
 
 import numpy as np
 
+from opq_embed.emit.library import scratch_folder
 from opq_embed.errors import ToolError
 from opq_embed.target.board import SUPPORT, Board
 from opq_embed.target.cycles import CYCLE_MODELS, CycleModel, Instruction
 from opq_embed.target.programs import missing, run_tool
-from opq_embed.target.runner import ProgramFailedError, emulator, run_image
-from opq_embed.target.toolchain import build_image, build_library, cross_compiler
+from opq_embed.target.runner import ProgramFailedError, Qemu, emulator
+from opq_embed.target.toolchain import build_library, cross_compiler
 
 MARK = "opq_board_mark"
-_ONE_CYCLE_EACH = CycleModel(lambda this, before: 1, 0)
+_ONE_CYCLE_EACH = CycleModel(cost=lambda this, before: 1, taken_branch=0)
 
 
 @dataclass
@@ -52,16 +52,15 @@ def count_spans(
     `keep` names a file for the ELF image.
     """
     objdump, plugin = _objdump(board), _plugin(emulator(board))
-    with tempfile.TemporaryDirectory(prefix="opq-embed-") as scratch:
-        build = Path(scratch)
-        image = build_image(board, [*sources, SUPPORT / "qemu.c"], [*include_dirs, SUPPORT], build, flags)
+    with scratch_folder() as build:
+        image = Qemu(board).build(sources, include_dirs, build, flags, None)
         if keep:
             shutil.copy(image, keep)
         code = _disassemble(objdump, image)
         mark = next(each.address for each in code if each.function == MARK)
         shutil.copy(plugin, build)
         try:
-            output = run_image(board, image, input, ["-plugin", f"./{plugin.name},mark={mark}"])
+            output = Qemu(board, ["-plugin", f"./{plugin.name},mark={mark}"]).run(image, input)
         except ProgramFailedError as error:
             if (build / "blocks").exists():
                 raise

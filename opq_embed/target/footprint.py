@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -11,8 +10,7 @@ from typing import Any
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
-from opq_embed.emit.library import Library
-from opq_embed.ir.program import Program
+from opq_embed.emit.library import Library, scratch_folder
 from opq_embed.target.board import Board
 from opq_embed.target.toolchain import build_image
 
@@ -48,25 +46,22 @@ class Footprint:
 
 
 def link_alone(
-    library: Library, program: Program | None, board: Board, build: Path, flags: Sequence[str] = ()
+    library: Library, entry_points: Sequence[str], board: Board, build: Path, flags: Sequence[str] = ()
 ) -> Path:
-    """An ELF file of a model's entry points and all that they reach, or of the whole of a tensor library."""
+    """An ELF file of all that the entry points reach. Without any, it is a whole tensor library."""
     name = library.name
-    if program is None:
-        linking = [f"-Wl,-e,{name}_tensors", "-Wl,--no-gc-sections"]
-    else:
-        roots = [f"input{index}" for index in range(len(program.inputs))]
-        roots += [f"output{index}" for index in range(len(program.outputs))]
-        roots += ["reset"] if program.reset_calls else []
-        linking = [f"-Wl,-e,{name}_run", *(f"-Wl,-u,{name}_{root}" for root in roots)]
+    kept = [f"-Wl,-u,{name}_{each}" for each in entry_points] or ["-Wl,--no-gc-sections"]
+    linking = [f"-Wl,-e,{name}_{entry_points[0] if entry_points else 'tensors'}", *kept]
     return build_image(
         board, library.sources, [library.path], build, flags, link_flags=linking, memory=_ANY_SIZE
     )
 
 
-def measure(library: Library, program: Program | None, board: Board, flags: Sequence[str] = ()) -> Footprint:
-    with tempfile.TemporaryDirectory(prefix="opq-embed-") as build:
-        return read_footprint(link_alone(library, program, board, Path(build), flags))
+def measure(
+    library: Library, entry_points: Sequence[str], board: Board, flags: Sequence[str] = ()
+) -> Footprint:
+    with scratch_folder() as build:
+        return read_footprint(link_alone(library, entry_points, board, build, flags))
 
 
 def read_footprint(image: Path) -> Footprint:
@@ -82,4 +77,4 @@ def read_footprint(image: Path) -> Footprint:
                 constants += size
             if flags & SH_FLAGS.SHF_WRITE:
                 static_ram += size
-    return Footprint(code, constants, static_ram)
+    return Footprint(code=code, constants=constants, static_ram=static_ram)

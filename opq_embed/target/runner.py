@@ -5,15 +5,17 @@ from __future__ import annotations
 import re
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+from opq_embed.emit.library import scratch_folder
 from opq_embed.errors import CheckError
 from opq_embed.target.board import SUPPORT, Board, find_board, machines
 from opq_embed.target.programs import Command, execute, missing
 from opq_embed.target.toolchain import build_executable, build_image
 
+Paths = Sequence[Path]
 TIMEOUT_SECONDS = 600
 _EMULATORS = {"arm": "qemu-system-arm", "riscv": "qemu-system-riscv32"}
 
@@ -34,6 +36,51 @@ def emulator(board: Board) -> str:
     raise missing(program, f"{board.architecture}-qemu")
 
 
+class Runner:
+    """Where a program is built and run. This one is the host."""
+
+    @property
+    def where(self) -> str:
+        return "on the host"
+
+    def build(
+        self, sources: Paths, include_dirs: Paths, folder: Path, flags: Sequence[str], compiler: str | None
+    ) -> Path:
+        sources = [*sources, SUPPORT / "host.c"]
+        return build_executable(sources, [*include_dirs, SUPPORT], folder, flags, compiler)
+
+    def run(self, program: Path, input: bytes = b"") -> bytes:
+        """What the program wrote. Its folder is its working directory."""
+        return _run([program], program.parent, input)
+
+
+@dataclass(frozen=True)
+class Qemu(Runner):
+    board: Board
+    options: Sequence[str] = ()
+
+    @property
+    def where(self) -> str:
+        return f"on {self.board.name} in QEMU"
+
+    def build(
+        self, sources: Paths, include_dirs: Paths, folder: Path, flags: Sequence[str], compiler: str | None
+    ) -> Path:
+        emulator(self.board)  # better missed before a long build than after
+        sources = [*sources, SUPPORT / "qemu.c"]
+        return build_image(self.board, sources, [*include_dirs, SUPPORT], folder, flags, compiler)
+
+    def run(self, program: Path, input: bytes = b"") -> bytes:
+        machine = ["-M", self.board.machine, *machines()[self.board.machine]["options"], "-semihosting"]
+        quiet = ["-display", "none", "-monitor", "none", "-serial", "none", "-nic", "none"]
+        command = [emulator(self.board), *machine, *quiet, "-kernel", program.name, *self.options]
+        return _run(command, program.parent, input)
+
+
+def runner_for(board: Board | str | None) -> Runner:
+    return Runner() if board is None else Qemu(find_board(board))
+
+
 def run_program(
     board: Board | str | None,
     sources: Sequence[Path],
@@ -46,24 +93,9 @@ def run_program(
 
     The program includes "opq_board.h", for `opq_board_read` (of `input`) and `opq_board_write`.
     """
-    include_dirs = [*include_dirs, SUPPORT]
-    with tempfile.TemporaryDirectory(prefix="opq-embed-") as scratch:
-        build = Path(scratch)
-        if board is None:
-            program = build_executable([*sources, SUPPORT / "host.c"], include_dirs, build, flags, compiler)
-            return _run([program], build, input)
-        board = find_board(board)
-        emulator(board)  # better missed before a long build than after
-        image = build_image(board, [*sources, SUPPORT / "qemu.c"], include_dirs, build, flags, compiler)
-        return run_image(board, image, input)
-
-
-def run_image(board: Board, image: Path, input: bytes = b"", options: Sequence[str] = ()) -> bytes:
-    """Run an ELF file that was linked with qemu.c. Its folder is QEMU's working directory."""
-    machine = ["-M", board.machine, *machines()[board.machine]["options"]]
-    quiet = ["-display", "none", "-monitor", "none", "-serial", "none", "-nic", "none"]
-    command = [emulator(board), *machine, *quiet, "-semihosting", "-kernel", image.name, *options]
-    return _run(command, image.parent, input)
+    runner = runner_for(board)
+    with scratch_folder() as build:
+        return runner.run(runner.build(sources, include_dirs, build, flags, compiler), input)
 
 
 def _run(command: Command, folder: Path, input: bytes) -> bytes:

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +15,13 @@ import tiny_model
 from opq_embed import compiler
 from opq_embed.cli import COMMANDS, build_parser, main
 from opq_embed.errors import CheckError
+from opq_embed.folder.contract import Answers
 from opq_embed.folder.index import open_model
 from opq_embed.folder.staging import MANIFEST
-from opq_embed.run.compare import check_library
+from opq_embed.run.verify import check_folder, verify_folder
 from opq_embed.target import footprint, toolchain
 from opq_embed.target.board import SUPPORT, board_names
-from opq_embed.target.runner import emulator, run_image
+from opq_embed.target.runner import Qemu, emulator
 
 ROOT = Path(__file__).parents[2]
 AS_COMPILED = ("tiny.onnx", "--calibration", "x.npy", "--bits", 4)  # the fixture `tiny`
@@ -93,7 +95,7 @@ def test_compile_says_how_much_of_the_board_it_takes(here, command, need_board):
     need_board("pico")
     summary = command("compile", "tiny.onnx", "--board", "pico", "-o", "pico", "--no-check", "--json")
     assert summary["memory"]["constants"] < summary["memory"]["flash"]
-    assert open_model("pico").program.kernels == "scalar"
+    assert open_model("pico").contract.family == "scalar"
     assert summary["memory"]["flash"] == command("profile", "pico", "--json")["flash"]
 
 
@@ -211,8 +213,18 @@ def test_verify_passes_and_then_names_a_corrupted_layer(here, command, need_boar
 def test_verify_names_a_corrupted_layer_even_if_no_result_changes(here):
     flip_first_code("out put", "last")
     folder = open_model("out put")
-    with pytest.raises(CheckError, match=r"layer 'last' \(the constant tiny_step\d+_last_codes\), element 0"):
-        check_library(folder, folder.program, inputs=[np.zeros((0, 40), np.int8)])
+    no_samples = Answers.record([np.zeros((0, 40), np.int8)], [])
+    with pytest.raises(CheckError, match=r"layer 'last' \(the constant tiny_step\d+_last_codes\).*CRC"):
+        check_folder(replace(folder, answers=no_samples))
+
+
+def test_verify_names_the_layer_from_crcs_alone(here):
+    folder = open_model("out put")
+    folder = replace(folder, answers=replace(folder.answers, head=folder.answers.head[:3]))
+    assert verify_folder(folder) > 0
+    flip_first_code("out put", "last")
+    with pytest.raises(CheckError, match=r"layer 'last' \(call \d.*CRC"):
+        check_folder(folder)
 
 
 def test_verify_sees_a_changed_scale(here, command):
@@ -239,7 +251,7 @@ def test_verify_sees_a_write_outside_the_arena(here, command):
     [
         ("summary.json", None, "has no summary.json"),
         ("summary.json", "{", "summary.json: cannot read it"),
-        ("summary.json", '{"format": 2}', "format version 2"),
+        ("summary.json", '{"format": 99}', "format version 99"),
         ("model.opq", "junk", "model.opq: the file is damaged"),
         ("tiny.c", None, "tiny.c is missing"),
         (MANIFEST, '{"generated": [{}, {}]}', "killed halfway"),
@@ -263,7 +275,7 @@ def test_profile_agrees_with_size_and_with_qemus_own_log(here, command, need_boa
     assert 0 < result["stack"] < compiler.STACK_RESERVE
 
     size = f"{toolchain.cross_compiler(board).prefix}size"
-    image = footprint.link_alone(folder, folder.program, board, here)
+    image = footprint.link_alone(folder, folder.contract.entry_points, board, here)
     text, data, bss = map(int, subprocess.check_output([size, image], text=True).split()[6:9])
     assert (result["flash"], result["static_ram"]) == (text + data, data + bss)
 
@@ -276,10 +288,10 @@ def test_profile_agrees_with_size_and_with_qemus_own_log(here, command, need_boa
     )
     sources = [Path("main.c"), *folder.sources, SUPPORT / "qemu.c"]
     image = toolchain.build_image(board, sources, [folder.path, SUPPORT], here)
-    stored = folder.program.inputs[0].encoding.encode(tiny_model.samples(1))
+    stored = folder.contract.inputs[0].encoding.encode(tiny_model.samples(1))
     is_old = b"-singlestep" in subprocess.check_output([emulator(board), "-help"])
     stepping = ["-singlestep"] if is_old else ["-accel", "tcg,one-insn-per-tb=on"]
-    run_image(board, image, stored.tobytes(), [*stepping, "-d", "exec,nochain", "-D", "log"])
+    Qemu(board, [*stepping, "-d", "exec,nochain", "-D", "log"]).run(image, stored.tobytes())
     functions = [line.split()[-1] for line in Path("log").read_text().splitlines()]
     start = functions.index("tiny_run")
     assert abs(functions.index("main", start) - start - result["instructions"]) <= 2

@@ -11,15 +11,15 @@ import numpy as np
 import pytest
 import tiny_model
 from builds import STRICT
+from elftools.elf.elffile import ELFFile
 
 import opq_embed
 from opq_embed.cli import main
 from opq_embed.emit.library import write_files
-from opq_embed.emit.model import constants
 from opq_embed.folder.index import open_model
 from opq_embed.target.board import SUPPORT, machines
 from opq_embed.target.footprint import read_footprint
-from opq_embed.target.runner import ProgramFailedError, run_image, run_program
+from opq_embed.target.runner import ProgramFailedError, Qemu, run_program
 from opq_embed.target.toolchain import clang_flags, cross_compiler, host_compiler, linker_script
 
 NASTY_NAME = "im*/age | <b>`α`\n"
@@ -141,21 +141,25 @@ def test_two_models_tensors_and_the_runtime_in_one_image(project, need_board, ne
         opq_embed.load(project / "other").run([x[0]]),
         4,
     ]
-    found = np.frombuffer(run_image(board, image, x.tobytes()), np.float32)
+    found = np.frombuffer(Qemu(board).run(image, x.tobytes()), np.float32)
     assert np.array_equal(found, np.concatenate([np.ravel(each) for each in expected]))
 
-    codes = max(constants(open_model(project / "other").program, "other").values(), key=np.size).tobytes()
+    codes = max(open_model(project / "other").contract.constants, key=lambda each: each.count)
     flash = bytearray(image.read_bytes())
-    flash[flash.index(codes) + len(codes) // 2] ^= 1
+    with image.open("rb") as file:
+        elf = ELFFile(file)
+        (symbol,) = elf.get_section_by_name(".symtab").get_symbol_by_name(codes.symbol)
+        start = next(elf.address_offsets(symbol["st_value"]))
+    flash[start + symbol["st_size"] // 2] ^= 1
     image.write_bytes(flash)
     with pytest.raises(ProgramFailedError) as failure:
-        run_image(board, image, x.tobytes())
+        Qemu(board).run(image, x.tobytes())
     assert failure.value.status == 10
 
 
 def test_the_self_test_catches_a_flip_of_any_constant_byte(libraries, tmp_path):
     folder = open_model(libraries / "tiny")
-    arrays = constants(folder.program, "tiny")
+    arrays = {each.symbol: each.type for each in folder.contract.constants}
     flips = "".join(f"flip({name}, sizeof {name});" for name in arrays)
     text = f"""#define const
         #include "tiny_weights.h"
@@ -169,12 +173,12 @@ def test_the_self_test_catches_a_flip_of_any_constant_byte(libraries, tmp_path):
             for (char *at = bytes; count--; at++) *at ^= 1 << count % 8, report(arena), *at ^= 1 << count % 8;
         }}
         int main(void) {{ report(arena); report(arena + 4); {flips} return 0; }}"""
-    declarations = "".join(f"extern const {values.dtype}_t {name}[];" for name, values in arrays.items())
+    declarations = "".join(f"extern const {type}_t {name}[];" for name, type in arrays.items())
     model = f'#include <stdint.h>\n#define TINY_WEIGHTS_H_INCLUDED\n{declarations}\n#include "tiny.c"'
     kernels = '#include <stdint.h>\n#include "tiny_kernels.h"\n'
     write_files(tmp_path, {"main.c": kernels + text, "model.c": model})
     results = run_program(None, [tmp_path / "main.c", tmp_path / "model.c", folder.self_test], [folder.path])
-    assert list(results) == [0, 3] + [1] * sum(values.nbytes for values in arrays.values())
+    assert list(results) == [0, 3] + [1] * folder.contract.constant_bytes
 
 
 def test_the_self_test_catches_a_wrong_floating_point_mode(libraries, tmp_path, need_board):
@@ -235,7 +239,7 @@ def test_weights_go_to_the_section_that_the_macro_names(libraries, tmp_path, nee
     placed = re.findall(
         r"^(\w+) .* \.far\s+\w+ (tiny\w+)", run(f"{gcc.prefix}objdump", "-t", tmp_path / "tiny.o"), re.M
     )
-    assert {name for _, name in placed} == set(constants(folder.program, "tiny"))
+    assert {name for _, name in placed} == {each.symbol for each in folder.contract.constants}
     assert all(int(address, 16) % 4 == 0 for address, _ in placed)
     assert read_footprint(tmp_path / "tiny.o").static_ram == 0
 
@@ -367,4 +371,4 @@ recipe.c.combine.pattern={gcc} -nostartfiles -T{script} {{object_files}} "{{arch
         cwd=tmp_path,
     )
     expected = model.run([np.zeros(tiny_model.SHAPE)])[0]
-    assert run_image(board, image) == b"self-test passed" + expected.tobytes()
+    assert Qemu(board).run(image) == b"self-test passed" + expected.tobytes()

@@ -14,9 +14,9 @@ from product_cases import EVERY_KERNEL, KINDS, build
 from opq_embed.backend.lower import lower
 from opq_embed.compiler import compile_tensors
 from opq_embed.emit.library import write_files
-from opq_embed.emit.model import render_model
-from opq_embed.emit.model_self_test import render_self_test
+from opq_embed.emit.model import ModelPrinter, render_model
 from opq_embed.emit.runtime import render_runtime
+from opq_embed.emit.self_test import render_self_test
 from opq_embed.options import Options
 from opq_embed.target.toolchain import clang_flags, cross_compiler
 
@@ -42,7 +42,7 @@ def write_everything(folder, core):
         layers = EVERY_KERNEL if arithmetic == "fixed" else [*KINDS, replace(KINDS[1], recipe=None)]
         products = lower(*build(layers, arithmetic)[:2], core)
         write_files(folder, render_model(products, f"{arithmetic}_products"))
-        write_files(folder, render_self_test(products, f"{arithmetic}_products"))
+        write_files(folder, render_self_test(ModelPrinter(products, f"{arithmetic}_products")))
         write_files(folder, render_model(Bench(operators, arithmetic, core).program, f"{arithmetic}_ops"))
         write_files(folder, render_runtime(f"{arithmetic}_runtime", arithmetic, bits=8))
         options = Options(bits=3, group_size=8, arithmetic=arithmetic)

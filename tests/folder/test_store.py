@@ -1,5 +1,7 @@
+import dataclasses
 import io
 import json
+import pkgutil
 import zipfile
 
 import numpy as np
@@ -10,8 +12,10 @@ from hypothesis.extra import numpy as arrays
 
 from opq_embed.errors import InputError
 from opq_embed.folder import store
+from opq_embed.folder.contract import Step
+from opq_embed.folder.schema import RECORDS, Record, stored_name
 from opq_embed.ir.encoding import Encoding
-from opq_embed.ir.program import Function, Place
+from opq_embed.ir.graph import Op
 from opq_embed.ir.window import Window
 from opq_embed.ops.conv import Conv
 
@@ -23,7 +27,7 @@ PLAIN = st.recursive(
     | st.floats()
     | st.text()
     | TYPES.flatmap(lambda name: arrays.from_dtype(np.dtype(name)))
-    | st.sampled_from([Place("a", 4), Function("f", "f.h", (1,)), Encoding("int8", 0.1, -3), Window((3, 1))]),
+    | st.sampled_from([Step("a", "f", 4), Encoding("int8", 0.1, -3), Window((3, 1))]),
     lambda inner: (
         st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(st.text() | st.integers(), inner)
     ),
@@ -65,9 +69,30 @@ def test_equal_values_give_equal_bytes_and_equal_arrays_are_stored_once(path):
     assert len(first) < 1.1 * weights.nbytes
 
 
+def operators(kind=Op):
+    """Those that others derive from are abstract."""
+    children = [each for each in kind.__subclasses__() if each.__module__.startswith("opq_embed.")]
+    return [leaf for child in children for leaf in operators(child)] or [kind]
+
+
+def test_the_table_has_every_operator_and_field():
+    for kind in {*operators(), *(pkgutil.resolve_name(record.path) for record in RECORDS.values())}:
+        stored = RECORDS[stored_name(kind)].fields.values()
+        assert sorted(stored) == sorted(field.name for field in dataclasses.fields(kind) if field.init), kind
+
+
+def test_a_class_may_be_renamed_and_gain_attributes(path, monkeypatch):
+    store.save(path, Encoding("int8", 0.5, 3))
+    renamed = Record("folder.contract:Result", "type scale:offset zero_point:count")
+    monkeypatch.setitem(RECORDS, "Encoding", renamed)
+    assert vars(store.load(path)) == {"type": "int8", "offset": 0.5, "count": 3}
+    monkeypatch.setitem(RECORDS, "Step", Record("folder.contract:Step", "layer kernel", macs=7))
+    assert store.load(forged(path, {"Step": {"layer": "a", "kernel": "f"}})) == Step("a", "f", 7)
+
+
 def test_another_version_is_refused(path):
-    with pytest.raises(InputError, match=r"format version 2.*compile the model again"):
-        store.load(forged(path, None, version=2))
+    with pytest.raises(InputError, match=r"format version 99.*compile the model again"):
+        store.load(forged(path, None, version=99))
 
 
 def test_only_our_classes_are_built_and_nothing_is_unpickled(path):
@@ -80,7 +105,7 @@ def test_only_our_classes_are_built_and_nothing_is_unpickled(path):
 
 
 def test_any_flipped_byte_is_refused_or_harmless(path):
-    value = {"a": np.arange(3, dtype=np.int16), "b": Place("x", 8)}
+    value = {"a": np.arange(3, dtype=np.int16), "b": Step("x", "f", 8)}
     store.save(path, value)
     good = path.read_bytes()
     for index in range(len(good)):

@@ -1,12 +1,17 @@
 """Folders that earlier releases wrote still give the answers that they gave then."""
 
 import json
+import re
+import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from stored_folders import DATA, MODELS, said
 
 import opq_embed
+from opq_embed.cli import main
 
 FORMATS = sorted(path.name for path in DATA.glob("format-*"))
 each_format = pytest.mark.parametrize("version", FORMATS)
@@ -64,5 +69,48 @@ def test_a_model_evaluates_as_it_did(version, label):
     stream = ["--stream"] * then["stream"]
     now = said("evaluate", DATA / version / label, "--data", DATA / version / f"{label}.npz", *stream)
     for old, new in zip(then["outputs"], now["outputs"], strict=True):
-        assert {key: new[key] for key in old} == pytest.approx(old, rel=1e-3)
+        for key, value in old.items():
+            assert new[key] == (pytest.approx(value, rel=1e-3) if isinstance(value, float) else value)
     assert {each["name"] for each in now["culprits"]} == {each["name"] for each in then["culprits"]}
+
+
+@each_format
+@pytest.mark.parametrize(
+    ("label", "file", "old", "new", "message"),
+    [
+        ("dsp", "net_weights.h", r"(_codes\[[^{]*{\s*)0x", r"\g<1>0x11 ^ 0x", "layer '"),
+        ("dsp", "net.c", r"\w+\(&net_step2_\w+, arena\);", "", "layer '|wrong answer"),
+        ("float", "net_kernels.h", r"x \+= axis\[1\] \* bytes;", "", "layer '|wrong answer"),
+        ("tensors", "net_weights.h", r"(_codes\[[^{]*{\s*)0x", r"\g<1>0x11 ^ 0x", "tensor 'fc.weight'"),
+    ],
+)
+def test_an_edit_fails_verify(version, label, file, old, new, message, tmp_path, capsys):
+    shutil.copytree(DATA / version / label, tmp_path, dirs_exist_ok=True)
+    text, edits = re.subn(old, new, (tmp_path / file).read_text())
+    assert edits
+    (tmp_path / file).write_text(text)
+    assert main(["verify", str(tmp_path)]) == 1
+    assert re.search(message, capsys.readouterr().err)
+
+
+WITHOUT_THE_BACK_END = """
+import sys
+from opq_embed.backend import lower, reference
+from opq_embed.cli import main
+from opq_embed.ir import lowering, program, twins
+
+def refuse(*arguments, **keywords):
+    raise AssertionError("a stored folder needed the back end")
+
+twins.TWINS.clear()
+lower.lower = reference.Reference.__init__ = lowering.Lowering.__init__ = program.Program.__init__ = refuse
+sys.addaudithook(lambda event, details: event == "open" and "c_runtime" in str(details[0]) and refuse())
+folder, data = sys.argv[1:]
+sys.exit(main(["verify", folder]) or main(["profile", folder]) or main(["evaluate", folder, "--data", data]))
+"""
+
+
+def test_stored_folders_need_no_twin_lowering_or_runtime(tiny, need_board):
+    need_board("cortex-m4f")
+    for paths in ((tiny / "out put", tiny / "x.npy"), (DATA / "format-1/state", DATA / "format-1/state.npz")):
+        subprocess.run([sys.executable, "-c", WITHOUT_THE_BACK_END, *paths], check=True)

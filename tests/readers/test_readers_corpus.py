@@ -11,7 +11,7 @@ from opq_embed.ops.depthwise import Depthwise
 from opq_embed.ops.pool import Pool
 from opq_embed.ops.reshape import Reshape
 from opq_embed.passes import remove_dead_channels
-from opq_embed.run.profile import profile_program
+from opq_embed.run.profile import profile_folder
 
 STEPS = 4
 # One step at the input of this model's tanh is up to 25 at its output, and LiteRT rounds there.
@@ -70,6 +70,6 @@ def test_the_onnx_form_of_a_network_is_as_fast(shared, need_board, tmp_path):
     cycles = []
     for path, samples in ((source, images), (twin, np.moveaxis(images, -1, 1))):
         model = opq_embed.compile(path, tmp_path / path.suffix[1:], calibration=samples, bits=4, check=False)
-        cycles.append(profile_program(model.folder.program, board).cycles)
+        cycles.append(profile_folder(model.folder, board)["cycles"])
     print(f"TFLite {cycles[0]:,} cycles, ONNX {cycles[1]:,}")
     assert cycles[1] <= 1.05 * cycles[0]

@@ -12,14 +12,16 @@ import opq_embed
 from opq_embed import InputError
 from opq_embed.backend.lower import lower
 from opq_embed.emit.library import write_files
-from opq_embed.emit.model import render_model
-from opq_embed.emit.model_self_test import render_self_test
+from opq_embed.emit.model import ModelPrinter
 from opq_embed.emit.names import check_name, default_name
+from opq_embed.emit.self_test import render_self_test
+from opq_embed.folder.contract import ModelContract
 from opq_embed.folder.index import ModelFolder
 from opq_embed.ir.builder import Builder
 from opq_embed.ir.plan import Plan
 from opq_embed.ops.binary import Binary
-from opq_embed.run.compare import check_library
+from opq_embed.run.compare import reference_answers
+from opq_embed.run.verify import verify_folder
 
 
 @pytest.fixture(scope="module")
@@ -41,8 +43,10 @@ def running_sum(tmp_path_factory):
         tmp_path_factory.mktemp("sum"),
     )
     program = lower(graph, plan)
-    write_files(path, render_model(program, "sum") | render_self_test(program, "sum"))
-    return ModelFolder(path, "sum", None, {}, graph, graph, plan, program)
+    printer = ModelPrinter(program, "sum")
+    write_files(path, printer.files() | render_self_test(printer))
+    contract = ModelContract.of(program, printer.arrays)
+    return ModelFolder(path, "sum", None, {}, contract, reference_answers(program), graph, graph, plan)
 
 
 def test_every_public_name_is_there():
@@ -98,7 +102,7 @@ def test_state_carries_over_until_reset(running_sum):
 
 
 def test_the_self_test_knows_a_model_with_state_and_several_ports(running_sum):
-    assert check_library(running_sum, running_sum.program, self_test=True)
+    assert verify_folder(running_sum)
 
 
 def test_a_model_keeps_its_own_code_when_its_folder_is_compiled_again(tiny, tmp_path):

@@ -10,6 +10,7 @@ import tiny_model
 import opq_embed
 from opq_embed.backend.lower import lower
 from opq_embed.cli import main
+from opq_embed.emit.model import ModelPrinter
 from opq_embed.fit import fit
 from opq_embed.ir.builder import Builder
 from opq_embed.ops.conv import Conv
@@ -89,7 +90,9 @@ def test_names_stay_text_in_a_self_contained_report(count, options, plots, capsy
     fitted = fit(graph, samples, Options(**options), None)
 
     page = Page(
-        render_report("net", fitted.summary, fitted.graph, fitted.plan, lower(fitted.graph, fitted.plan))
+        render_report(
+            ModelPrinter(lower(fitted.graph, fitted.plan), "net"), fitted.summary, fitted.graph, fitted.plan
+        )
     )
     assert page.tags.count("svg") == plots
     assert "script" not in page.tags and not page.attributes & {"src", "href"}

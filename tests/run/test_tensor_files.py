@@ -19,15 +19,15 @@ from opq_embed.emit import tensors as emitter
 from opq_embed.emit.library import write_files
 from opq_embed.emit.runtime import render_runtime
 from opq_embed.errors import CheckError, InputError
-from opq_embed.folder.index import Folder
-from opq_embed.folder.tensors import Stored
+from opq_embed.folder.index import TensorFolder
+from opq_embed.folder.tensors import TensorContract
 from opq_embed.ir.tensors import PackedTensor
 from opq_embed.options import Options, Pin
 from opq_embed.quant.methods import METHODS, Recipe
 from opq_embed.quant.tensor import quantize_tensor
 from opq_embed.run.compare import SANITIZERS
-from opq_embed.run.tensor_verify import verify_tensors
 from opq_embed.run.tensors import Tensors
+from opq_embed.run.verify import check_folder
 from opq_embed.target import footprint
 from opq_embed.target.board import find_board
 from opq_embed.target.runner import run_program
@@ -42,13 +42,13 @@ def noise(*shape, seed=0):
 
 def compiled(path, source, name="net", **options):
     path.mkdir(exist_ok=True)
-    return Folder(path, name, None, compile_tensors(source, path, name, Options(**options)))
+    return compile_tensors(source, path, name, Options(**options))
 
 
 def written(path, tensors):
     emitter.write_tensors(path, "net", tensors, None)
-    Stored(None, tensors).save(path)
-    return Folder(path, "net", None, {})
+    contract = TensorContract(None, tensors)
+    return TensorFolder(path, "net", None, {}, contract, contract.answers())
 
 
 def packed(weights, bits, method="power", **scaling):
@@ -78,20 +78,20 @@ def two_widths(tmp_path_factory):
 
 
 def test_every_layout_gives_the_reference_bits_under_sanitizers(all_widths):
-    assert verify_tensors(all_widths, flags=[*SANITIZERS, "-O0"]) > 500_000
+    assert check_folder(all_widths, flags=[*SANITIZERS, "-O0"]) > 500_000
 
 
 @pytest.mark.parametrize("board", BOARDS)
 def test_every_core_gives_the_reference_bits(all_widths, two_widths, board, need_board):
     need_board(board)
-    verify_tensors(all_widths if board == "cortex-m4f" else two_widths, board)
+    check_folder(all_widths if board == "cortex-m4f" else two_widths, find_board(board))
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 @pytest.mark.parametrize("flags", ["-O1", "-Os", "-O3 -march=native"])
 def test_compilers_and_their_flags_change_nothing(two_widths, compiler, flags, need_tool):
     need_tool(compiler)
-    verify_tensors(two_widths, flags=[*flags.split(), *STRICT[1:]], compiler=compiler)
+    check_folder(two_widths, flags=[*flags.split(), *STRICT[1:]], compiler=compiler)
 
 
 @pytest.mark.parametrize("board", BOARDS)
@@ -141,7 +141,7 @@ def test_extreme_magnitudes_give_the_reference_bits(tmp_path):
         packed(np.full((1, 70_000), -1, np.float32), 8, "paper"),
         packed(noise(2, 9) + 1e6, 8, "affine"),
     ]
-    verify_tensors(written(tmp_path, tensors), flags=[*SANITIZERS, "-O0"])
+    check_folder(written(tmp_path, tensors), flags=[*SANITIZERS, "-O0"])
 
 
 def test_python_calls_the_c(tmp_path):
@@ -183,7 +183,7 @@ def test_a_corrupt_code_fails_verify_and_the_self_test(tmp_path):
         re.sub(pattern, lambda code: f"{code[1]}{int(code[2], 16) ^ 1:02x}", header.read_text())
     )
     with pytest.raises(CheckError, match=r"tensor 'b' \(net_row\), element 11:"):
-        verify_tensors(folder)
+        check_folder(folder)
     assert self_test(folder) == 1
 
 
@@ -235,7 +235,7 @@ def test_awkward_names_give_valid_c(tmp_path):
     folder = compiled(tmp_path, {name: noise(2, 3, seed=seed) for seed, name in enumerate(names)})
     symbols = {row["name"]: row["symbol"] for row in folder.summary["tensors"]}
     assert (symbols["a_b"], symbols["int"], symbols["0.weight"]) == ("net_a_b", "net_int", "net_0_weight")
-    verify_tensors(folder, flags=STRICT)
+    check_folder(folder, flags=STRICT)
     assert np.array_equal(
         Tensors(folder).dequantize("权重"), opq_embed.quantize(noise(2, 3, seed=10)).dequantize()
     )
@@ -243,7 +243,7 @@ def test_awkward_names_give_valid_c(tmp_path):
 
 @pytest.mark.parametrize("name", ["int8", "INT32", "opq_group", "x"])
 def test_names_cannot_combine_into_one_that_is_taken(tmp_path, name):
-    verify_tensors(
+    check_folder(
         compiled(tmp_path, {each: noise(2, 3) for each in ("t", "MAX", "scale")}, name), flags=STRICT
     )
 
@@ -261,7 +261,7 @@ def test_awkward_arrays(tmp_path):
     same = {"plain": weights, "fortran": np.asfortranarray(weights), "big-endian": weights.astype(">f8")}
     np.savez(tmp_path / "awkward.npz", **exact, **same)
     folder = compiled(tmp_path, tmp_path / "awkward.npz", bits=3, group_size=4)
-    verify_tensors(folder, flags=[*SANITIZERS, *STRICT])
+    check_folder(folder, flags=[*SANITIZERS, *STRICT])
     tensors = Tensors(folder)
     assert all(np.array_equal(tensors.dequantize(name), values) for name, values in exact.items())
     expected = opq_embed.quantize(weights, 3, group_size=4).dequantize()
@@ -274,7 +274,7 @@ def test_large_files_are_spelt_as_strings(tmp_path, monkeypatch, need_tool):
     folder = compiled(tmp_path, {"w": noise(1100, 41), "bias": noise(1100)}, method="affine")
     assert (tmp_path / "net_weights.h").read_text().count("union") == 4
     for compiler in ("cc", "clang"):
-        verify_tensors(folder, flags=STRICT, compiler=compiler)
+        check_folder(folder, flags=STRICT, compiler=compiler)
 
 
 def test_two_outputs_and_the_runtime_link_into_one_cpp_program(tmp_path, need_tool):
@@ -302,7 +302,7 @@ def test_fixed_arithmetic_has_no_floating_point(tmp_path, need_board):
     folder = compiled(
         tmp_path, {"w": noise(4, 40), "bias": noise(4)}, bits=4, group_size=16, arithmetic="fixed"
     )
-    verify_tensors(folder, "cortex-m0plus", ["-ffast-math"])
+    check_folder(folder, find_board("cortex-m0plus"), ["-ffast-math"])
     cross = cross_compiler(find_board("cortex-m0plus"))
     code = subprocess.check_output([*cross.command, "-O2", "-S", "-o", "-", *folder.sources], text=True)
     assert not re.search(r"__aeabi_([fd]|u?[il]2[fd])", code)
@@ -361,14 +361,14 @@ def test_a_flash_budget_is_met_and_used(tmp_path, need_board):
     need_board("cortex-m4f")
     source = {"large": noise(100, 400), "small": noise(30, 100), "bias": noise(30)}
     folder = compiled(tmp_path, source, flash=26_000, arithmetic="fixed")
-    assert 22_000 < footprint.measure(folder, None, find_board("cortex-m4f")).flash <= 26_000
+    assert 22_000 < footprint.measure(folder, (), find_board("cortex-m4f")).flash <= 26_000
     large, small, _ = (row["bits"] for row in folder.summary["tensors"])
     assert large == 4 < small  # bits are cheaper in the small tensor
     with pytest.raises(CheckError, match="at least") as refusal:
         compiled(tmp_path, source, flash=8000, arithmetic="fixed")
     least = int(re.search(r"at least ([\d,]+)", str(refusal.value))[1].replace(",", ""))
     folder = compiled(tmp_path, source, flash=least, arithmetic="fixed")
-    assert footprint.measure(folder, None, find_board("cortex-m4f")).flash == least
+    assert footprint.measure(folder, (), find_board("cortex-m4f")).flash == least
 
 
 def test_the_commands_and_that_they_repeat_themselves(tmp_path, capsys, need_board):

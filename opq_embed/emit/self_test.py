@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from opq_embed.backend.reference import Reference
-from opq_embed.emit.c_text import c_type, environment
-from opq_embed.emit.model import constants
+from opq_embed.emit.c_text import render
+from opq_embed.emit.model import ModelPrinter
 from opq_embed.ir.program import Port, Program
 
 # The inputs are made on the chip by a linear congruential generator, so that they take no flash.
@@ -15,28 +15,19 @@ _MULTIPLIER, _INCREMENT = 1664525, 1013904223
 _DIVISORS = (1, 8)  # of the noise, for each run
 
 
-def render_self_test(program: Program, name: str) -> dict[str, str]:
-    declared, constants_crc = [], 0
-    for symbol, values in constants(program, name).items():
-        declared.append((symbol, c_type(values.dtype), values.size))
-        constants_crc = zlib.crc32(values.tobytes(), constants_crc)
+def render_self_test(printer: ModelPrinter) -> dict[str, str]:
+    name, answers = printer.name, _answers(printer.program)
     context = {
-        "name": name,
-        "NAME": name.upper(),
-        "program": program,
-        "constants": declared,
-        "constants_crc": constants_crc,
-        "answer_crc": zlib.crc32(
-            b"".join(values[~np.isnan(values)].tobytes() for values in _answers(program))
-        ),
+        "program": printer.program,
+        "constants": printer.arrays,
+        "constants_crc": zlib.crc32(b"".join(each.values.tobytes() for each in printer.arrays)),
+        "answer_crc": zlib.crc32(b"".join(values[~np.isnan(values)].tobytes() for values in answers)),
         "multiplier": _MULTIPLIER,
         "increment": _INCREMENT,
         "divisors": _DIVISORS,
     }
-    return {
-        f"{name}_self_test{ending}": environment().get_template(f"self_test/{template}").render(context)
-        for ending, template in ((".h", "self_test.h.j2"), (".c", "model.c.j2"))
-    }
+    files = {f"{name}_self_test.h": "self_test/self_test.h", f"{name}_self_test.c": "self_test/model.c"}
+    return render(name, files, context)
 
 
 def _seeds(count: int) -> np.ndarray:
