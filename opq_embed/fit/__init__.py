@@ -1,7 +1,5 @@
 """From a float graph, samples and options to a plan: how every weight and activation is stored."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

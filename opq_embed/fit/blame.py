@@ -1,7 +1,5 @@
 """Which layers a plan's error comes from."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from opq_embed.fit.calibration import affordable_probes
@@ -31,8 +29,6 @@ def loss_shares(judge: Judge, plan: Plan, runs: Runs, progress: Progress) -> dic
     if not stages:
         return {}
     runs = runs.first(affordable_probes(graph, 4 * len(stages)))
-    means = np.array(
-        [terms[..., 0].mean(axis=0) for terms in judge.measure(runs, stages, progress, "Tracing the error")]
-    )
-    rises = np.maximum(np.diff(means.sum(axis=1), prepend=0), 0)
+    measured = judge.measure(runs, stages, progress, "Tracing the error")
+    rises = np.maximum(np.diff([terms[..., 0].mean(axis=0).sum() for terms in measured], prepend=0), 0)
     return dict(zip(layers, (rises / max(rises.sum(), 1e-300)).tolist(), strict=True))

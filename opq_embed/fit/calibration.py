@@ -1,7 +1,5 @@
 """Dividing the samples between fitting and judging, within bounds on time and memory."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The defaults: which widths and types the options, the source and the samples call for."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from opq_embed.errors import CheckError, InputError

@@ -1,7 +1,5 @@
 """The figures that set a model's outputs beside the float model's, for `compile` and `evaluate` alike."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Quantizing a graph's layers in order, each to make up for the errors of those before it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 
 import numpy as np

@@ -1,7 +1,5 @@
 """How each activation is stored in fixed point."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping

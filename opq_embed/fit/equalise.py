@@ -4,8 +4,6 @@ Dividing a channel by s in the layer that writes it, and multiplying by s in the
 changes nothing in exact arithmetic. The writer has a scale for each row, so it does not notice.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 

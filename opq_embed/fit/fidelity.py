@@ -8,8 +8,6 @@ Two losses are measured, and the worst over all outputs counts:
   that is half their Kullback-Leibler divergence: the top-1 that a calibrated two-class model expects to lose.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from opq_embed.fit.heads import Head, heads_of

@@ -1,7 +1,5 @@
 """What each output of a model means, as far as its graph tells."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from opq_embed.ir.graph import Graph, Meaning

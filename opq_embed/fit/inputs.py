@@ -1,7 +1,5 @@
 """What one pass over all the samples says about the model's inputs."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """A model of what each mix of widths costs and loses, which adds up over layers."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from opq_embed.backend.weights.decoding import MACS_FOR_EACH_WEIGHT

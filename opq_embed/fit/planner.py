@@ -1,7 +1,5 @@
 """Making a plan for given widths, and measuring what it loses."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -47,7 +45,7 @@ class Planner:
         self.rounder = Rounder(graph, options, self.arithmetic)
         self.kept_back = calibration.kept_back if calibration else None
         self.wide: frozenset[Group] = frozenset()
-        self._attempts: dict[object, Attempt] = {}
+        self.attempts: dict[object, Attempt] = {}
         self._activation_losses: dict[frozenset[Group], float] = {}
         self._objectives: dict[str, Objective] = {}
 
@@ -60,10 +58,6 @@ class Planner:
     def encodings(self) -> dict[str, Encoding]:
         return self.encoder.encodings(self.wide) if self.encoder else {}
 
-    @property
-    def attempts(self) -> list[Attempt]:
-        return list(self._attempts.values())
-
     def activation_loss(self) -> float:
         """What rounding the activations loses, with exact weights."""
         if not self.encoder or not self.calibration:
@@ -75,23 +69,23 @@ class Planner:
 
     def attempt(self, widths: Widths) -> Attempt:
         key = tuple(widths.items()), self.wide
-        if key not in self._attempts:
+        if key not in self.attempts:
             plan = Plan(self.arithmetic, self._quantize(widths), self.encodings)
-            self._attempts[key] = Attempt(widths, plan)
+            self.attempts[key] = Attempt(widths, plan)
             if self.kept_back:
                 (terms,) = self.judge.measure(
                     self.kept_back, [Simulation(self.graph, plan.weights, plan.encodings)]
                 )
-                self._attempts[key] = Attempt(
+                self.attempts[key] = Attempt(
                     widths, plan, loss=mean_loss(terms), likely_worst=likely_worst_loss(terms)
                 )
-        return self._attempts[key]
+        return self.attempts[key]
 
     def _quantize(self, widths: Widths) -> dict[str, LayerWeights]:
         is_unchanged = all(self.rounder.own_weights(name, bits) for name, bits in widths.items())
-        return (
-            self._sweep(widths) if self.calibration and not is_unchanged else self.rounder.round_all(widths)
-        )
+        if self.calibration and not is_unchanged:
+            return self._sweep(widths)
+        return {name: self.rounder.round(name, bits) for name, bits in widths.items()}
 
     def _sweep(self, widths: Widths) -> dict[str, LayerWeights]:
         def quantize(name: str, objective: Objective) -> LayerWeights | None:

@@ -1,7 +1,5 @@
 """Choosing the tensors to promote from int8 to int16."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from opq_embed.fit.encodings import Group
@@ -76,7 +74,7 @@ def _costs(planner: Planner, groups: list[Group]) -> dict[Group, float]:
     graph, uses = planner.graph, planner.graph.weight_uses()
     costs = {name: float(tensor.size) for name, tensor in graph.tensors.items()}
     for node in (node for node in graph.nodes if node.name in uses):
-        products = planner.rounder.layers[node.name].weights.size * uses[node.name]
+        products = graph.layers[node.name].weights.size * uses[node.name]
         for name in (*node.inputs, *(node.outputs if uses[node.name] > 1 else ())):
             costs[name] += products
     return {group: 1 + sum(costs[name] for name in group.tensors) for group in groups}

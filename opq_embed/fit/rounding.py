@@ -66,9 +66,6 @@ class Rounder:
             self._known[name, bits] = LayerWeights(matrix, op.bias)
         return self._known[name, bits]
 
-    def round_all(self, widths: dict[str, int]) -> dict[str, LayerWeights]:
-        return {name: self.round(name, bits) for name, bits in widths.items()}
-
     def error(self, name: str, bits: int) -> float:
         """The squared error of plain rounding, relative to the weights."""
         return relative_error(self.layers[name].weights, self.round(name, bits).matrix.dequantize()) ** 2

@@ -1,7 +1,5 @@
 """What fitting decided and what it cost, as plain data."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
@@ -89,7 +87,7 @@ def _trade_off(planner: Planner, attempt: Attempt, mixes: Mixes | None) -> dict[
     code_bytes = planner.rounder.code_bytes
     measured = [
         {"bytes": code_bytes(each.widths), "fidelity": max(1 - each.loss, 0)}
-        for each in planner.attempts
+        for each in planner.attempts.values()
         if each.widths.keys() == attempt.widths.keys()
     ]
     modelled = {}

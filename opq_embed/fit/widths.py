@@ -1,7 +1,5 @@
 """Searching the mixes of widths: the smallest that is faithful enough, or the most faithful that fits."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 

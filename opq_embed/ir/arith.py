@@ -1,7 +1,5 @@
 """The rounding rules that kernels share, such as those of c_runtime/core/scaling.h, and their constants."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """The position of the greatest value along the last axis."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

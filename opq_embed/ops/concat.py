@@ -1,7 +1,5 @@
 """Joining tensors along an axis."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

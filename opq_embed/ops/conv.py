@@ -1,7 +1,5 @@
 """Convolution, and with a 1x1 window every dense layer."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 import numpy as np

@@ -1,12 +1,9 @@
 """Depthwise convolution: one filter for each channel."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
 
-from opq_embed.ir.graph import Shape
 from opq_embed.ir.window import Window
 from opq_embed.ops.linear import LinearOp
 from opq_embed.quant.matrix import QuantizedMatrix
@@ -14,7 +11,7 @@ from opq_embed.quant.matrix import QuantizedMatrix
 
 @dataclass(frozen=True, eq=False)
 class Depthwise(LinearOp):
-    """[batch, height, width, channels] in and out. A depth multiplier repeats the channels first."""
+    """A depth multiplier repeats the channels first."""
 
     weights: np.ndarray  # [channels, window height * window width]
     bias: np.ndarray
@@ -22,10 +19,6 @@ class Depthwise(LinearOp):
     source_weights: QuantizedMatrix | None = None
 
     is_channelwise = True
-
-    def shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
-        ((batch, height, width, channels),) = inputs
-        return ((batch, *self.window.output(height, width), channels),)
 
     def patches(self, *inputs: np.ndarray) -> np.ndarray:
         return np.moveaxis(self.window.slide(inputs[0]), -1, 0).reshape(

@@ -1,4 +1,4 @@
-"""What convolutions and depthwise convolutions share."""
+"""What the operators that slide a window share, and those of them that have weights."""
 
 import math
 from dataclasses import replace
@@ -13,25 +13,29 @@ from opq_embed.ir.window import Window
 _ALL = slice(None)
 
 
-def window_rows(window: Window, row: int, image: Shape) -> tuple[range]:
-    top = row * window.stride[0] - window.before[0]
-    return (range(max(top, 0), min(top + window.span[0], image[1])),)
+class SlidingOp(Op):
+    """[batch, height, width, channels] in and out."""
+
+    window: Window
+
+    def shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
+        ((batch, height, width, channels),) = inputs
+        return ((batch, *self.window.output(height, width), channels),)
+
+    def input_rows(self, row: int, *inputs: Shape) -> tuple[range, ...]:
+        top = row * self.window.stride[0] - self.window.before[0]
+        return (range(max(top, 0), min(top + self.window.span[0], inputs[0][1])),)
+
+    def padded_window(self, before: tuple[int, int], after: tuple[int, int]) -> Window:
+        top, left, bottom, right = np.add(self.window.before + self.window.after, before + after).tolist()
+        return replace(self.window, before=(top, left), after=(bottom, right))
 
 
-def padded(window: Window, before: tuple[int, int], after: tuple[int, int]) -> Window:
-    (top, left), (bottom, right) = window.before, window.after
-    return replace(
-        window, before=(top + before[0], left + before[1]), after=(bottom + after[0], right + after[1])
-    )
-
-
-class LinearOp(WeightedOp):
+class LinearOp(SlidingOp, WeightedOp):
     """Each output channel is one row of weights times a window of the input, plus a bias.
 
     A row is [taps, input channels], or only [taps] if the operator works channel by channel.
     """
-
-    window: Window
 
     @property
     def is_padded(self) -> bool:
@@ -47,16 +51,13 @@ class LinearOp(WeightedOp):
         times = np.multiply if self.is_channelwise else np.matmul
         return times(x, rising.T) + times(x[::-1], falling.T) + self.bias
 
-    def input_rows(self, row: int, *inputs: Shape) -> tuple[range, ...]:
-        return window_rows(self.window, row, *inputs)
-
     def narrowed(self, live: np.ndarray, output: Shape) -> Op:
         return self.select(rows=live)
 
     def with_border(
         self: Any, before: tuple[int, int], after: tuple[int, int], value: float, span: Interval
     ) -> Op | None:
-        return replace(self, window=padded(self.window, before, after)) if value == 0 else None
+        return replace(self, window=self.padded_window(before, after)) if value == 0 else None
 
     def select(
         self: Any,

@@ -1,7 +1,5 @@
 """Padding with a constant."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +9,8 @@ from opq_embed.ir.encoding import FLOAT
 from opq_embed.ir.graph import Node, Op, Shape, fact
 from opq_embed.ir.lowering import Lowering
 from opq_embed.ir.program import Constant
-from opq_embed.ir.window import Window
 from opq_embed.ops.axes import Axis, row_major
 from opq_embed.ops.copying import strided_copy, words
-from opq_embed.ops.linear import window_rows
 
 
 @dataclass(frozen=True)
@@ -38,7 +34,7 @@ class Pad(Op):
         return hull(*inputs, self.value)
 
     def input_rows(self, row: int, *inputs: Shape) -> tuple[range, ...]:
-        return window_rows(Window(before=(self.before[1], 0)), row, *inputs)
+        return (range(max(row - self.before[1], 0), min(row - self.before[1] + 1, inputs[0][1])),)
 
     def lower(self, node: Node, lowering: Lowering) -> None:
         (x,), (y,) = node.inputs, node.outputs

@@ -1,7 +1,5 @@
 """Maximum and average pooling. Global pooling and means are windows over the whole image."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 
@@ -18,16 +16,14 @@ from opq_embed.ir.twins import ELEMENT_TYPES, Memory, Step, twin
 from opq_embed.ir.window import Window
 from opq_embed.ops import float_math
 from opq_embed.ops.copying import call_in_input_encoding
-from opq_embed.ops.linear import padded, window_rows
+from opq_embed.ops.linear import SlidingOp
 
 BORDERED, INSIDE, QUAD, WHOLE = range(4)  # the forms of ops/pool_window.h
 MOST_TAPS = {"int8": 2**23, "int16": 2**15}  # whose sum always fits 32 bits
 
 
 @dataclass(frozen=True)
-class Pool(Op):
-    """[batch, height, width, channels] in and out."""
-
+class Pool(SlidingOp):
     function: str  # "max" or "average"
     window: Window
     counted: tuple[int, int, int, int] = (0, 0, 0, 0)  # padding in an average: top, left, bottom, right
@@ -38,10 +34,6 @@ class Pool(Op):
     @fact
     def moves_values(self) -> bool:
         return self.function == "max"
-
-    def shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
-        ((batch, height, width, channels),) = inputs
-        return ((batch, *self.window.output(height, width), channels),)
 
     def required_encodings(self, *inputs: Shape) -> dict[int, Encoding | str]:
         return {0: "int8"} if self.function == "average" and self.window.taps > MOST_TAPS["int16"] else {}
@@ -67,13 +59,10 @@ class Pool(Op):
             return hull(x, -np.inf) if sees_only_padding else x
         return with_zero(x) if sees_only_padding or any(self.counted) else x
 
-    def input_rows(self, row: int, *inputs: Shape) -> tuple[range, ...]:
-        return window_rows(self.window, row, *inputs)
-
     def with_border(
         self, before: tuple[int, int], after: tuple[int, int], value: float, span: Interval
     ) -> Op | None:
-        window = padded(self.window, before, after)
+        window = self.padded_window(before, after)
         if self.function == "average":
             top, left, bottom, right = np.add(self.counted, before + after).tolist()
             return Pool("average", window, counted=(top, left, bottom, right)) if value == 0 else None

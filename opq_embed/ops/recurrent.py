@@ -1,7 +1,5 @@
 """LSTM and GRU layers. The projection of their input, with its bias, is a Conv before them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The same values under another shape."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

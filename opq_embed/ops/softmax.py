@@ -1,7 +1,5 @@
 """Softmax and its logarithm, along the last axis."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

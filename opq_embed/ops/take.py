@@ -1,7 +1,5 @@
 """Gathering by constant indices: also uneven resizing, and reflect and edge padding."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

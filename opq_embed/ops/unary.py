@@ -1,7 +1,5 @@
 """Functions of one value."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

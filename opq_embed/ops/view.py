@@ -1,7 +1,5 @@
 """Strided copies: transpose, slice, expand, repeat and resizing by whole factors."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,12 +10,6 @@ from opq_embed.ir.lowering import Lowering
 from opq_embed.ir.program import Call, Fields, Place, Region, in_arena
 from opq_embed.ops.axes import Axis, merged, row_major
 from opq_embed.ops.copying import can_alias, strided_copy
-
-
-def positions(shape: Shape, strides: tuple[int, ...]) -> np.ndarray:
-    """sum(index * strides), for every index of a shape."""
-    steps = (index * stride for index, stride in zip(np.indices(shape, sparse=True), strides, strict=True))
-    return sum(steps, np.zeros(shape, np.intp))
 
 
 @dataclass(frozen=True)
@@ -33,14 +25,21 @@ class View(Op):
     def shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
         return (self.shape,)
 
+    def picks(self) -> np.ndarray:
+        """The flat position in the input of each output value."""
+        steps = map(np.multiply, np.indices(self.shape, sparse=True), self.strides)
+        return np.asarray(sum(steps, np.full(self.shape, self.start, np.intp)))
+
+    def axes(self) -> list[Axis]:
+        return merged(map(Axis, self.shape, self.strides, row_major(self.shape)))
+
     def run(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
         (x,) = inputs
-        return (x.reshape(len(x), -1).take(self.start + positions(self.shape, self.strides), axis=1),)
+        return (x.reshape(len(x), -1).take(self.picks(), axis=1),)
 
     def lower(self, node: Node, lowering: Lowering) -> None:
         (x,), (y,) = node.inputs, node.outputs
-        axes = merged(map(Axis, self.shape, self.strides, row_major(self.shape)))
-        offset = int(self.start) * lowering.element_bytes(x)
+        axes, offset = self.axes(), int(self.start) * lowering.element_bytes(x)
         if len(axes) == 1 and axes[0].first == 1 and offset % 4 == 0 and can_alias(lowering, x, y):
             lowering.alias(y, x, offset)
             return

@@ -1,7 +1,5 @@
 """Interval bounds on every channel of every tensor, valid for any input."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

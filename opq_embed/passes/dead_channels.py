@@ -5,8 +5,6 @@ test finds both: replacing the channel by a constant must move no convolution th
 than rounding. The constant then goes into those layers' biases.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -53,9 +51,10 @@ def remove_dead_channels(graph: Graph, ranges: Mapping[str, Interval]) -> Graph:
 
 def _bundles(graph: Graph) -> list[_Bundle]:
     """Those whose channels are free to change, in running order."""
-    bundles = {name: _Bundle([name]) for name in graph.tensors}
-    for name in (*graph.sources, *graph.results):
-        bundles[name].is_fixed = True
+    ports = {*graph.sources, *graph.results}
+    bundles = {
+        name: _Bundle([name], is_fixed=name in ports or not x.shape) for name, x in graph.tensors.items()
+    }
     for node in graph.nodes:
         if node.op.sums_channels:
             bundles[node.inputs[0]].readers.append(node)
@@ -67,11 +66,7 @@ def _bundles(graph: Graph) -> list[_Bundle]:
             for name in node.inputs + node.outputs:
                 bundles[name].is_fixed = True
     in_order = dict.fromkeys(bundles[node.outputs[0]] for node in graph.nodes)
-    return [
-        bundle
-        for bundle in in_order
-        if not bundle.is_fixed and all(graph.tensors[name].shape for name in bundle.tensors)
-    ]
+    return [bundle for bundle in in_order if not bundle.is_fixed]
 
 
 def _join(bundles: dict[str, _Bundle], one: str, other: str) -> None:

@@ -1,7 +1,5 @@
 """A graph that can be changed in place, so that each rewrite costs only what it touches."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace

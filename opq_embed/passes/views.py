@@ -1,18 +1,16 @@
 """Merge rearrangements with each other, and into the layers that read them."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np
 
 from opq_embed.ir.graph import Node, Op, Shape
-from opq_embed.ops.axes import row_major
+from opq_embed.ops.axes import Axis, row_major
 from opq_embed.ops.concat import Concat
 from opq_embed.ops.conv import Conv
 from opq_embed.ops.pad import Pad
 from opq_embed.ops.reshape import Reshape
-from opq_embed.ops.view import View, positions
+from opq_embed.ops.view import View
 from opq_embed.passes.editor import Editor
 
 
@@ -20,7 +18,7 @@ def merge_views(editor: Editor, node: Node) -> bool:
     if not isinstance(node.op, View | Reshape):
         return False
     source = editor.tensors[node.inputs[0]]
-    if isinstance(node.op, View) and _is_in_order(node.op, source.size):
+    if isinstance(node.op, View) and node.op.start == 0 and node.op.axes() == [Axis(source.size)]:
         editor.change(node, op=Reshape(node.op.shape))
         return True
     earlier = editor.unclamped_producer(node.inputs[0], View, Reshape)
@@ -35,7 +33,7 @@ def merge_views(editor: Editor, node: Node) -> bool:
     ):
         return False  # the earlier copy would be made anyway
 
-    seen = _picks(node.op) if isinstance(node.op, View) else np.arange(source.size).reshape(node.op.shape)
+    seen = node.op.picks() if isinstance(node.op, View) else np.arange(source.size).reshape(node.op.shape)
     index = np.unravel_index(seen, earlier.op.shape or (1,))
     picks = np.asarray(earlier.op.start + np.tensordot(earlier.op.strides or (0,), index, 1))
     if view := _as_view(picks):
@@ -46,18 +44,6 @@ def merge_views(editor: Editor, node: Node) -> bool:
     return view is not None
 
 
-def _picks(view: View) -> np.ndarray:
-    return np.asarray(view.start + positions(view.shape, view.strides))
-
-
-def _is_in_order(view: View, size: int) -> bool:
-    for extent, stride in zip(view.shape, view.strides, strict=True):
-        if extent > 1 and stride * extent != size:
-            return False
-        size //= extent
-    return size == 1 and view.start == 0
-
-
 def _as_view(picks: np.ndarray) -> View | None:
     start = int(picks.flat[0])
     seconds = [
@@ -65,7 +51,7 @@ def _as_view(picks: np.ndarray) -> View | None:
         for axis in range(picks.ndim)
     ]
     view = View(picks.shape, tuple(int(picks[second]) - start for second in seconds), start)
-    return view if np.array_equal(_picks(view), picks) else None
+    return view if np.array_equal(view.picks(), picks) else None
 
 
 def _even_runs(picks: np.ndarray) -> Shape:
@@ -86,7 +72,7 @@ def skip_concat(editor: Editor, node: Node) -> bool:
     whole, axis = node.inputs[0], concat.op.axis
     if whole in editor.results or not all(isinstance(reader.op, View) for reader in editor.readers[whole]):
         return False
-    index = list(np.unravel_index(_picks(node.op), editor.tensors[whole].shape))
+    index = list(np.unravel_index(node.op.picks(), editor.tensors[whole].shape))
     for part in concat.inputs:
         shape = editor.tensors[part].shape
         if index[axis].max() < shape[axis]:
@@ -111,7 +97,7 @@ def fold_transpose_into_dense(editor: Editor, node: Node) -> bool:
     seen, columns = editor.tensors[node.inputs[0]], node.op.weights.shape[1]
     if editor.tensors[earlier.inputs[0]].size != seen.size:
         return False
-    picks = _picks(earlier.op).reshape(-1, columns)
+    picks = earlier.op.picks().reshape(-1, columns)
     order = np.argsort(picks[0])
     if not np.array_equal(picks[:, order].ravel(), np.arange(seen.size)):
         return False
@@ -145,7 +131,7 @@ def fold_padding(editor: Editor, node: Node) -> bool:
         return False
     if layout:
         shape = tuple(1 if axis is None else source[axis] for axis in axes)
-        strides = tuple(0 if axis is None else math.prod(source[axis + 1 :]) for axis in axes)
+        strides = tuple(0 if axis is None else row_major(source)[axis] for axis in axes)
         image = editor.insert_before(node, View(shape, strides), image, role="transpose")
     editor.change(node, op=op, inputs=(image,))
     return True

@@ -63,7 +63,7 @@ def test_other_compilers_and_levels_give_the_same_bits(
 def test_integer_kernels_call_no_library_on_the_smallest_core(need_board, tmp_path):
     compiler = cross_compiler(need_board("cortex-m0plus"))
     cases = [case for group, cases in GROUPS.items() if group != "recurrent" for case in cases]
-    with rendered(Bench(cases, "fixed", "scalar").program) as library:
+    with rendered(Bench(cases, "fixed", "cortex-m0plus").program) as library:
         source = library.path / f"{library.name}.c"
         assembly = run_tool([*compiler.command, "-O2", "-S", source, "-o", "-"])
     called = set(re.findall(r"^\s+bl\s+([a-z_]\w*)", assembly, re.MULTILINE))
