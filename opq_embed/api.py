@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from opq_embed.errors import InputError
 from opq_embed.folder.index import Folder, ModelFolder, open_folder, output_path
-from opq_embed.options import Options, Pin, parse_pin
+from opq_embed.options import Pin
 from opq_embed.run.model import Model
-from opq_embed.sizes import parse_size
 from opq_embed.target.board import Board
 
 if TYPE_CHECKING:
@@ -47,26 +46,13 @@ def compile(
     The keywords are the options of `opq-embed compile`. `calibration` is a path, an array of samples, or a
     dict with an array for each input.
     """
-    from opq_embed.compiler import Job, compile_folder  # `load` needs none of what this imports
+    from opq_embed.compiler import Job, compile_folder, options_from  # slow, and `load` needs none of it
 
     _expect(source, str | os.PathLike | Mapping, "the source must be a file's path or a dict of arrays")
     _expect(output, str | os.PathLike, "the output must be a folder's path")
     _expect(board, str | os.PathLike | Board | None, "board takes a name or a file's path")
     _expect(dimensions, Mapping | None, "dimensions takes a dict such as {'time': 100}")
-    pins = [pins] if isinstance(pins, str | Pin) else pins or ()
-    options = Options(
-        bits=bits,
-        flash=parse_size(flash) if isinstance(flash, str) else flash,
-        fidelity=fidelity,
-        arithmetic=arithmetic,
-        method=method,
-        alpha=alpha,
-        clip=clip,
-        granularity=granularity,
-        group_size=group_size,
-        pins=tuple(pin if isinstance(pin, Pin) else parse_pin(pin) for pin in pins),
-        stream=stream,
-    )
+    options = options_from(locals())
     origin = source if isinstance(source, Mapping) else Path(source)
     job = Job(origin, output_path(output), options, name, board, calibration, dimensions, layout, check)
     return _loaded(compile_folder(job)[0])

@@ -6,7 +6,7 @@ import contextlib
 import os
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,7 @@ from opq_embed.ir.graph import Graph
 from opq_embed.ir.plan import Plan
 from opq_embed.ir.program import Program
 from opq_embed.ir.tensors import PackedTensor
-from opq_embed.options import Options
+from opq_embed.options import Options, Pin, parse_pin
 from opq_embed.passes import optimize
 from opq_embed.progress import Progress, quietly
 from opq_embed.readers import MODEL_SUFFIXES, arrays, read_model
@@ -38,6 +38,7 @@ from opq_embed.readers.tensors import TensorSource
 from opq_embed.report.html import render_report
 from opq_embed.run.compare import reference_answers
 from opq_embed.run.verify import check_folder
+from opq_embed.sizes import parse_size
 from opq_embed.target import footprint
 from opq_embed.target.board import DEFAULT_BOARD, Board, find_board
 from opq_embed.target.programs import MissingToolError
@@ -57,6 +58,16 @@ class Job:
     dimensions: Mapping[str, int] | None = None
     layout: str = "plain"
     check: bool = True
+
+
+def options_from(given: Mapping[str, Any]) -> Options:
+    """Pick the options out of a command's or a call's arguments, where sizes and pins may be text."""
+    values = {field.name: given[field.name] for field in fields(Options)}
+    flash, pins = values["flash"], values["pins"]
+    values["flash"] = parse_size(flash) if isinstance(flash, str) else flash
+    pins = [pins] if isinstance(pins, str | Pin) else pins or ()
+    values["pins"] = tuple(pin if isinstance(pin, Pin) else parse_pin(pin) for pin in pins)
+    return Options(**values)
 
 
 def compile_folder(job: Job, progress: Progress = quietly) -> tuple[Folder, str]:

@@ -5,8 +5,9 @@ import math
 from pathlib import Path
 from typing import Any
 
-from opq_embed.cli.common import add_json, print_json, print_table
+from opq_embed.cli.common import add_json, print_json
 from opq_embed.errors import InputError
+from opq_embed.report.terminal import print_table, progress_bars
 
 _DEFAULT_GROUP_SIZE = 32
 _DETAILED_WIDTH = 4
@@ -53,7 +54,6 @@ def run(arguments: argparse.Namespace) -> None:
         return
 
     from opq_embed.report.analysis.weights import analyze_weights
-    from opq_embed.report.progress import progress_bars
 
     group_size = _DEFAULT_GROUP_SIZE if arguments.group_size is None else arguments.group_size
     with progress_bars() as progress:

@@ -2,7 +2,8 @@
 
 import argparse
 
-from opq_embed.cli.common import add_json, print_json, print_table
+from opq_embed.cli.common import add_json, print_json
+from opq_embed.report.terminal import print_table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

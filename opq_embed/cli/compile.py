@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from opq_embed.cli.common import add_json, print_json
 from opq_embed.errors import InputError
+from opq_embed.report.terminal import progress_bars
 
 if TYPE_CHECKING:
     from opq_embed.folder.index import Folder
@@ -61,6 +62,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--group-size", type=int, metavar="N", help="one scale for every N weights of a row")
     add(
         "--pin",
+        dest="pins",
         metavar="PATTERN:SETTINGS",
         action="append",
         default=[],
@@ -69,29 +71,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from opq_embed.compiler import Job, compile_folder
-    from opq_embed.folder.index import ModelFolder, describe, output_path
-    from opq_embed.options import Options, parse_pin
-    from opq_embed.report.progress import progress_bars
-    from opq_embed.report.summary import print_summary
-    from opq_embed.sizes import parse_size
+    from opq_embed.compiler import Job, compile_folder, options_from
+    from opq_embed.folder.index import describe, output_path
+    from opq_embed.report.tables import print_summary
 
-    same = (
-        "bits",
-        "fidelity",
-        "arithmetic",
-        "method",
-        "alpha",
-        "clip",
-        "granularity",
-        "group_size",
-        "stream",
-    )
-    options = Options(
-        flash=None if arguments.flash is None else parse_size(arguments.flash),
-        pins=tuple(map(parse_pin, arguments.pin)),
-        **{option: getattr(arguments, option) for option in same},
-    )
+    options = options_from(vars(arguments))
     job = Job(
         Path(arguments.source),
         output_path(arguments.output),
@@ -108,7 +92,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print_json(describe(folder) | {"check": verdict})
         return
-    (print_summary if isinstance(folder, ModelFolder) else _print_tensors)(folder.summary)
+    print_summary(folder.summary)
     print(_memory_line(folder), verdict, f"Wrote {job.output}; its README.md says how to use it.", sep="\n")
 
 
@@ -121,19 +105,6 @@ def _dimensions(settings: list[str]) -> dict[str, int]:
         if sizes.setdefault(axis, int(size)) != int(size):
             raise InputError(f"--dimension gives {axis!r} two sizes; keep one")
     return sizes
-
-
-def _print_tensors(summary: dict[str, Any]) -> None:
-    from opq_embed.report.summary import print_rows
-    from opq_embed.report.tables import layer_rows
-
-    tensors = summary["tensors"]
-    print_rows(layer_rows({"layers": tensors, "activation_loss_share": None}))
-    if quantized := [row for row in tensors if row["method"]]:
-        weights, size = (sum(row[key] for row in quantized) for key in ("weights", "bytes"))
-        print(f"{weights:,} weights in {size:,} bytes: {8 * size / weights:.2f} bits each, with scales.")
-    for note in summary["notes"]:
-        print(note)
 
 
 def _memory_line(folder: Folder) -> str:

@@ -3,6 +3,7 @@
 import argparse
 
 from opq_embed.cli.common import add_folder, add_json, print_json
+from opq_embed.report.terminal import progress_bars
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,13 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from opq_embed.report.progress import progress_bars
-    from opq_embed.report.summary import print_evaluation
+    from opq_embed.report.tables import print_evaluation
     from opq_embed.run.evaluate import evaluate
 
     with progress_bars() as progress:
         evaluation = evaluate(arguments.folder, arguments.data, arguments.stream, progress)
-    if arguments.json:
-        print_json(evaluation)
-    else:
-        print_evaluation(evaluation)
+    (print_json if arguments.json else print_evaluation)(evaluation)

@@ -3,8 +3,9 @@
 import argparse
 from typing import Any
 
-from opq_embed.cli.common import add_folder, add_json, print_json, print_table
+from opq_embed.cli.common import add_folder, add_json, print_json
 from opq_embed.errors import InputError
+from opq_embed.report.terminal import print_lines, print_table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,42 +34,25 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print_json(result)
         return
-    (_print_layers if isinstance(folder, ModelFolder) else _print_tensors)(result)
+    if isinstance(folder, ModelFolder):
+        total = result | {"layer": "total", "kernel": ""}
+        _print_costs([*result["layers"], total], ("layer", "kernel", "MACs"))
+    else:
+        _print_costs([call for call in result["calls"] if call["weights"]], ("tensor", "function", "weights"))
     print(
         "Flash: {flash:,} bytes ({code:,} of code, {constants:,} of constants).\n"
         "RAM: {ram:,} bytes ({arena:,} of arena, {stack:,} of stack, {static_ram:,} static).\n"
         "Instructions are exact, from QEMU for {board}.".format(**result),
         "Cycles are a model, with no wait states." if board.timing else "Its core has no cycle model.",
     )
-    for note in result["notes"]:
-        print(note)
+    print_lines(*result["notes"])
 
 
-def _print_tensors(result: dict[str, Any]) -> None:
-    columns = ("tensor", "function", "weights", "instructions", "cycles")
-    print_table(
-        (*columns, "cycles/weight"),
-        (
-            [
-                *(call[column] for column in columns),
-                call["cycles"] / call["weights"] if call["cycles"] else None,
-            ]
-            for call in result["calls"]
-            if call["weights"]
-        ),
-    )
-
-
-def _print_layers(result: dict[str, Any]) -> None:
-    rows: list[dict[str, Any]] = [*result["layers"], result | {"layer": "total", "kernel": ""}]
-    columns = ("layer", "kernel", "macs", "instructions", "cycles")
-    print_table(
-        ("layer", "kernel", "MACs", "instructions", "cycles", "cycles/MAC"),
-        (
-            [
-                *(row[column] for column in columns),
-                row["cycles"] / row["macs"] if row["cycles"] and row["macs"] else None,
-            ]
-            for row in rows
-        ),
-    )
+def _print_costs(rows: list[dict[str, Any]], headings: tuple[str, str, str]) -> None:
+    """The last heading is the unit of work."""
+    columns = (*headings, "instructions", "cycles")
+    cells = [[row[column.lower()] for column in columns] for row in rows]
+    for line in cells:
+        *_, work, _, cycles = line
+        line.append(cycles / work if cycles and work else None)
+    print_table((*columns, f"cycles/{headings[-1].removesuffix('s')}"), cells)

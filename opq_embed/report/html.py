@@ -6,15 +6,15 @@ from typing import Any
 
 from opq_embed.emit.c_text import environment
 from opq_embed.emit.model import ModelPrinter
-from opq_embed.fit.simulate import layers_of
 from opq_embed.ir.graph import Graph
 from opq_embed.ir.plan import Plan
 from opq_embed.report import plots, tables
+from opq_embed.report.terminal import printable
 
 
 def render_report(printer: ModelPrinter, summary: dict[str, Any], graph: Graph, plan: Plan) -> str:
     constant_bytes = sum(each.values.nbytes for each in printer.arrays)
-    ops, is_judged = layers_of(graph), summary["fidelity"] is not None
+    ops, is_judged = graph.layers, summary["fidelity"] is not None
     histograms = [
         (layer, plots.weights_against_levels(key, ops[key].weights, plan.weights[key].matrix))
         for layer in summary["layers"]
@@ -28,6 +28,7 @@ def render_report(printer: ModelPrinter, summary: dict[str, Any], graph: Graph, 
         program=printer.program,
         constant_bytes=constant_bytes,
         tables=tables,
+        printable=printable,
         histograms=histograms,
         by_layer=summary["layers"] and plots.by_layer(summary["layers"]),
         trade_off=is_judged and plots.fidelity_against_flash(summary, other_bytes),

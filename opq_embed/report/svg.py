@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from markupsafe import Markup
 
-from opq_embed.report.tables import printable
+from opq_embed.report.terminal import printable
 
 Scale = Callable[[float], float]
 

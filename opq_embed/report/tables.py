@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from opq_embed.fit.blame import ACTIVATIONS
+from opq_embed.report.terminal import print_lines, print_table
 
 Rows = list[list[str]]  # the first holds the headings
 _Column = tuple[str, str, str]  # heading, key, format
@@ -28,13 +29,8 @@ _OUTPUT_COLUMNS = (
     ("max error", "max_error", "{:.3g}"),
 )
 
-
+_CULPRITS = 5
 _CULPRIT_COLUMNS = tuple(column for column in _LAYER_COLUMNS if column[1] in ("name", "bits", "loss_share"))
-
-
-def printable(text: str) -> str:
-    """Names come from the model, so they may hold anything."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def _rows(records: list[dict[str, Any]], columns: tuple[_Column, ...]) -> Rows:
@@ -47,21 +43,13 @@ def _rows(records: list[dict[str, Any]], columns: tuple[_Column, ...]) -> Rows:
 
 
 def layer_rows(summary: dict[str, Any]) -> Rows:
-    records = summary["layers"]
-    if summary["activation_loss_share"] is not None:
-        records = [
-            *records,
-            {"name": ACTIVATIONS, "loss_share": summary["activation_loss_share"]},
-        ]
-    return _rows(records, _LAYER_COLUMNS)
+    share = summary.get("activation_loss_share")
+    activations = [] if share is None else [{"name": ACTIVATIONS, "loss_share": share}]
+    return _rows([*summary["layers"], *activations], _LAYER_COLUMNS)
 
 
 def output_rows(outputs: list[dict[str, Any]]) -> Rows:
     return _rows(outputs, _OUTPUT_COLUMNS)
-
-
-def culprit_rows(culprits: list[dict[str, Any]]) -> Rows:
-    return _rows(culprits, _CULPRIT_COLUMNS)
 
 
 def headline(summary: dict[str, Any]) -> str:
@@ -80,3 +68,32 @@ def sample_line(summary: dict[str, Any]) -> str:
         f"Fidelity {summary['fidelity']:.4f}, simulated on {samples['kept_back']:,} samples kept back "
         f"from the {samples['fitted']:,} that the weights were fitted to:"
     )
+
+
+def print_summary(summary: dict[str, Any]) -> None:
+    """What `compile` says of a model or of a file of tensors."""
+    if layers := summary.get("tensors") or summary.get("layers"):
+        _print_rows(layer_rows(summary | {"layers": layers}))
+    if "tensors" not in summary:
+        print_lines(headline(summary))
+    elif quantized := [row for row in summary["tensors"] if row["method"]]:
+        weights, size = (sum(row[key] for row in quantized) for key in ("weights", "bytes"))
+        print(f"{weights:,} weights in {size:,} bytes: {8 * size / weights:.2f} bits each, with scales.")
+    if summary.get("outputs"):
+        print_lines(sample_line(summary))
+        _print_rows(output_rows(summary["outputs"]))
+    print_lines(*summary["notes"])
+
+
+def print_evaluation(evaluation: dict[str, Any]) -> None:
+    samples = f"{evaluation['samples']:,} {'consecutive ' * evaluation['stream']}samples"
+    print(f"The generated C beside the float model, on {samples}:")
+    _print_rows(output_rows(evaluation["outputs"]))
+    if evaluation["culprits"]:
+        print(f"Fidelity {evaluation['fidelity']:.4f}, simulated. Most of the loss comes from:")
+        _print_rows(_rows(evaluation["culprits"][:_CULPRITS], _CULPRIT_COLUMNS))
+    print_lines(*evaluation["notes"])
+
+
+def _print_rows(rows: Rows) -> None:
+    print_table(rows[0], rows[1:], formatted=True)

@@ -101,8 +101,8 @@ def _rv32(this: Instruction, before: Instruction | None) -> int:
 
 
 CYCLE_MODELS = {
-    "m0plus": CycleModel(_m0plus, 1),
-    "m4": CycleModel(_m4, 2),
-    "m55": CycleModel(_m55, 1),
-    "rv32": CycleModel(_rv32, 2),
+    "m0plus": CycleModel(_m0plus, taken_branch=1),
+    "m4": CycleModel(_m4, taken_branch=2),
+    "m55": CycleModel(_m55, taken_branch=1),
+    "rv32": CycleModel(_rv32, taken_branch=2),
 }

@@ -12,8 +12,8 @@ from pathlib import Path
 from opq_embed.emit.library import scratch_folder
 from opq_embed.errors import CheckError
 from opq_embed.target.board import SUPPORT, Board, find_board, machines
-from opq_embed.target.programs import Command, execute, missing
-from opq_embed.target.toolchain import build_executable, build_image
+from opq_embed.target.programs import Command, execute, missing, run_tool
+from opq_embed.target.toolchain import build_image, host_compiler, operands
 
 Paths = Sequence[Path]
 TIMEOUT_SECONDS = 600
@@ -46,8 +46,12 @@ class Runner:
     def build(
         self, sources: Paths, include_dirs: Paths, folder: Path, flags: Sequence[str], compiler: str | None
     ) -> Path:
-        sources = [*sources, SUPPORT / "host.c"]
-        return build_executable(sources, [*include_dirs, SUPPORT], folder, flags, compiler)
+        program, files = (
+            folder / "program.exe",
+            operands([*sources, SUPPORT / "host.c"], [*include_dirs, SUPPORT]),
+        )
+        run_tool([*host_compiler(compiler), "-O2", *flags, *files, "-o", program])
+        return program
 
     def run(self, program: Path, input: bytes = b"") -> bytes:
         """What the program wrote. Its folder is its working directory."""

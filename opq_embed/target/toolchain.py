@@ -101,22 +101,9 @@ def build_library(
     if not library.exists():
         with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
             built = Path(scratch, library.name)
-            run_tool([*command, *_operands(sources, [include_dir]), "-o", built])
+            run_tool([*command, *operands(sources, [include_dir]), "-o", built])
             built.replace(library)
     return library
-
-
-def build_executable(
-    sources: Sequence[Path],
-    include_dirs: Sequence[Path],
-    build: Path,
-    flags: Sequence[str] = (),
-    compiler: str | None = None,
-) -> Path:
-    """A program for the host, in the folder `build`."""
-    program = build / "program.exe"
-    run_tool([*host_compiler(compiler), "-O2", *flags, *_operands(sources, include_dirs), "-o", program])
-    return program
 
 
 def build_image(
@@ -136,13 +123,13 @@ def build_image(
         objects = [build / f"{index}.o" for index in range(len(sources))]
         clang = [*host_compiler(compiler), *clang_flags(board), *options, "-c"]
         for source, output in zip(sources, objects, strict=True):
-            run_tool([*clang, *_operands([source], include_dirs), "-o", output])
+            run_tool([*clang, *operands([source], include_dirs), "-o", output])
         sources, options = objects, []
     image = build / "program.elf"
     script = linker_script(memory or machines()[board.machine], build)
     linking: Command = [*cross.link_flags, "-Wl,--gc-sections", *link_flags, "-T", script]
     try:
-        run_tool([*cross.command, *options, *_operands(sources, include_dirs), *linking, "-o", image])
+        run_tool([*cross.command, *options, *operands(sources, include_dirs), *linking, "-o", image])
     except ToolError as error:
         if overflow := re.search(r"region .(\w+).:? overflowed by (\d+) bytes", str(error)):
             raise CheckError(
@@ -164,7 +151,7 @@ def linker_script(machine: Mapping[str, Any], folder: Path) -> Path:
     return script
 
 
-def _operands(sources: Sequence[Path], include_dirs: Sequence[Path]) -> Command:
+def operands(sources: Sequence[Path], include_dirs: Sequence[Path]) -> Command:
     # Absolute paths cannot be taken for options, and -iquote cannot hide a system header.
     includes = [word for folder in include_dirs for word in ("-iquote", str(Path(folder).absolute()))]
     return [*includes, *(Path(source).absolute() for source in sources)]

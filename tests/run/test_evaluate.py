@@ -17,7 +17,7 @@ from opq_embed.ops.conv import Conv
 from opq_embed.options import Options
 from opq_embed.readers.samples import read_samples
 from opq_embed.report.html import render_report
-from opq_embed.report.summary import print_summary
+from opq_embed.report.tables import print_summary
 from opq_embed.run.evaluate import evaluate
 
 

@@ -89,11 +89,10 @@ def analyze_weights(
 def _weights_of(source: Path) -> list[tuple[str, tuple[int, ...], Callable[[], np.ndarray]]]:
     """What `compile` would quantize. Where that is nothing, vectors are taken as single rows."""
     if source.suffix.lower() not in SUFFIXES:
-        from opq_embed.fit.simulate import layers_of
         from opq_embed.passes import optimize
         from opq_embed.readers import read_model
 
-        layers = layers_of(optimize(read_model(source)))
+        layers = optimize(read_model(source)).layers
         return [(name, op.weights.shape, partial(np.asarray, op.weights)) for name, op in layers.items()]
     tensors = read_tensors(source)
     if weights := [(each.name, each.shape, each.read) for each in tensors if each.is_weights]:
