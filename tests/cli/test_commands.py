@@ -18,6 +18,7 @@ from opq_embed.errors import CheckError
 from opq_embed.folder.contract import Answers
 from opq_embed.folder.index import open_model
 from opq_embed.folder.staging import MANIFEST
+from opq_embed.run.profile import profile_folder
 from opq_embed.run.verify import check_folder, verify_folder
 from opq_embed.target import footprint, toolchain
 from opq_embed.target.board import SUPPORT, board_names
@@ -295,6 +296,15 @@ def test_profile_agrees_with_size_and_with_qemus_own_log(here, command, need_boa
     functions = [line.split()[-1] for line in Path("log").read_text().splitlines()]
     start = functions.index("tiny_run")
     assert abs(functions.index("main", start) - start - result["instructions"]) <= 2
+
+
+def test_a_step_may_be_called_many_times(here, need_board):
+    board, folder = need_board("cortex-m4f"), open_model("out put")
+    calls = tuple(replace(call, step=0) for call in folder.contract.calls)
+    merged = replace(folder, contract=replace(folder.contract, steps=folder.contract.steps[:1], calls=calls))
+    result = profile_folder(merged, board)
+    assert [layer["instructions"] for layer in result["layers"]] == [result["instructions"]]
+    assert check_folder(merged) == check_folder(folder)
 
 
 def test_tensors_take_the_same_path(here, command):
