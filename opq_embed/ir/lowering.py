@@ -121,7 +121,7 @@ class Lowering:
                 needed[place.buffer] = None if lead is None or known is None else max(known, lead)
         output = self.place(node.outputs[0]).buffer
         overlaps = tuple((output, buffer, lead) for buffer, lead in needed.items() if lead is not None)
-        self.calls.append(Call(node.name, kernel, fields, results, overlaps, macs))
+        self.calls.append(Call(node.name, kernel, fields, results=results, overlaps=overlaps, macs=macs))
 
     def allocate(self, kind: Kind, size: int) -> Place:
         name = f"{kind}{len(self.sizes)}"

@@ -123,8 +123,8 @@ def test_random_layers(cases, core):
     st.sampled_from(
         [
             Layout(4, (2, 0, 3, 1)),
-            Layout(8, (0,), 32, 2, 2, cancels=True),
-            Layout(4, tuple(range(16)), 128, 8, 2, 2),
+            Layout(8, (0,), lanes=2, lane_bytes=2, cancels=True),
+            Layout(4, tuple(range(16)), block=128, lanes=8, lane_bytes=2, dealt=2),
         ]
     ),
     st.sampled_from(WIDTHS),

@@ -11,7 +11,7 @@ from opq_embed.backend.geometry import Geometry, padding_value, padding_word, sl
 from opq_embed.ir.arith import round_up
 from opq_embed.ir.graph import Node
 from opq_embed.ir.lowering import Lowering
-from opq_embed.ir.program import Fields, Function, Place
+from opq_embed.ir.program import Fields, Function, Implied, Place
 from opq_embed.ir.twins import Memory
 from opq_embed.ir.window import Window
 
@@ -129,6 +129,8 @@ def lower_blocks(node: Node, lowering: Lowering, geometry: Geometry, tiling: Til
             "last_x": int(starts[-1]),
             **geometry.window_fields(),
         },
+        "type": Implied(source.type),
+        "output_size": Implied(geometry.output),
         "input": None,
         "output": None,
         "panel": scratch.moved(panel),
@@ -142,7 +144,7 @@ def lower_blocks(node: Node, lowering: Lowering, geometry: Geometry, tiling: Til
         "tile_rows": tiling.rows,
     }
     lead = _lead(geometry, starts, span, depth, channels * lowering.element_bytes(node.outputs[0]))
-    return Blocks(fields, scratch, scratch.moved(bounce), lead)
+    return Blocks(fields, table=scratch, bounce=scratch.moved(bounce), lead=lead)
 
 
 def _shape(window: Window) -> Shape:
@@ -162,20 +164,10 @@ def _lead(geometry: Geometry, starts: np.ndarray, span: int, input_bytes: int, o
     return int((written[:-1] * output_bytes - still_needed[1:] * input_bytes).max(initial=0))
 
 
-def gather_patches(blocks: Fields, memory: Memory, type: str) -> np.ndarray:
+def gather_patches(blocks: Fields, memory: Memory) -> np.ndarray:
     """[samples, pixels, columns]: the twin of the `pack` functions."""
-    patches = blocks["patches"]
+    patches, type, output = blocks["patches"], blocks["type"].value, blocks["output_size"].value
     shape = patches["height"], patches["width"], patches["depth"] // np.dtype(type).itemsize
     images = memory.view(blocks["input"], type, int(np.prod(shape))).reshape(-1, *shape)
-    across = (patches["last_x"] + patches["left"]) // patches["stride_x"] + 1
-    if blocks["pack"].name == "opq_winograd_pack":
-        output = blocks["pixels"] // (across // 2 + 1), across + 1
-    else:
-        output = blocks["pixels"] // across, across
     windows = slide_fields(patches, images, output, padding_value(patches["padding"], type))
     return windows.reshape(len(images), output[0] * output[1], -1)
-
-
-def winograd_order(height: int, columns: int) -> np.ndarray:
-    """The window's middle column comes first, then its left and its right."""
-    return np.arange(columns).reshape(height, 3, -1).swapaxes(0, 1)[[1, 0, 2]].ravel()

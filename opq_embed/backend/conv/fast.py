@@ -4,15 +4,21 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from opq_embed.backend.conv.blocks import Panel, Tiling, gather_patches, lower_blocks, winograd_order
+from opq_embed.backend.conv.blocks import Panel, Tiling, gather_patches, lower_blocks
 from opq_embed.backend.geometry import call_for_each_image
 from opq_embed.backend.offers import Layer, Offer
-from opq_embed.backend.weights.decoding import Decoder, choose_decoder, decoder_of
+from opq_embed.backend.weights.decoding import Decoder, choose_decoder
 from opq_embed.backend.weights.layout import Layout
 from opq_embed.backend.weights.rows import integer_product
-from opq_embed.backend.weights.small_levels import SmallLevels, levels_of, outputs_of, small_levels
+from opq_embed.backend.weights.small_levels import (
+    SmallLevels,
+    laid_out_codes,
+    levels_of,
+    outputs_of,
+    small_levels,
+)
 from opq_embed.ir.arith import round_up
-from opq_embed.ir.program import Constant, Fields, Function
+from opq_embed.ir.program import Constant, Fields, Function, Implied
 from opq_embed.ir.twins import Memory, Step, twin
 
 HALF_WORD_SUM = 255  # the largest sum of magnitudes whose products with int8 inputs fit 16 signed bits
@@ -39,11 +45,11 @@ class TiledConv:
     def _lower(self, layer: Layer) -> None:
         weights, layout = self.weights, self.layout
         blocks = lower_blocks(layer.node, layer.lowering, layer.geometry, self.tiling)
-        codes = Constant("codes", layout.pack(weights.codes[:, self.column_order], weights.bits))
-        tile_blocks = -(-weights.codes.shape[1] // layout.block_columns)
+        codes = weights.codes[:, self.column_order]
         fields = {
             "blocks": blocks.fields,
-            "weights": weights.fields(codes, layout.rows, tile_blocks, step_is_one=True),
+            "weights": weights.fields(codes, layout, tile_rows=layout.rows, step_is_one=True),
+            "column_order": Implied(self.column_order),
             "unpack": self.unpack,
             **self.decoder.table_fields(),
             "table": blocks.table,
@@ -157,17 +163,6 @@ def _scalar_chunks(weights: SmallLevels) -> tuple[int, np.ndarray, int]:
     return 4, np.array([*np.diff([*range(0, steps, LONGEST_CHUNK), steps]), 0]), 0
 
 
-def _layout(unpack: Function) -> Layout:
-    decoder = decoder_of(unpack)
-    if decoder.is_helium:
-        return decoder.layout(8)
-    return (
-        decoder.layout(4, (0, 2, 1, 3))
-        if unpack.name == "opq_dsp_unpack"
-        else decoder.layout(unpack.variant[2], (0,))
-    )
-
-
 def _half_word_chunks(integers: np.ndarray) -> np.ndarray | None:
     """For each tile of eight rows, the longest runs of four columns whose sums fit 16 bits, then zeros."""
     magnitudes = np.pad(np.abs(integers), ((0, -len(integers) % 8), (0, -integers.shape[1] % 4)))
@@ -189,11 +184,8 @@ def _half_word_chunks(integers: np.ndarray) -> np.ndarray | None:
 @twin("opq_winograd_conv")
 @twin("opq_helium_conv")
 def fast_conv(step: Step, memory: Memory) -> None:
-    patches, weights = gather_patches(step.blocks, memory, "int8"), step.weights
-    codes = _layout(step.unpack).unpack(weights["codes"].values, weights["bits"], weights["tile_blocks"])
-    levels = levels_of(weights, codes[: step.blocks["channels"], : patches.shape[-1]])
-    if step.blocks["pack"].name == "opq_winograd_pack":
-        patches = patches[..., winograd_order(step.blocks["patches"]["window_height"], patches.shape[-1])]
+    patches, weights = gather_patches(step.blocks, memory)[..., step.column_order.value], step.weights
+    levels = levels_of(weights, laid_out_codes(weights)[: step.blocks["channels"], : patches.shape[-1]])
     memory.write(step.blocks["output"], outputs_of(weights, integer_product(patches, levels)))
 
 

@@ -75,7 +75,5 @@ def _offer(layer: Layer, kernel: Function, tiling: Tiling) -> Offer:
 @twin("opq_float_conv")
 @twin("opq_general_conv")
 def general_conv(step: Step, memory: Memory) -> None:
-    is_int8 = step.blocks["pack"].variant[-1] == Panel.WIDENED
-    type = "int8" if is_int8 else "int16" if "multipliers" in step.rows else "float32"
-    values = apply_rows(step.rows, gather_patches(step.blocks, memory, type))
+    values = apply_rows(step.rows, gather_patches(step.blocks, memory))
     memory.write(step.blocks["output"], finish(step, values))

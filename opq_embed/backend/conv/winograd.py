@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from opq_embed.backend.conv.blocks import Panel, winograd_order
+from opq_embed.backend.conv.blocks import Panel
 from opq_embed.backend.conv.fast import dsp_conv
 from opq_embed.backend.geometry import Geometry
 from opq_embed.backend.offers import Layer, Offer
@@ -47,7 +47,7 @@ def offer_winograd_conv(layer: Layer) -> Offer | None:
     if layer.node.name not in layer.lowering.once(_worthwhile) or not (direct := dsp_conv(layer)):
         return None
     columns, costs = layer.geometry.columns, layer.lowering.core.costs["winograd"]
-    order = winograd_order(layer.geometry.window.size[0], columns)
+    order = _column_order(layer.geometry.window.size[0], columns)
     if not _cannot_overflow(direct.weights, order):
         return None
     tiling = replace(
@@ -71,3 +71,8 @@ def _cannot_overflow(weights: SmallLevels, order: np.ndarray) -> bool:
         and reach.max() < 2**22
         and (np.abs(weights.biases) + reach).max() < 2**30
     )
+
+
+def _column_order(height: int, columns: int) -> np.ndarray:
+    """The window's middle column comes first, then its left and its right."""
+    return np.arange(columns).reshape(height, 3, -1).swapaxes(0, 1)[[1, 0, 2]].ravel()

@@ -3,14 +3,19 @@
 import numpy as np
 
 from opq_embed.backend.offers import Layer, Offer
-from opq_embed.backend.weights.decoding import Decoder, Mode, choose_decoder, decoder_of
-from opq_embed.backend.weights.layout import Layout
+from opq_embed.backend.weights.decoding import Decoder, Mode, choose_decoder
 from opq_embed.backend.weights.rows import integer_product
-from opq_embed.backend.weights.small_levels import SmallLevels, levels_of, outputs_of, small_levels
+from opq_embed.backend.weights.small_levels import (
+    SmallLevels,
+    laid_out_codes,
+    levels_of,
+    outputs_of,
+    small_levels,
+)
 from opq_embed.ir.arith import round_up
 from opq_embed.ir.graph import Node
 from opq_embed.ir.lowering import Lowering
-from opq_embed.ir.program import Constant, Function
+from opq_embed.ir.program import Function
 from opq_embed.ir.twins import ELEMENT_TYPES, Memory, Step, twin
 
 CROSSED_HEIGHT = 128  # the most for which two products with unsigned bytes fit 16 bits
@@ -41,13 +46,14 @@ def _lower(node: Node, lowering: Lowering, weights: SmallLevels, offset: int) ->
         decoder = Decoder(0, Mode.ANY)
     if decoder.is_helium:
         tiles = Function("opq_helium_dense", "arch/helium/dense.h", decoder.variant)
+        layout = decoder.layout(4)
     else:
         tiles = Function("opq_dense_pairs", "dense/dense_pairs.h", (*decoder.variant, int(is_crossed)))
-    layout, (rows, columns) = _layout(tiles), weights.codes.shape
-    codes = Constant("codes", layout.pack(weights.codes, weights.bits))
+        layout = decoder.layout(4, (2, 0, 3, 1) if is_crossed else (0, 2, 1, 3))
+    rows, columns = weights.codes.shape
     scratch = lowering.scratch(decoder.table_bytes + (2 * round_up(columns, 4) if size == 2 else 0))
     fields = {
-        "weights": weights.fields(codes, 1, -(-columns // layout.block_columns), step_is_one=False),
+        "weights": weights.fields(weights.codes, layout, tile_rows=1, step_is_one=False),
         "tiles": tiles,
         **decoder.table_fields(),
         "input": lowering.place(source),
@@ -67,17 +73,10 @@ def _whole_offset(byte_offset: int, input_bytes: int) -> int:
     return byte_offset if input_bytes == 1 else 257 * byte_offset - 128
 
 
-def _layout(tiles: Function) -> Layout:
-    decoder = decoder_of(tiles)
-    if decoder.is_helium:
-        return decoder.layout(4)
-    return decoder.layout(4, (2, 0, 3, 1) if tiles.variant[2] else (0, 2, 1, 3))
-
-
 @twin("opq_dense")
 def dense(step: Step, memory: Memory, input_bytes: int) -> None:
     weights = step.weights
-    codes = _layout(step.tiles).unpack(weights["codes"].values, weights["bits"], weights["tile_blocks"])
+    codes = laid_out_codes(weights)
     stored = memory.view(step.input, ELEMENT_TYPES[input_bytes], step.columns)
     inputs = stored.astype(np.int64) + _whole_offset(step.input_offset, input_bytes)
     sums = integer_product(inputs, levels_of(weights, codes[: step.rows, : step.columns]))

@@ -13,12 +13,18 @@ from opq_embed.backend.geometry import (
     slide_fields,
 )
 from opq_embed.backend.offers import Layer, Offer
-from opq_embed.backend.weights.decoding import Decoder, Mode, decoder_of, is_linear
-from opq_embed.backend.weights.rows import decode_rows, lower_rows, packed_codes, rescale_rows, unpacked_codes
-from opq_embed.backend.weights.small_levels import SmallLevels, levels_of, outputs_of, small_levels
+from opq_embed.backend.weights.decoding import Decoder, Mode, is_linear
+from opq_embed.backend.weights.rows import decode_rows, lower_rows, rescale_rows, unpacked_codes
+from opq_embed.backend.weights.small_levels import (
+    SmallLevels,
+    laid_out_codes,
+    levels_of,
+    outputs_of,
+    small_levels,
+)
 from opq_embed.ir.arith import round_up
-from opq_embed.ir.program import SAME_START, Constant, Fields, Function
-from opq_embed.ir.twins import ELEMENT_TYPES, Memory, Step, twin
+from opq_embed.ir.program import SAME_START, Constant, Fields, Function, Implied
+from opq_embed.ir.twins import Memory, Step, twin
 
 SMALL_PLANE_BYTES = 1536  # a plane may take this much, or a share of its tensor if that is more
 HELIUM_LANES = 8
@@ -82,6 +88,7 @@ def _lower(layer: Layer, chosen: Filter) -> None:
     scratch, source = lowering.scratch(plane_bytes + chosen.taps_bytes), lowering.encoding(node.inputs[0])
     planes = {
         "offsets": Constant("offsets", np.append(offsets, 0).astype(np.uint32)),
+        "type": Implied(source.type),
         "input": None,
         "output": None,
         "plane": scratch,
@@ -132,7 +139,7 @@ def _planar(layer: Layer, weights: SmallLevels) -> Filter:
     window, kernel = layer.geometry.window, Function("opq_planar_depthwise", "depthwise/planar.h")
     in_pairs = layer.lowering.core.family != "scalar" and window.span[1] == window.size[1]
     fields = {
-        "weights": weights.fields(packed_codes(weights.codes, weights.bits), 1, step_is_one=False),
+        "weights": weights.fields(weights.codes, None, tile_rows=1, step_is_one=False),
         "load": Function("opq_planar_load", kernel.header, (sizes[0],)),
         "output_bytes": sizes[1],
         "taps_pitch": round_up(window.size[1], 1 + in_pairs),
@@ -151,13 +158,18 @@ def _helium(weights: SmallLevels) -> Filter:
     sequence = padded.reshape(-1, HELIUM_LANES, padded.shape[1]).swapaxes(1, 2).reshape(1, -1)
     decoder = Decoder(weights.bits, Mode.LINEAR if is_linear(weights.levels) else Mode.ANY, is_helium=True)
     layout = decoder.layout(1)
-    codes, blocks = Constant("codes", layout.pack(sequence, weights.bits)), -(-sequence.size // layout.block)
     fields = {
-        "weights": weights.fields(codes, HELIUM_LANES, blocks, step_is_one=True),
+        "weights": weights.fields(sequence, layout, tile_rows=HELIUM_LANES, step_is_one=True),
         "unpack": Function("opq_helium_unpack", "arch/helium/codes.h", decoder.variant),
     }
     kernel = Function("opq_helium_depthwise", "arch/helium/depthwise.h")
-    return Filter(kernel, fields, element_bytes=2 * HELIUM_LANES, taps_bytes=blocks * layout.block, outputs=2)
+    return Filter(
+        kernel,
+        fields,
+        element_bytes=2 * HELIUM_LANES,
+        taps_bytes=round_up(sequence.size, layout.block),
+        outputs=2,
+    )
 
 
 def filtered(windows: np.ndarray, filters: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
@@ -169,7 +181,8 @@ def filtered(windows: np.ndarray, filters: np.ndarray, start: np.ndarray | None 
     return sums
 
 
-def _windows(planes: Fields, memory: Memory, type: str) -> np.ndarray:
+def _windows(planes: Fields, memory: Memory) -> np.ndarray:
+    type = planes["type"].value
     shape = planes["height"], planes["width"], planes["channels"]
     images = memory.view(planes["input"], type, int(np.prod(shape))).reshape(-1, *shape)
     padding = padding_value(planes["padding"], "float32" if type == "float32" else "int16")
@@ -180,37 +193,33 @@ def _taps(planes: Fields) -> int:
     return planes["window_height"] * planes["window_width"]
 
 
-def _fast_depthwise(step: Step, memory: Memory, codes: np.ndarray, sizes: tuple[int, int] = (1, 1)) -> None:
-    sums = filtered(_windows(step.planes, memory, ELEMENT_TYPES[sizes[0]]), levels_of(step.weights, codes))
-    memory.write(step.planes["output"], outputs_of(step.weights, sums, sizes[1]))
+def _fast_depthwise(step: Step, memory: Memory, codes: np.ndarray, output_bytes: int = 1) -> None:
+    sums = filtered(_windows(step.planes, memory), levels_of(step.weights, codes))
+    memory.write(step.planes["output"], outputs_of(step.weights, sums, output_bytes))
 
 
 @twin("opq_planar_depthwise")
 def planar_depthwise(step: Step, memory: Memory) -> None:
     codes = unpacked_codes(step.weights, step.planes["channels"], _taps(step.planes))
-    _fast_depthwise(step, memory, codes, (step.load.variant[0], step.output_bytes))
+    _fast_depthwise(step, memory, codes, step.output_bytes)
 
 
 @twin("opq_helium_depthwise")
 def helium_depthwise(step: Step, memory: Memory) -> None:
     weights, channels, taps = step.weights, step.planes["channels"], _taps(step.planes)
-    sequence = (
-        decoder_of(step.unpack)
-        .layout(1)
-        .unpack(weights["codes"].values, weights["bits"], weights["tile_blocks"])
-    )
+    sequence = laid_out_codes(weights)
     groups = sequence[0, : round_up(channels, HELIUM_LANES) * taps].reshape(-1, taps, HELIUM_LANES)
     _fast_depthwise(step, memory, groups.swapaxes(1, 2).reshape(-1, taps)[:channels])
 
 
 @twin("opq_general_depthwise")
 def general_depthwise(step: Step, memory: Memory) -> None:
-    sums = filtered(_windows(step.planes, memory, ELEMENT_TYPES[step.input_bytes]), decode_rows(step.rows))
+    sums = filtered(_windows(step.planes, memory), decode_rows(step.rows))
     memory.write(step.planes["output"], finish(step, rescale_rows(step.rows, sums)))
 
 
 @twin("opq_float_depthwise")
 def float_depthwise(step: Step, memory: Memory) -> None:
-    windows = _windows(step.planes, memory, "float32")
+    windows = _windows(step.planes, memory)
     sums = filtered(windows, decode_rows(step.rows), step.rows["biases"].values)
     memory.write(step.planes["output"], finish(step, sums))

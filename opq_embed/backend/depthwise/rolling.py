@@ -5,11 +5,11 @@ import numpy as np
 from opq_embed.backend.depthwise.planes import depthwise_levels, filtered
 from opq_embed.backend.geometry import Geometry, call_for_each_image
 from opq_embed.backend.offers import Layer, Offer
-from opq_embed.backend.weights.rows import packed_codes, unpacked_codes
+from opq_embed.backend.weights.rows import unpacked_codes
 from opq_embed.backend.weights.small_levels import SmallLevels, levels_of, outputs_of
 from opq_embed.ir.graph import Node
 from opq_embed.ir.lowering import Lowering
-from opq_embed.ir.program import Function
+from opq_embed.ir.program import Function, Implied
 from opq_embed.ir.twins import Memory, Step, twin
 from opq_embed.ir.window import Window
 
@@ -52,8 +52,9 @@ def _lower(node: Node, lowering: Lowering, geometry: Geometry, weights: SmallLev
         (extents[across] - 3, int(pads_after[across] > 0)),
     ]
     fields = {
-        "weights": weights.fields(packed_codes(codes, weights.bits), 1, step_is_one=False),
+        "weights": weights.fields(codes, None, tile_rows=1, step_is_one=False),
         "roll": Function("opq_roll", HEADER, (window.stride[along],)),
+        "stride": Implied((window.stride[along], window.stride[across])),
         "input": None,
         "output": None,
         "channels": channels,
@@ -77,7 +78,7 @@ def _lower(node: Node, lowering: Lowering, geometry: Geometry, weights: SmallLev
 def rolling_depthwise(step: Step, memory: Memory) -> None:
     shape, counts = Step(**step.shape), [side["count"] for side in step.sides]
     before, after = (shape.pads_start, counts[0]), (shape.pads_end, counts[2])
-    window = Window((3, 3), (step.roll.variant[0], shape.in_line // shape.across), (1, 1), before, after)
+    window = Window((3, 3), step.stride.value, before=before, after=after)
     outputs = shape.length + shape.pads_end, sum(counts)
     inputs = [(outputs[axis] - 1) * window.stride[axis] + 3 - before[axis] - after[axis] for axis in (0, 1)]
 

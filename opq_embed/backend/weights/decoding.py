@@ -60,11 +60,6 @@ class Decoder:
         return {"fill_table": Function(*names) if self.table_bytes else None}
 
 
-def decoder_of(function: Function) -> Decoder:
-    """The decoder whose variant a function has."""
-    return Decoder(function.variant[0], Mode(function.variant[1]), function.header.startswith("arch/helium/"))
-
-
 def is_linear(levels: np.ndarray) -> bool:
     steps = np.diff(levels.astype(np.int32))
     return bool(steps[0] > 0 and (steps == steps[0]).all())

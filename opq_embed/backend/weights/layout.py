@@ -1,6 +1,6 @@
 """The order of a layer's codes in flash, which belongs to the kernel that reads them."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
@@ -17,6 +17,7 @@ class Layout:
 
     rows: int  # of a tile
     order: tuple[int, ...]  # of a group's columns
+    _: KW_ONLY
     block: int = 32
     lanes: int = 1
     lane_bytes: int = 1
