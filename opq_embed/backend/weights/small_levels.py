@@ -6,8 +6,8 @@ offset holds the bias, the output's zero point and half a step. A kernel gives f
 `stored` is the gain rounded to 11 bits.
 
 Error. B makes the two agree, to half a `stored`, at one sum: the pivot P. At any other they part by
-|stored - gain| |S - P|. That distance is at most 2 swing, and, until the output saturates, at most half
-its range over the gain.
+|stored - gain| |S - P|. That distance is at most 2 swing, and, until the output saturates, at most the
+output's range over the gain.
 
 Overflow. A kernel adds c to each input, and starts from the bias B - (z + c) Σw. As |x + c| and |z + c| are
 at most 2^b - 1, that bias is within |B| + swing, and adding any of the products keeps it within
@@ -119,14 +119,17 @@ def _output_stage(
     """Each row's packed gain and B, if both bounds hold. No family bears on them, so all get one verdict."""
     steps = 256**target.dtype.itemsize
     offsets = real_biases.astype(np.float64) / target.scale + target.zero_point + 0.5
-    pivots = np.clip(-offsets / np.where(gains == 0, np.inf, gains), -swing, swing)  # nearest to mid-range
+    # The error grows away from the pivot. In int16 it reaches many steps, which would drown a quiet channel
+    # unless that pivot is real zero. In int8 it stays far below a step.
+    exact_at = target.zero_point if target.type == "int16" else 0
+    pivots = np.clip((exact_at - offsets) / np.where(gains == 0, np.inf, gains), -swing, swing)
     at_pivots = np.clip(offsets + gains * pivots, -steps, steps)
     sizes = np.maximum(np.abs(gains), np.maximum(np.abs(at_pivots), 8) / 2**30)  # keeps B in range
     exponents = np.clip(-1 - np.frexp(sizes)[1], 0, 15)
     mantissas = np.copysign(np.minimum(np.rint(np.ldexp(sizes, 12 + exponents)), 2047), gains)
     stored = np.ldexp(mantissas, -12 - exponents)
     biases = np.rint(at_pivots / stored - pivots)
-    distances = np.minimum(2 * swing, steps / 2 / np.maximum(np.abs(gains), 1e-30))
+    distances = np.minimum(2 * swing, (steps / 2 + abs(exact_at)) / np.maximum(np.abs(gains), 1e-30))
     is_accurate = (np.abs(stored - gains) * distances <= steps / 512).all()
     cannot_overflow = (np.abs(biases) + 2 * swing < 2**31).all()
     return (16 * mantissas + exponents, biases) if is_accurate and cannot_overflow else None
