@@ -24,16 +24,18 @@ SAMPLES = 24
 
 
 def row(path: Path, board: str) -> str:
-    graph = read(path)
+    graph = read(path, stream=True)
     runs = random_runs(graph, RUNS)
     expected = run_source(path, runs)
     is_quantized = graph.tensors[graph.inputs[0]].source_encoding is not None
     samples = [np.stack(arrays) for arrays in zip(*random_runs(graph, SAMPLES, seed=1), strict=True)]
-    fixed = {} if is_quantized else {"bits": 8, "calibration": samples, "stream": bool(graph.states)}
+    fixed = {} if is_quantized else {"bits": 8, "calibration": samples}
     errors = []
     for options in ({"bits": 32}, fixed):
         with tempfile.TemporaryDirectory() as folder:
-            model = opq_embed.compile(path, Path(folder) / "out", check=False, **options)
+            model = opq_embed.compile(
+                path, Path(folder) / "out", check=False, stream=bool(graph.states), **options
+            )
             for place in (None, find_board(board)):
                 verify_folder(model.folder, place)
             errors.append(distance(graph, [model.run(inputs) for inputs in runs], expected))

@@ -9,15 +9,20 @@ from opq_embed.errors import InputError
 from opq_embed.ir.graph import Graph
 from opq_embed.readers import capacity
 from opq_embed.readers.files import check_file, first_bytes
+from opq_embed.readers.ports import Choices
 
 MODEL_SUFFIXES = (".onnx", ".tflite")
 
 
-def read_model(path: str | Path, dimensions: Mapping[str, int] | None = None) -> Graph:
-    """The model as written, to be tidied by `passes.optimize`.
-
-    `dimensions` fixes dynamic axes, by their name in the model or as `INPUT:AXIS`.
-    """
+def read_model(
+    path: str | Path,
+    dimensions: Mapping[str, int] | None = None,
+    *,
+    constants: Mapping[str, float] | None = None,
+    signature: str | None = None,
+    stream: bool = False,
+) -> Graph:
+    """The model as written, to be tidied by `passes.optimize`. The options are those of `compile`."""
     path = check_file(path, capacity.MODEL_FILE_BYTES)
     suffix, contents = path.suffix.lower(), _suffix_by_contents(path)
     if suffix not in MODEL_SUFFIXES:
@@ -30,7 +35,7 @@ def read_model(path: str | Path, dimensions: Mapping[str, int] | None = None) ->
     else:
         from opq_embed.readers.tflite.model import read
     try:
-        return read(path, dimensions or {})
+        return read(path, Choices(dimensions or {}, constants or {}, signature, stream))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import re
 import struct
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -24,9 +23,17 @@ from opq_embed.readers.values import Activation, Network, TooLarge, Value
 # What numpy and the parsers raise when a file's numbers contradict each other.
 MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, struct.error)
 
-_NAMES_TIME = re.compile("seq|time|len|frame|step", re.IGNORECASE)
-
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """A value of an enumeration that is newer than we are. Nothing accepts one."""
+
+    number: int
+
+    def __str__(self) -> str:
+        return f"number {self.number}"
 
 
 @dataclass(frozen=True)
@@ -80,7 +87,9 @@ class Operator:
         faults = [
             f"{f'{name}={value}'[:60]} is not supported"
             for name, value in node.attributes.items()
-            if name not in self.attributes or (name in self.choices and value not in self.choices[name])
+            if name not in self.attributes
+            or isinstance(value, Unknown)
+            or (name in self.choices and value not in self.choices[name])
         ]
         faults += [
             f"its input '{self.constants[position]}' is computed at run time, but must be constant"
@@ -114,49 +123,6 @@ def require(**attributes: tuple[Any, Sequence[Any]]) -> None:
     wrong = [f"{name}={value}" for name, (value, allowed) in attributes.items() if value not in allowed]
     if wrong:
         raise InputError(f"{', '.join(wrong)} is not supported")
-
-
-@dataclass(frozen=True)
-class Port:
-    """A model's input. An axis is its extent, or if dynamic, its name (which may be empty)."""
-
-    name: str
-    axes: Sequence[int | str]
-
-
-def fixed_shapes(ports: Sequence[Port], dimensions: Mapping[str, int]) -> list[list[int]]:
-    """The batch is 1 unless given; any other dynamic axis must be given."""
-    dynamic = {
-        f"{port.name}:{index}": axis
-        for port in ports
-        for index, axis in enumerate(port.axes)
-        if isinstance(axis, str)
-    }
-    known = [*dict.fromkeys(name or place for place, name in dynamic.items())]
-    for name, extent in dimensions.items():
-        if not name or (name not in dynamic and name not in known):
-            choices = f"Its dynamic axes are {', '.join(known)}." if known else "All its shapes are fixed."
-            raise InputError(f"the model has no dynamic axis '{name}'. {choices}")
-        if extent < 1:
-            raise InputError(f"axis '{name}' cannot have the extent {extent}.")
-
-    extents = {name: dimensions[place] for place, name in dynamic.items() if name and place in dimensions}
-    extents |= dimensions
-    for port in ports:
-        named = [index for index, axis in enumerate(port.axes) if "batch" in str(axis).lower()]
-        first = [0] if port.axes and not _NAMES_TIME.search(str(port.axes[0])) else []
-        for index in named or first:
-            extents.setdefault(dynamic.get(f"{port.name}:{index}") or f"{port.name}:{index}", 1)
-    if missing := [name for name in known if name not in extents]:
-        example = " ".join(f"--dimension {name}=N" for name in missing)
-        raise InputError(f"only the batch may be dynamic, as all memory is planned. Fix the rest: {example}")
-    return [
-        [
-            axis if isinstance(axis, int) else extents.get(f"{port.name}:{index}") or extents[axis]
-            for index, axis in enumerate(port.axes)
-        ]
-        for port in ports
-    ]
 
 
 @dataclass

@@ -23,7 +23,7 @@ def test_every_model_agrees_with_its_own_runtime(shared):
     paths += [shared / f"mlperf-tiny/{name}.tflite" for name in ("ad", "kws", "resnet", "sww", "vww")]
     assert len(paths) >= 21
     for path in paths:
-        graph = read(path)
+        graph = read(path, stream=True)
         runs, is_quantized = random_runs(graph, 3), graph.tensors[graph.outputs[0]].source_encoding
         allowed = STEPS_BY_MODEL.get(path.name, STEPS) if is_quantized else 1e-4
         assert distance(graph, run_ours(graph, runs), run_source(path, runs)) <= allowed, path.name

@@ -1,5 +1,6 @@
 """The habits of each ONNX exporter, against onnxruntime."""
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -222,3 +223,49 @@ def test_layers_are_named_as_in_the_source(tmp_path):
     )
     m.initializers[0].name = m.nodes[0].input[1] = "head.0.weight"
     assert [node.name for node in read(m.save(tmp_path, y)).nodes] == ["head.0", "tanh", "dense1"]
+
+
+@pytest.mark.parametrize("opset", [7, 9, 10, 11, 12, 13, 17, 18, 21])
+def test_constants_are_folded_as_their_own_opset_says(opset, tmp_path):
+    m, values = OnnxModel(opset), weights(3, 3)
+
+    def reduced(name, since):
+        return getattr(m, name)(values, [1]) if opset >= since else getattr(m, name)(values, axes=[1])
+
+    folded = [
+        m.Clip(values, 0.0, 0.5) if opset >= 11 else m.Clip(values, min=0.0, max=0.5),
+        reduced("ReduceSum", 13),
+        *(reduced(f"Reduce{name}", 18) for name in ("L2", "Max", "Mean", "Min", "Prod")),
+        m.Cast(m.Cast(5 * values, to=TensorProto.INT32), to=TensorProto.FLOAT),
+    ]
+    x = m.input([3, 3])
+    checked(m.save(tmp_path, *(m.Mul(x, constant) for constant in folded)))
+
+
+@pytest.mark.parametrize("type", ["bfloat16", "float8_e4m3fn", "float8_e5m2", "int4"])
+def test_narrow_weights(type, tmp_path):
+    m, values = OnnxModel(21), np.array([[1, -2, 3], [-4, 0, 6]])
+    stored = m.Cast(values.astype(getattr(ml_dtypes, type)), to=TensorProto.FLOAT)
+    graph = read(m.save(tmp_path, m.MatMul(m.input([2, 2]), stored)))
+    np.testing.assert_array_equal(run_ours(graph, [[np.eye(2)]])[0][0], values)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda graph: setattr(graph.initializer[0], "data_type", 99), "type number 99 is unknown"),
+        (
+            lambda graph: setattr(graph.input[0].type.tensor_type, "elem_type", 99),
+            "type number 99 is unknown",
+        ),
+        (lambda graph: graph.initializer[0].MergeFromString(b"\xf8\x01\x01"), "field number 31 is unknown"),
+        (lambda graph: graph.node[0].MergeFromString(b"\xf8\x01\x01"), "field number 31 is unknown"),
+    ],
+)
+def test_an_unknown_type_or_field_is_refused(change, message, tmp_path):
+    m = OnnxModel()
+    model = m.proto(m.Add(m.input([2]), weights(2)))
+    change(model.graph)
+    onnx.save(model, tmp_path / "m.onnx")
+    with pytest.raises(InputError, match=message):
+        read(tmp_path / "m.onnx")

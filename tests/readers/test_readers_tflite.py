@@ -119,8 +119,8 @@ CASES = [
 ]
 
 
-def assert_matches_litert(path, runs=1):
-    graph = read(path)
+def assert_matches_litert(path, runs=1, **choices):
+    graph = read(path, **choices)
     inputs = [[3 * x for x in run] for run in random_runs(graph, runs)]
     for ours, theirs in zip(run_ours(graph, inputs), run_litert(path, inputs), strict=True):
         assert_close(ours, theirs)
@@ -205,6 +205,103 @@ def test_four_bit_weights(tmp_path):
     assert_close(run_ours(read(path), runs)[0], run_litert(path, runs)[0])
 
 
+@pytest.mark.parametrize(
+    ("type", "values"), [("INT2", [-1, -1, -1, 1, 0, -2]), ("UINT4", [15, 7, 8, 0, 1, 3])]
+)
+def test_types_that_are_newer_than_the_tflite_package(type, values, tmp_path):
+    model = TfliteModel()
+    packed = model.constant([0x7F, 0x08, 0x31], "uint8", scale=0.5)
+    model.graph.tensors[packed].type, model.graph.tensors[packed].shape = (
+        getattr(schema.TensorType, type),
+        [6],
+    )
+    model.add("MUL", [model.input((6,)), model.add("DEQUANTIZE", [packed])], ("Mul", {}))
+    assert run_ours(read(model.save(tmp_path)), [[np.full(6, 2)]])[0][0].tolist() == values
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda m: setattr(m.graph.tensors[1], "type", 99), "unknown type number 99"),
+        (lambda m: setattr(m.graph.tensors[0], "type", 99), "unknown type number 99"),
+        (lambda m: setattr(m.graph.tensors[1], "type", schema.TensorType.FLOAT8_E5M2), "unknown type"),
+        (lambda m: setattr(m.graph.tensors[2], "externalBuffer", 1), "a field that is newer"),
+        (lambda m: setattr(m.graph.operators[0].builtinOptions, "quantizedBiasType", 77), "number 77"),
+        (lambda m: setattr(m.graph.operators[0].builtinOptions, "fusedActivationFunction", 9), "number 9"),
+        (lambda m: setattr(m.graph.operators[0], "builtinOptions2Type", 1), "options_type"),
+        (lambda m: setattr(m.model, "version", 4), "version 4"),
+    ],
+)
+def test_an_unknown_type_or_field_is_refused(change, message, tmp_path):
+    model = TfliteModel()
+    x, y = model.input((1, 4)), model.tensor((1, 2), "int8", 0.1)
+    model.add("FULLY_CONNECTED", [x, weights(2, 4), -1], ("FullyConnected", {}), [y])
+    read(model.save(tmp_path))
+    change(model)
+    with pytest.raises(InputError, match=message):
+        read(model.save(tmp_path))
+
+
+@pytest.mark.parametrize("name", ["FULLY_CONNECTED", "CONV_2D"])
+def test_old_hybrid_weights_are_signed_whatever_their_type(name, tmp_path):
+    model, codes = TfliteModel(), np.int8([[-127, 3], [90, -40]])
+    shape, options = (2, 2), ("FullyConnected", {})
+    if name == "CONV_2D":
+        shape, options = (2, 1, 1, 2), ("Conv2D", {"strideH": 1, "strideW": 1})
+    stored = model.constant(codes.view(np.uint8).reshape(shape), scale=0.01)
+    model.add(name, [model.input((1, *shape[1:])), stored, [0.0, 0.0]], options)
+    path, runs = model.save(tmp_path), [[np.float32([1, -1]).reshape(1, *shape[1:])]]
+    assert_close(run_ours(read(path), runs)[0], run_litert(path, runs)[0])
+
+
+@pytest.mark.parametrize(("type", "scale"), [("int8", 0.01), ("uint8", 0.25), ("int8", [0.01, 0.5, 0.1])])
+def test_quantizing_a_constant_rounds_and_saturates_it(type, scale, tmp_path):
+    model = TfliteModel()
+    values = np.vstack([3 * weights(3, 3).T, [0.125, 0.25, -0.25]]).T
+    stored = model.add("QUANTIZE", [values], outputs=[model.tensor((3, 4), type, scale, zero=3)])
+    model.add("MUL", [model.input((3, 4)), model.add("DEQUANTIZE", [stored])], ("Mul", {}))
+    assert_matches_litert(model.save(tmp_path))
+
+
+def signed_model(*keys):
+    """Each signature adds its own number, and a scalar input."""
+    model = TfliteModel()
+    model.model.signatureDefs = []
+    for number, key in enumerate(keys):
+        if number:
+            model.begin_subgraph()
+        x, offset = model.input((2,)), model.input(())
+        y = model.add("ADD", [x, model.add("ADD", [offset, np.float32(number)])])
+        ports = [schema.TensorMapT(name, index) for name, index in (("x", x), ("offset", offset), (key, y))]
+        model.model.signatureDefs.append(schema.SignatureDefT(ports[:2], ports[2:], key, number))
+    return model
+
+
+@pytest.mark.parametrize(
+    ("keys", "signature", "chosen"),
+    [(["a", "serving_default"], None, 1), (["a", "serving_default"], "a", 0), (["a"], None, 0)],
+)
+def test_signatures_and_constant_inputs(keys, signature, chosen, tmp_path):
+    graph = read(signed_model(*keys).save(tmp_path), signature=signature, constants={"offset": 10})
+    assert graph.outputs == (keys[chosen],)
+    assert run_ours(graph, [[np.zeros(2)]])[0][0].tolist() == [10 + chosen] * 2
+
+
+@pytest.mark.parametrize(
+    ("keys", "choices", "message"),
+    [
+        (["a", "b"], {}, "several signatures. Choose with --signature among 'a', 'b'"),
+        (["a"], {"signature": "c"}, "no signature 'c'"),
+        (["a"], {"constants": {"x": 1}}, "no scalar input 'x'. Its scalar inputs are offset"),
+        (["a"], {"constants": {"offset": np.nan}}, "finite number"),
+        (["a"], {"constants": {"offset": 1, "t1": 2}}, "twice"),
+    ],
+)
+def test_wrong_choices(keys, choices, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        read(signed_model(*keys).save(tmp_path), **choices)
+
+
 def test_an_integer_bias_has_the_scale_of_the_products(tmp_path):
     model = TfliteModel()
     x, filters = (
@@ -223,14 +320,14 @@ def test_infinite_padding_becomes_that_of_max_pooling(tmp_path):
     assert kinds(assert_matches_litert(model.save(tmp_path))) == ["Pool"]
 
 
-def lstm_model(time_major=False, cell_clip=0.0, coupled=False, peepholes=False):
+def lstm_model(time_major=False, cell_clip=0.0, coupled=False, peepholes=False, steps=4):
     model = TfliteModel()
 
     def gates(*shape):
         return [-1 if coupled else weights(*shape), *weights(3, *shape)]
 
     state = [model.tensor((2, 3), variable=True) for _ in range(2)]
-    x = model.input((4, 2, 5) if time_major else (2, 4, 5))
+    x = model.input((steps, 2, 5) if time_major else (2, steps, 5))
     inputs = [
         x,
         *gates(3, 5),
@@ -247,8 +344,19 @@ def lstm_model(time_major=False, cell_clip=0.0, coupled=False, peepholes=False):
 
 
 @pytest.mark.parametrize("variant", [{}, {"time_major": True}, {"cell_clip": 0.4}, {"coupled": True}])
-def test_lstm_keeps_its_state_between_runs(variant, tmp_path):
-    assert len(assert_matches_litert(lstm_model(**variant).save(tmp_path), runs=3).states) == 2
+def test_lstm_keeps_its_state_in_a_stream_or_if_it_takes_one_step(variant, tmp_path):
+    assert len(assert_matches_litert(lstm_model(**variant).save(tmp_path), runs=3, stream=True).states) == 2
+    assert len(assert_matches_litert(lstm_model(**variant, steps=1).save(tmp_path), runs=3).states) == 2
+
+
+@pytest.mark.parametrize("time_major", [False, True])
+def test_lstm_over_a_window_starts_each_run_afresh(time_major, tmp_path):
+    path = lstm_model(time_major).save(tmp_path)
+    graph = read(path)
+    runs = random_runs(graph, 3)
+    assert not graph.states
+    for ours, theirs in zip(run_ours(graph, runs), run_litert(path, runs, afresh=True), strict=True):
+        assert_close(ours, theirs)
 
 
 def test_lstm_with_peepholes_is_refused(tmp_path):

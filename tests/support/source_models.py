@@ -13,8 +13,8 @@ from opq_embed.passes import optimize
 from opq_embed.readers import read_model
 
 
-def read(path, dimensions=None):
-    return optimize(read_model(path, dimensions))
+def read(path, dimensions=None, **choices):
+    return optimize(read_model(path, dimensions, **choices))
 
 
 def run_ours(graph, runs):
@@ -161,13 +161,15 @@ class TfliteModel:
         return folder / "model.tflite"
 
 
-def run_litert(model, runs):
+def run_litert(model, runs, afresh=False):
     """Real values in and out, through the reference kernels."""
     content = model if isinstance(model, bytes) else model.read_bytes()
     interpreter = Interpreter(model_content=content, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
     interpreter.allocate_tensors()
     results = []
     for inputs in runs:
+        if afresh:
+            interpreter.reset_all_variables()
         for port, x in zip(interpreter.get_input_details(), inputs, strict=True):
             scale, zero = port["quantization"]
             interpreter.set_tensor(
@@ -195,7 +197,9 @@ def run_source(path, runs):
     writer = TfliteModel()
     writer.model = model = schema.ModelT.InitFromPackedBuf(path.read_bytes())
     tensors = model.subgraphs[0].tensors
-    stored = [tensor for tensor in tensors if tensor.type == schema.TensorType.INT8]
+    stored = [
+        tensor for tensor in tensors if tensor.type in (schema.TensorType.INT8, schema.TensorType.UINT8)
+    ]
     is_hybrid = all(model.buffers[tensor.buffer].data is not None for tensor in stored)
     for tensor in tensors:
         if tensor.quantization and tensor.shape is not None and len(tensor.shape) == 1:

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
 from onnx import external_data_helper, helper, numpy_helper
 
 from opq_embed.errors import InputError
@@ -129,6 +130,8 @@ def _load_external(tensor: onnx.TensorProto, model: Path, room: int) -> int:
 
 
 def element_type(code: int) -> np.dtype:
+    if code not in helper.get_all_tensor_dtypes():
+        raise InputError(f"the type number {code} is unknown. Upgrading the onnx package may help")
     return np.dtype(helper.tensor_dtype_to_np_dtype(code))
 
 
@@ -139,12 +142,20 @@ def is_float(type: np.dtype) -> bool:
 
 def array(tensor: onnx.TensorProto) -> Constant:
     capacity.check_shape(tensor.dims)
+    element_type(tensor.data_type)
+    _check_fields(tensor)
     if external_data_helper.uses_external_data(tensor):
         raise InputError(f"tensor {tensor.name!r} has external data in a place where that is not supported")
     return numpy_helper.to_array(tensor)
 
 
+def _check_fields(*messages: Any) -> None:
+    if numbers := [field.field_number for each in messages for field in UnknownFieldSet(each)]:
+        raise InputError(f"its field number {numbers[0]} is unknown. Upgrading the onnx package may help")
+
+
 def attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    _check_fields(node, *node.attribute)
     return {attribute.name: _plain(helper.get_attribute_value(attribute)) for attribute in node.attribute}
 
 

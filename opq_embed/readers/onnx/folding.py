@@ -28,8 +28,13 @@ def fold(node: onnx.NodeProto, constants: Mapping[str, Constant], opset: int) ->
     feeds = {name: real(constant) for name, constant in constants.items()}
     try:
         _check_result_size(node, feeds, opset)
+        # Given a bare node, the evaluator would take the newest opset's meaning.
+        inputs, outputs = (
+            [onnx.ValueInfoProto(name=name) for name in names] for names in (feeds, node.output)
+        )
+        graph = helper.make_graph([node], "folded", inputs, outputs)
         with warnings.catch_warnings(action="ignore"):
-            results = ReferenceEvaluator(node, opsets={node.domain: opset}).run(None, feeds)
+            results = ReferenceEvaluator(graph, opsets={node.domain: opset}).run(None, feeds)
     except ONNX_FAULTS as error:
         raise InputError(f"it is malformed ({' '.join(str(error).split())[:200]})") from None
     return [np.asarray(result) for result in results]

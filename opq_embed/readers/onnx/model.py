@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import ChainMap
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import MutableMapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -23,7 +23,8 @@ from opq_embed.readers.loops import Loop
 from opq_embed.readers.onnx import file as onnx_file
 from opq_embed.readers.onnx.folding import FOLDED, fold
 from opq_embed.readers.onnx.types import OPERATORS, quantization
-from opq_embed.readers.translation import MALFORMED, Port, SourceNode, Translation, fixed_shapes
+from opq_embed.readers.ports import Choices, Port, fixed_inputs, fixed_shapes, scalar
+from opq_embed.readers.translation import MALFORMED, SourceNode, Translation
 from opq_embed.readers.values import Activation, Value
 
 Scope = MutableMapping[str, Value | None]  # None follows from a refused node
@@ -44,8 +45,10 @@ _ACCEPT_INTEGERS = {
 }
 
 
-def read(path: Path, dimensions: Mapping[str, int]) -> Graph:
-    return _Reader(onnx_file.load(path)).read(dimensions)
+def read(path: Path, choices: Choices) -> Graph:
+    if choices.signature is not None:
+        raise InputError("only TFLite models have signatures. Drop --signature.")
+    return _Reader(onnx_file.load(path)).read(choices)
 
 
 class _Reader:
@@ -57,7 +60,7 @@ class _Reader:
         self.shapes: dict[str, list[int]] = {}  # of the inputs
         self.from_shapes: set[str] = set()  # constants, even if a refusal leaves them unknown
 
-    def read(self, dimensions: Mapping[str, int]) -> Graph:
+    def read(self, choices: Choices) -> Graph:
         graph = self.model.graph
         names = [each.name for each in (*graph.input, *graph.output, *graph.initializer)]
         names += [
@@ -68,8 +71,10 @@ class _Reader:
         scope = self.initializers(graph)
         inputs = [each for each in graph.input if each.name not in scope]
         ports = [_port(each) for each in inputs]
-        self.shapes = dict(zip([port.name for port in ports], fixed_shapes(ports, dimensions), strict=True))
-        scope.update({each.name: self.input(each, scope) for each in inputs})
+        shapes = fixed_shapes(ports, choices.dimensions)
+        self.shapes = dict(zip([port.name for port in ports], shapes, strict=True))
+        fixed = fixed_inputs(ports, shapes, choices.constants)
+        scope.update({each.name: self.input(each, scope, fixed.get(each.name)) for each in inputs})
         output_names = [self.network.builder.tensor_names.claim(each.name) for each in graph.output]
         outputs = self.run(graph, scope)
         self.translation.check()
@@ -95,10 +100,12 @@ class _Reader:
                 raise InputError(f"tensor {tensor.name!r}: {cause}.") from None
         return scope
 
-    def input(self, port: onnx.ValueInfoProto, scope: Scope) -> Activation:
+    def input(self, port: onnx.ValueInfoProto, scope: Scope, fixed: float | None) -> Value:
         builder, shape = self.network.builder, self.shapes[port.name]
         try:
             type = onnx_file.element_type(port.type.tensor_type.elem_type)
+            if fixed is not None:
+                return scalar(fixed, type, shape)
             if onnx_file.is_float(type):
                 return self.network.activation(builder.input(port.name, shape))
             if type.name not in ("int8", "uint8", "int16", "uint16"):

@@ -163,6 +163,8 @@ def dequantize(
     output_dtype: int = 0,
 ) -> Value:
     """Weights may have a scale for each channel or block."""
+    if output_dtype and not is_float(element_type(output_dtype)):
+        raise InputError(f"output_dtype={element_type(output_dtype).name} is not supported")
     if isinstance(x, Activation):
         if x.integers is None:
             raise InputError("its input is not quantized")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,9 @@ import tflite
 from opq_embed.errors import InputError
 from opq_embed.ir.encoding import Encoding
 from opq_embed.readers import capacity
-from opq_embed.readers.constants import Constant, activation_encoding, dequantized
-from opq_embed.readers.translation import MALFORMED, Port, SourceNode
+from opq_embed.readers.constants import Constant, activation_encoding, dequantized, finite
+from opq_embed.readers.ports import Port
+from opq_embed.readers.translation import MALFORMED, SourceNode, Unknown
 
 
 def _names(enumeration: type) -> dict[int, str]:
@@ -25,12 +27,15 @@ def _names(enumeration: type) -> dict[int, str]:
 _OPERATORS = _names(tflite.BuiltinOperator)
 _OPTIONS = _names(tflite.BuiltinOptions)
 _TYPES = {code: name.lower() for code, name in _names(tflite.TensorType).items()}
+_TYPES |= {19: "int2", 20: "uint4"}  # newer than the `tflite` package
+_PACKED_BITS = {"int2": 2, "int4": 4, "uint4": 4}
 _ENUMERATED_OPTIONS = {
     "padding": _names(tflite.Padding),
     "fused_activation_function": _names(tflite.ActivationFunctionType),
     "weights_format": _names(tflite.FullyConnectedOptionsWeightsFormat),
     "mode": _names(tflite.MirrorPadMode),
     **dict.fromkeys(("output_type", "out_type", "in_data_type", "out_data_type"), _TYPES),
+    "quantized_bias_type": _TYPES,
 }
 
 
@@ -45,7 +50,11 @@ class FileTensor:
     quantized_axis: int
     data: np.ndarray  # bytes
     is_variable: bool
-    is_packed_specially: bool  # sparse, or quantized by a custom scheme
+    obstacle: str = ""  # why its values cannot be understood, if so
+
+    def check(self) -> None:
+        if self.obstacle:
+            raise InputError(f"tensor '{self.name}' {self.obstacle}")
 
     @property
     def port(self) -> Port:
@@ -64,36 +73,46 @@ class FileTensor:
 
     @property
     def dtype(self) -> np.dtype:
+        self.check()
         if not re.fullmatch(r"b?float\d+|u?int\d+|bool", self.type):
             raise InputError(f"tensor '{self.name}' has the type {self.type}, which is not supported")
-        if self.type in ("bfloat16", "int4"):
+        if self.type in ("bfloat16", *_PACKED_BITS):
             import ml_dtypes  # noqa: F401  (slow to import; it teaches numpy these names)
         return np.dtype(self.type)
 
     def constant(self) -> Constant:
         capacity.check_shape(self.shape)
-        if self.is_packed_specially:
-            raise InputError(
-                f"tensor '{self.name}' is sparse or block-quantized. Convert without that option"
-            )
-        count = math.prod(self.shape)
-        if self.data.size < (count / 2 if self.type == "int4" else count * self.dtype.itemsize):
+        count, bits = math.prod(self.shape), _PACKED_BITS.get(self.type, 8 * self.dtype.itemsize)
+        if 8 * self.data.size < count * bits:
             raise InputError(f"tensor '{self.name}' has too few bytes for its shape {list(self.shape)}")
-        if self.type == "int4":
-            values = (np.stack([self.data << 4, self.data], -1).view(np.int8) >> 4).ravel()
+        if bits < 8:
+            topmost = self.data[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
+            values = (topmost.view(np.uint8 if self.type[0] == "u" else np.int8) >> (8 - bits)).ravel()
         else:
             values = self.data[: count * self.dtype.itemsize].view(self.dtype)
         values = values[:count].reshape(self.shape)
         if "float" in self.type:
             return values.astype(np.float32)
-        if not self.scales.size:
+        return dequantized(values, *self._parameters(values.ndim)) if self.scales.size else values
+
+    def holding(self, values: Constant) -> Constant:
+        """What a constant becomes when an operator stores it in this tensor."""
+        if not self.scales.size or "int" not in self.type:
             return values
-        shape = [1] * values.ndim
+        import ml_dtypes
+
+        (scales, zeros), limits = self._parameters(values.ndim), ml_dtypes.iinfo(self.dtype)
+        steps = (finite(values) / scales).astype(np.float64)
+        stored = np.clip(np.trunc(steps + np.copysign(0.5, steps)) + zeros, limits.min, limits.max)
+        return dequantized(np.asarray(stored, "int8" if limits.bits < 8 else self.dtype), scales, zeros)
+
+    def _parameters(self, rank: int) -> tuple[Constant, Constant]:
+        """The scales and zero points, made to broadcast."""
+        shape = [1] * rank
         if self.scales.size > 1:
             # Old converters gave a depthwise layer's bias the axis of its weights.
-            shape[self.quantized_axis if values.ndim > 1 else 0] = -1
-        zeros = self.zeros.reshape(shape) if self.zeros.size else np.zeros(())
-        return dequantized(values, self.scales.reshape(shape), zeros)
+            shape[self.quantized_axis if rank > 1 else 0] = -1
+        return self.scales.reshape(shape), self.zeros.reshape(shape) if self.zeros.size else np.zeros(())
 
 
 @dataclass(frozen=True)
@@ -112,9 +131,29 @@ class Subgraph:
 
 
 @dataclass(frozen=True)
+class Signature:
+    """An entry point."""
+
+    subgraph: int = 0
+    input_names: dict[int, str] = field(default_factory=dict)  # by tensor
+    output_names: dict[int, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class File:
     subgraphs: list[Subgraph]
-    output_names: dict[int, str]  # from the signature, as the tensors' own say little
+    signatures: dict[str, Signature]
+
+    def signature(self, name: str | None) -> Signature:
+        if name is None and len(self.signatures) <= 1:
+            return next(iter(self.signatures.values()), Signature())
+        if chosen := self.signatures.get("serving_default" if name is None else name):
+            return chosen
+        if not self.signatures:
+            raise InputError("the model has no signatures. Drop --signature.")
+        cause = "has several signatures" if name is None else f"has no signature {name!r}"
+        known = ", ".join(map(repr, self.signatures))
+        raise InputError(f"the model {cause}. Choose with --signature among {known}.")
 
 
 def parse(data: bytes) -> File:
@@ -137,16 +176,25 @@ class _Parser:
         self.room = 16 * capacity.NODES  # for tables, which a corrupt file can share to seem to hold billions
 
     def file(self) -> File:
+        if (version := self.model.Version()) != 3:
+            raise InputError(f"its schema has version {version}, and only 3 is read. Convert it again.")
         subgraphs = [self.subgraph(each) for each in self.tables(self.model, "Subgraphs")]
         if not subgraphs:
             raise ValueError("no subgraph")
-        output_names = {
-            entry.TensorIndex(): _text(entry.Name())
-            for signature in self.tables(self.model, "SignatureDefs")
-            if signature.SubgraphIndex() == 0
-            for entry in self.tables(signature, "Outputs")
+        signatures = {
+            _text(table.SignatureKey()): self.signature(table)
+            for table in self.tables(self.model, "SignatureDefs")
         }
-        return File(subgraphs, output_names)
+        if any(each.subgraph >= len(subgraphs) for each in signatures.values()):
+            raise IndexError("a signature's subgraph")
+        return File(subgraphs, signatures)
+
+    def signature(self, table: Any) -> Signature:
+        inputs, outputs = (
+            {entry.TensorIndex(): _text(entry.Name()) for entry in self.tables(table, side)}
+            for side in ("Inputs", "Outputs")
+        )
+        return Signature(table.SubgraphIndex(), inputs, outputs)
 
     def tables(self, owner: Any, field: str) -> list[Any]:
         count = getattr(owner, f"{field}Length")()
@@ -165,8 +213,8 @@ class _Parser:
         )
 
     def tensor(self, table: Any) -> FileTensor:
-        quantization = table.Quantization()
-        if quantization and not quantization.DetailsType() and not _vector(quantization, "Scale").any():
+        quantization, obstacle = table.Quantization(), _obstacle(table)
+        if quantization and not _vector(quantization, "Scale").any():
             quantization = None  # old converters wrote a scale of 0 for "none"
         return FileTensor(
             name=_text(table.Name()),
@@ -178,7 +226,7 @@ class _Parser:
             quantized_axis=quantization.QuantizedDimension() if quantization else 0,
             data=self.buffer(table.Buffer()),
             is_variable=table.IsVariable(),
-            is_packed_specially=bool(table.Sparsity() or (quantization and quantization.DetailsType())),
+            obstacle=obstacle,
         )
 
     def buffer(self, index: int) -> np.ndarray:
@@ -199,9 +247,35 @@ class _Parser:
             operator = f"custom {_text(code.CustomCode())!r}"
         inputs, outputs = _indices(table, "Inputs", tensors, -1), _indices(table, "Outputs", tensors)
         name = tensors[outputs[0]].name.split(";")[0] if outputs else ""
-        return FileOperator(
-            SourceNode(name or operator, operator, _options(table), len(outputs)), inputs, outputs
-        )
+        options = _options(table) | {f"field_{index}": "set" for index in _newer_fields(table)}
+        if table.BuiltinOptions2Type():
+            options["options_type"] = Unknown(table.BuiltinOptions2Type())
+        return FileOperator(SourceNode(name or operator, operator, options, len(outputs)), inputs, outputs)
+
+
+def _obstacle(tensor: Any) -> str:
+    quantization = tensor.Quantization()
+    if tensor.Type() not in _TYPES:
+        return f"has the unknown type number {tensor.Type()}"
+    if tensor.Sparsity() or (quantization and quantization.DetailsType()):
+        return "is sparse or block-quantized. Convert without that option"
+    if _newer_fields(tensor) or (quantization and _newer_fields(quantization)):
+        return "has a field that is newer than this reader, such as a buffer outside the file"
+    return ""
+
+
+def _newer_fields(table: Any) -> list[int]:
+    """The numbers of those that are set, but are not in the `tflite` package's schema."""
+    known = _field_count(type(table).__name__)
+    return [index for index in range(known, known + 8) if table._tab.Offset(4 + 2 * index)]
+
+
+@cache
+def _field_count(table: str) -> int:
+    """Deprecated fields included. The package only tells it to a builder."""
+    counts: list[int] = []
+    getattr(tflite, f"{table}Start")(SimpleNamespace(StartObject=counts.append))
+    return counts[0]
 
 
 def _text(data: bytes | None) -> str:
@@ -226,16 +300,16 @@ def _options(operator: Any) -> dict[str, Any]:
     if table is None or not kind:
         return {}
     if kind not in _OPTIONS:
-        return {"options_type": kind}
+        return {"options_type": Unknown(kind)}
     reader = getattr(tflite, _OPTIONS[kind])()
     reader.Init(table.Bytes, table.Pos)
     fields, options = _fields(_OPTIONS[kind]), {}
     for name, method in fields.items():
         is_vector = hasattr(reader, f"{method}Length")
         value = _vector(reader, method)[:64].tolist() if is_vector else getattr(reader, method)()
-        options[name] = _ENUMERATED_OPTIONS[name].get(value, value) if name in _ENUMERATED_OPTIONS else value
-    newer = [index for index in range(len(fields), len(fields) + 8) if table.Offset(4 + 2 * index)]
-    return options | {f"option_{index}": "set" for index in newer}
+        names = _ENUMERATED_OPTIONS.get(name)
+        options[name] = names.get(value, Unknown(value)) if names else value
+    return options | {f"option_{index}": "set" for index in _newer_fields(reader)}
 
 
 @cache

@@ -18,12 +18,12 @@ from opq_embed.ir.window import Window
 from opq_embed.readers import capacity, layers, moves, recurrent, windows
 from opq_embed.readers.constants import Constant, integers, joined, scaled
 from opq_embed.readers.translation import Operators, SourceNode, require
-from opq_embed.readers.values import Activation, Value, reshape, transpose
+from opq_embed.readers.values import Value, reshape, transpose
 
 OPERATORS = Operators()
 reads = OPERATORS.reads
 
-LSTM_STATE_INPUTS = (18, 19)
+STATE_INPUTS = {"UNIDIRECTIONAL_SEQUENCE_LSTM": (18, 19)}  # their new values are the last results
 INPUTS_OF_BIAS = {  # the positions of the input, the weights and the bias
     **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"), (0, 1, 2)),
     "TRANSPOSE_CONV": (2, 1, 3),
@@ -73,7 +73,7 @@ def conv(
     dilation_h_factor: int,
     dilation_w_factor: int,
     fused_activation_function: Fused,
-    quantized_bias_type: int = 0,
+    quantized_bias_type: str = "float32",
 ) -> Value:
     """With groups."""
     window = windows.sliding(
@@ -119,7 +119,7 @@ def transposed_conv(
     stride_h: int,
     stride_w: int,
     fused_activation_function: Fused,
-    quantized_bias_type: int,
+    quantized_bias_type: str,
 ) -> Value:
     shape = integers(output_shape)
     window = windows.sliding(weights.shape[1:-1], (stride_h, stride_w))
@@ -139,7 +139,7 @@ def fully_connected(
     weights_format: Literal["DEFAULT"] = "DEFAULT",
     keep_num_dims: bool = False,
     asymmetric_quantize_inputs: bool = False,
-    quantized_bias_type: int = 0,
+    quantized_bias_type: str = "float32",
 ) -> Value:
 
     depth = weights.shape[-1]
@@ -270,7 +270,7 @@ def lstm(
     asymmetric_quantize_inputs: bool,
     diagonal_recurrent_tensors: Literal[False],
 ) -> list[Value]:
-    """Keeps its state between runs. Tanh activation; no peepholes, projection or layer normalization."""
+    """See [state](#state). Tanh activation; no peepholes, projection or layer normalization."""
 
     extras = {
         "peepholes": operands[8:11],
@@ -282,14 +282,13 @@ def lstm(
     inward, across, bias = (_gates(operands[start : start + 4]) for start in (0, 4, 11))
     axes = (0, 1, 2) if time_major else (1, 0, 2)
     hidden, cell = (reshape(state, (-1, across.shape[1])) for state in operands[17:19] if state is not None)
-    cell_range = cell.stored.limits[1] if isinstance(cell, Activation) else math.inf  # of a quantized cell
     sequence, *state = recurrent.lstm(
         transpose(x, axes),
         (inward, bias),
         across,
         hidden,
         cell,
-        cell_clip=min(cell_clip, cell_range) if cell_clip > 0 else cell_range,
+        cell_clip=cell_clip if cell_clip > 0 else math.inf,
     )
     return [transpose(sequence, axes), *state]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,16 +18,17 @@ from opq_embed.readers import layers
 from opq_embed.readers.constants import activation_encoding, finite, real
 from opq_embed.readers.loops import Loop
 from opq_embed.readers.moves import expand
+from opq_embed.readers.ports import Choices, fixed_inputs, fixed_shapes, scalar
 from opq_embed.readers.tflite.file import File, FileOperator, FileTensor, Subgraph, parse
-from opq_embed.readers.tflite.layers import INPUTS_OF_BIAS, LSTM_STATE_INPUTS, OPERATORS
-from opq_embed.readers.translation import MALFORMED, Translation, fixed_shapes
+from opq_embed.readers.tflite.layers import INPUTS_OF_BIAS, OPERATORS, STATE_INPUTS
+from opq_embed.readers.translation import MALFORMED, SourceNode, Translation
 from opq_embed.readers.values import Activation, Value, reshape
 
 Values = dict[int, Any]  # by tensor: a value, a variable's name, or None after a refusal
 
 
-def read(path: Path, dimensions: Mapping[str, int]) -> Graph:
-    return _Reader(parse(path.read_bytes())).read(dimensions)
+def read(path: Path, choices: Choices) -> Graph:
+    return _Reader(parse(path.read_bytes()), choices).read()
 
 
 def _storage(encoding: Encoding | None) -> tuple[Limits, Encoding | None]:
@@ -50,9 +51,34 @@ def _check_computed_types(results: Sequence[Value], outputs: Sequence[FileTensor
             raise InputError(f"it computes in {tensor.type} with no scale, which is not supported")
 
 
+def _is_hybrid(operator: FileOperator, subgraph: Subgraph) -> bool:
+    """Whether it computes floats straight from any integer weights, which are then symmetric."""
+    is_float = any(subgraph.tensors[index].type == "float32" for index in operator.outputs)
+    return is_float and operator.node.operator not in ("DEQUANTIZE", "CAST", "WHILE")
+
+
+def _spans_window(operator: FileOperator, subgraph: Subgraph, values: Values) -> bool:
+    """Whether it is a fused recurrent layer that takes several steps in one run."""
+    if "time_major" not in operator.node.attributes:
+        return False
+    x = values.get(operator.inputs[0])
+    shape = x.shape if isinstance(x, Value) else subgraph.tensors[operator.inputs[0]].shape
+    return shape[0 if operator.node.attributes["time_major"] else 1] > 1
+
+
+def _with_cell_range(node: SourceNode, subgraph: Subgraph, operator: FileOperator) -> SourceNode:
+    """A quantized LSTM's cell also saturates."""
+    if "cell_clip" not in node.attributes or node.operator not in STATE_INPUTS:
+        return node
+    encoding = subgraph.tensors[operator.inputs[STATE_INPUTS[node.operator][-1]]].encoding
+    limits = [node.attributes["cell_clip"], encoding.storable[1] if encoding else 0]
+    least = min((limit for limit in limits if limit > 0), default=0.0)
+    return replace(node, attributes=node.attributes | {"cell_clip": least})
+
+
 class _Reader:
-    def __init__(self, file: File) -> None:
-        self.file = file
+    def __init__(self, file: File, choices: Choices) -> None:
+        self.file, self.choices = file, choices
         self.translation = Translation()
         self.network = self.translation.network
         self.variables: dict[str, Value] = {}  # what each holds at this point of the run
@@ -60,20 +86,26 @@ class _Reader:
         self.states: dict[str, str] = {}  # the tensor that brings each variable from the last run
         self.running: list[int] = []  # subgraphs
 
-    def read(self, dimensions: Mapping[str, int]) -> Graph:
-        main, builder = self.file.subgraphs[0], self.network.builder
+    def read(self) -> Graph:
+        signature = self.file.signature(self.choices.signature)
+        main, builder = self.file.subgraphs[signature.subgraph], self.network.builder
         names = {index: main.tensors[index].name or f"tensor{index}" for index in main.inputs + main.outputs}
-        ports = [replace(main.tensors[index].port, name=names[index]) for index in main.inputs]
+        ports = [
+            replace(main.tensors[index].port, name=names[index], alias=signature.input_names.get(index, ""))
+            for index in main.inputs
+        ]
+        shapes = fixed_shapes(ports, self.choices.dimensions)
+        fixed = fixed_inputs(ports, shapes, self.choices.constants)
         inputs = [
-            self.input(main.tensors[index], port.name, shape)
-            for index, port, shape in zip(main.inputs, ports, fixed_shapes(ports, dimensions), strict=True)
+            self.input(main.tensors[index], port.name, shape, fixed.get(port.name))
+            for index, port, shape in zip(main.inputs, ports, shapes, strict=True)
         ]
         output_names = [
-            builder.tensor_names.claim(self.file.output_names.get(index) or names[index])
+            builder.tensor_names.claim(signature.output_names.get(index) or names[index])
             for index in main.outputs
         ]
         try:
-            outputs = self.run(0, inputs)
+            outputs = self.run(signature.subgraph, inputs)
         except InputError:
             raise
         except MALFORMED:
@@ -85,9 +117,12 @@ class _Reader:
             builder.assign(state, self.translation.copy(self.variables[variable], f"{state}.next"))
         return self.translation.finish(dict(zip(output_names, outputs, strict=True)))
 
-    def input(self, tensor: FileTensor, name: str, shape: Sequence[int]) -> Activation:
+    def input(self, tensor: FileTensor, name: str, shape: Sequence[int], fixed: float | None) -> Value:
         try:
+            tensor.check()
             encoding = tensor.encoding
+            if fixed is not None:
+                return tensor.holding(scalar(fixed, np.dtype("float32") if encoding else tensor.dtype, shape))
             if encoding is None and "float" not in tensor.type:
                 if tensor.type not in ("int8", "uint8", "int16"):
                     raise InputError(
@@ -133,30 +168,46 @@ class _Reader:
         known = OPERATORS.get(node.operator)
         if known is None:
             raise InputError("the operator is not supported")
-        inputs = [self.value(subgraph, index, values) if index >= 0 else None for index in operator.inputs]
+        outputs = [subgraph.tensors[index] for index in operator.outputs]
+        for tensor in outputs:
+            tensor.check()
+        inputs = [self.operand(subgraph, operator, index, values) for index in operator.inputs]
         known.check(node, inputs)
         if node.operator in INPUTS_OF_BIAS:
             self.scale_bias(subgraph, operator, inputs)
         if any(x is None for x, index in zip(inputs, operator.inputs, strict=True) if index >= 0):
             values |= dict.fromkeys(operator.outputs)
             return
-        outputs = [subgraph.tensors[index] for index in operator.outputs]
         self.network.begin(self.translation.numbered(known.label), known.moves)
         results = self.control(operator, inputs, outputs)
         if results is None:
-            results = known(node, inputs)
+            results = known(_with_cell_range(node, subgraph, operator), inputs)
             if node.operator == "CAST":
                 results = [_cast(results[0], subgraph.tensors[operator.inputs[0]], outputs[0])]
             elif not known.moves and not node.operator.startswith("ARG_"):
                 _check_computed_types(results, outputs)
-        if node.operator == "UNIDIRECTIONAL_SEQUENCE_LSTM":
-            for position in reversed(LSTM_STATE_INPUTS):
-                index = operator.inputs[position]
-                self.write_variable(f"{subgraph.tensors[index].name}#{index}", results.pop())
+        for position in reversed(STATE_INPUTS.get(node.operator, ())):
+            index, state = operator.inputs[position], results.pop()
+            if isinstance(inputs[position], Activation):
+                self.write_variable(f"{subgraph.tensors[index].name}#{index}", state)
         self.translation.count_constants(results, inputs)
         for index, tensor, y in zip(operator.outputs, outputs, results, strict=True):
-            encoding = tensor.encoding if isinstance(y, Activation) else None
-            values[index] = layers.quantized(y, encoding) if encoding else y
+            if isinstance(y, Activation) and (encoding := tensor.encoding):
+                y = layers.quantized(y, encoding)
+            values[index] = tensor.holding(y) if isinstance(y, np.ndarray) and not known.moves else y
+
+    def operand(self, subgraph: Subgraph, operator: FileOperator, index: int, values: Values) -> Any:
+        if index < 0:
+            return None
+        tensor = subgraph.tensors[index]
+        if tensor.is_variable and not self.choices.stream and _spans_window(operator, subgraph, values):
+            return expand(np.zeros((), np.float32), tensor.shape)
+        if tensor.data.size and tensor.scales.size and _is_hybrid(operator, subgraph):
+            if tensor.zeros.any():
+                raise InputError(f"its input is float, but its weights '{tensor.name}' have a zero point")
+            if tensor.type == "uint8":  # TensorFlow 1's name for these signed bytes
+                return replace(tensor, type="int8").constant()
+        return self.value(subgraph, index, values)
 
     @staticmethod
     def scale_bias(subgraph: Subgraph, operator: FileOperator, inputs: list[Any]) -> None:
