@@ -38,6 +38,8 @@ def compile(
     pins: Iterable[Pin | str] = (),
     stream: bool = False,
     dimensions: Mapping[str, int] | None = None,
+    constants: Mapping[str, float] | None = None,
+    signature: str | None = None,
     layout: str = "plain",
     check: bool = True,
 ) -> Model | Tensors:
@@ -52,9 +54,23 @@ def compile(
     _expect(output, str | os.PathLike, "the output must be a folder's path")
     _expect(board, str | os.PathLike | Board | None, "board takes a name or a file's path")
     _expect(dimensions, Mapping | None, "dimensions takes a dict such as {'time': 100}")
+    _expect(constants, Mapping | None, "constants takes a dict such as {'sr': 16000}")
+    _expect(signature, str | None, "signature takes a name")
     options = options_from(locals())
     origin = source if isinstance(source, Mapping) else Path(source)
-    job = Job(origin, output_path(output), options, name, board, calibration, dimensions, layout, check)
+    job = Job(
+        origin,
+        output_path(output),
+        options,
+        name,
+        board,
+        calibration,
+        dimensions,
+        layout,
+        check,
+        constants=constants,
+        signature=signature,
+    )
     return _loaded(compile_folder(job)[0])
 
 

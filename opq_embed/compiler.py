@@ -58,6 +58,8 @@ class Job:
     dimensions: Mapping[str, int] | None = None
     layout: str = "plain"
     check: bool = True
+    constants: Mapping[str, float] | None = None
+    signature: str | None = None
 
 
 def options_from(given: Mapping[str, Any]) -> Options:
@@ -106,7 +108,12 @@ def _is_model(job: Job) -> bool:
             known = ", ".join((*MODEL_SUFFIXES, *arrays.SUFFIXES))
             raise InputError(f"{job.source}: the name must end in one of {known}. Rename or export it.")
     with _blaming(job):
-        for option, value in (("--calibration", job.calibration), ("--dimension", job.dimensions or None)):
+        for option, value in (
+            ("--calibration", job.calibration),
+            ("--dimension", job.dimensions or None),
+            ("--constant", job.constants or None),
+            ("--signature", job.signature),
+        ):
             if value is not None:
                 raise InputError(f"these are tensors, and {option} applies only to a model; drop it")
     return False
@@ -127,7 +134,7 @@ def _blaming(job: Job) -> Iterator[None]:
 
 def _compile_model(job: Job, path: Path, name: str, board: Board | None, progress: Progress) -> ModelFolder:
     assert isinstance(job.source, Path)
-    target = board or find_board(DEFAULT_BOARD)
+    target, options = board or find_board(DEFAULT_BOARD), job.options
 
     def program_for(graph: Graph, plan: Plan) -> Program:
         return lower(graph, plan, target.core, board.ram - STACK_RESERVE if board else None)
@@ -138,10 +145,20 @@ def _compile_model(job: Job, path: Path, name: str, board: Board | None, progres
             return footprint.measure(library, ModelContract.of(program).entry_points, target).flash
 
     with _blaming(job):
-        source_graph = optimize(read_model(job.source, job.dimensions))
+        source_graph = optimize(
+            read_model(
+                job.source,
+                job.dimensions,
+                constants=job.constants,
+                signature=job.signature,
+                stream=options.stream,
+            )
+        )
+    if job.calibration is None and source_graph.states:  # --stream has done its work, in the reader
+        options = replace(options, stream=False)
     samples = None if job.calibration is None else read_samples(job.calibration, source_graph)
     with _blaming(job):
-        fitted = fit(source_graph, samples, job.options, linked_bytes, progress)
+        fitted = fit(source_graph, samples, options, linked_bytes, progress)
         program = program_for(fitted.graph, fitted.plan)
     printer = ModelPrinter(program, name)
     report = render_report(printer, fitted.summary, fitted.graph, fitted.plan)

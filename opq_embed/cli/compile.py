@@ -34,6 +34,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="fix a dynamic axis, by name or as INPUT:INDEX",
     )
     add(
+        "--constant",
+        metavar="NAME=VALUE",
+        action="append",
+        default=[],
+        help="fix a scalar input, such as a sample rate",
+    )
+    add("--signature", metavar="NAME", help="of a TFLite file (default: serving_default, or the only one)")
+    add(
         "--layout",
         default="plain",
         metavar="LAYOUT",
@@ -84,6 +92,8 @@ def run(arguments: argparse.Namespace) -> None:
         board=arguments.board,
         calibration=arguments.calibration,
         dimensions=_dimensions(arguments.dimension),
+        constants=_constants(arguments.constant),
+        signature=arguments.signature,
         layout=arguments.layout,
         check=not arguments.no_check,
     )
@@ -105,6 +115,22 @@ def _dimensions(settings: list[str]) -> dict[str, int]:
         if sizes.setdefault(axis, int(size)) != int(size):
             raise InputError(f"--dimension gives {axis!r} two sizes; keep one")
     return sizes
+
+
+def _constants(settings: list[str]) -> dict[str, float]:
+    values: dict[str, float] = {}
+    for setting in settings:
+        name, _, text = (part.strip() for part in setting.rpartition("="))
+        try:
+            value = float({"true": "1", "false": "0"}.get(text.lower(), text))
+        except ValueError:
+            name = ""
+        if not name:
+            raise InputError(f"--constant {setting!r}: write an input and a number, as in sr=16000")
+        if name in values and values[name] != value:
+            raise InputError(f"--constant gives {name!r} two values; keep one")
+        values[name] = value
+    return values
 
 
 def _memory_line(folder: Folder) -> str:

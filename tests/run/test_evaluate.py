@@ -57,7 +57,9 @@ def test_the_layer_at_fault_is_named(tiny, tmp_path, position):
 
 
 def test_a_stream_carries_state_in_both_models(shared, tmp_path):
-    opq_embed.compile(shared / "corpus/tflm_mnist_lstm_float.tflite", tmp_path, bits=32, check=False)
+    opq_embed.compile(
+        shared / "corpus/tflm_mnist_lstm_float.tflite", tmp_path, bits=32, stream=True, check=False
+    )
     x = np.random.default_rng(0).uniform(0, 0.3, (300, 28, 28))
     model = opq_embed.load(tmp_path)
     assert np.abs(model.run_batch([x], stream=True)[0] - model.run_batch([x])[0]).max() > 0.01
