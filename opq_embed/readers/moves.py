@@ -131,6 +131,15 @@ def concatenate(parts: Sequence[Value], axis: Any) -> Value:
     return frame.leave(apply(Concat(frame.places[axis]), *map(frame.enter, parts))[0])
 
 
+def overwrite(x: Value, block: Value, starts: Sequence[int], axis: int = 0) -> Value:
+    """`x` with a block of it replaced."""
+    if block.shape == x.shape:
+        return block
+    start, stop = starts[axis], starts[axis] + block.shape[axis]
+    before, within, after = split(x, axis, [start, stop - start, x.shape[axis] - stop])
+    return concatenate([before, overwrite(within, block, starts, axis + 1), after], axis)
+
+
 def pad(
     x: Value, before: Sequence[int], after: Sequence[int], mode: str = "constant", value: float = 0
 ) -> Value:

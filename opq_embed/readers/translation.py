@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import struct
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from functools import cached_property
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
@@ -15,9 +17,10 @@ import numpy as np
 from opq_embed.errors import InputError
 from opq_embed.ir.graph import Graph
 from opq_embed.ops.unary import Unary
-from opq_embed.readers import capacity
+from opq_embed.readers import capacity, refusals
 from opq_embed.readers.constants import Constant
 from opq_embed.readers.loops import Loop
+from opq_embed.readers.refusals import Refusal
 from opq_embed.readers.values import Activation, Network, TooLarge, Value
 
 # What numpy and the parsers raise when a file's numbers contradict each other.
@@ -43,6 +46,26 @@ class SourceNode:
     attributes: dict[str, Any]
     outputs: int
     opset: int = 0
+    place: str = ""  # in the file: its number, after those of the nodes or the subgraph that it is in
+
+
+class Lost(Enum):
+    """What is still known of a value that follows from a refused node."""
+
+    CONSTANT = auto()
+    AT_RUN_TIME = auto()
+
+
+def is_lost(values: Iterable[Any]) -> bool:
+    return any(isinstance(x, Lost) for x in values)
+
+
+def at_run_time(x: Any) -> bool:
+    return isinstance(x, Activation) or x is Lost.AT_RUN_TIME
+
+
+class Reported(InputError):
+    """A node fails only because of one in its body, which has been refused already."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +105,7 @@ class Operator:
             if each.annotation in (Constant, Constant | None) and each.kind != each.KEYWORD_ONLY
         }
 
-    def check(self, node: SourceNode, inputs: Sequence[Value | None]) -> None:
+    def check(self, node: SourceNode, inputs: Sequence[Any]) -> None:
         """What can be told without shapes, which are unknown after a node that was refused."""
         faults = [
             f"{f'{name}={value}'[:60]} is not supported"
@@ -94,12 +117,12 @@ class Operator:
         faults += [
             f"its input '{self.constants[position]}' is computed at run time, but must be constant"
             for position, x in enumerate(inputs)
-            if position in self.constants and isinstance(x, Activation)
+            if position in self.constants and at_run_time(x)
         ]
         if faults:
             raise InputError("; ".join(faults))
 
-    def __call__(self, node: SourceNode, inputs: Sequence[Value | None]) -> list[Value]:
+    def __call__(self, node: SourceNode, inputs: Sequence[Any]) -> list[Any]:
         given = list(inputs)
         while given and given[-1] is None:
             given.pop()
@@ -130,9 +153,11 @@ class Translation:
     """Reads on past a refused node, so that the user hears of them all at once."""
 
     network: Network = field(default_factory=Network)
-    refusals: dict[str, None] = field(default_factory=dict)  # in order, each once
+    refusals: dict[Refusal, None] = field(default_factory=dict)  # in order, each once
+    scalar_inputs: list[str] = field(default_factory=list)  # which --constant could fix
     _ordinals: Counter[str] = field(default_factory=Counter)
     _attempts: int = 0
+    _traced: int = 0  # attempts that left no node behind, as their loop became one layer
     _folded_bytes: int = 0
 
     def numbered(self, label: str) -> str:
@@ -146,27 +171,42 @@ class Translation:
                 translate()
         except TooLarge:
             raise
+        except Reported:
+            return False
         except MALFORMED as error:
             cause = str(error) if isinstance(error, InputError) else f"it is malformed ({str(error)[:200]})"
-            name = "".join(each if each.isprintable() else "?" for each in node.name[:200])
-            self.refusals[f"  '{name}' ({node.operator}): {cause}"] = None
+            self.refusals[Refusal(node.place, node.name, node.operator, cause)] = None
             return False
         return True
 
+    def input(self, name: str, shape: Sequence[int], make: Callable[[], Value]) -> Any:
+        """What `make` gives, or if it refuses, a stand-in."""
+        made: list[Value] = []
+        if not self.attempt(SourceNode(name, "input", {}, 1), lambda: made.append(make())):
+            return self.stand_in(shape)
+        return made[0]
+
     def loop(self, loop: Loop, carried: list[Any]) -> list[Any]:
         """The results of a loop: from a recurrent layer if it is one, or else unrolled."""
-        refusals, ordinals = len(self.refusals), self._ordinals.copy()
+        attempts, ordinals = self._attempts, self._ordinals.copy()
 
         def body(values: list[Any]) -> list[Any]:
             self._count_attempt()
             results = loop.body(values)
-            if len(self.refusals) > refusals:
-                raise InputError("its body cannot be compiled")
+            if len(self.refusals) > refused or is_lost(results):
+                raise Reported
             return results
 
-        checked = Loop(loop.condition, body)
+        def condition(values: list[Any]) -> Any:
+            again = loop.condition(values)
+            if len(self.refusals) > refused:
+                raise Reported
+            return again
+
+        checked, refused = replace(loop, condition=condition, body=body), len(self.refusals)
         build = checked.as_layer(carried)
-        self._ordinals = ordinals
+        self._traced += self._attempts - attempts
+        self._attempts, self._ordinals = attempts, ordinals
         if build is None:
             return checked.unrolled(carried)
         self.network.begin(self.numbered("recurrent"))
@@ -184,25 +224,19 @@ class Translation:
 
     def _count_attempt(self) -> None:
         self._attempts += 1
-        if self._attempts > capacity.NODES:
+        if self._attempts > capacity.NODES or self._traced > 8 * capacity.NODES:
             raise TooLarge(f"the model is past the limit of {capacity.NODES:,} nodes. Use a smaller one.")
 
-    def stand_in(self, shape: Sequence[int] | None) -> Activation | None:
-        """Takes the place of a refused node's output, if its shape is known."""
-        try:
-            return (
-                None
-                if shape is None
-                else self.network.activation(self.network.builder.input("refused", shape))
-            )
-        except InputError:
-            return None
+    def stand_in(self, shape: Sequence[int] | None) -> Activation | Lost:
+        """Takes the place of what a refused node would compute at run time, if its shape is known."""
+        with contextlib.suppress(InputError):
+            if shape is not None:
+                return self.network.activation(self.network.builder.input("refused", shape))
+        return Lost.AT_RUN_TIME
 
     def check(self) -> None:
         if self.refusals:
-            count = f"{len(self.refusals)} node{'s' if len(self.refusals) > 1 else ''}"
-            remedy = "Change these layers and export again. docs/models.md lists what is supported."
-            raise InputError("\n".join([f"{count} cannot be compiled:", *self.refusals, remedy]))
+            raise InputError(refusals.message(self.refusals, self.scalar_inputs))
 
     def copy(self, x: Value, name: str, output: str | None = None) -> str:
         """A tensor of its own for an output or a state. The passes drop the copy where they can."""
@@ -211,6 +245,8 @@ class Translation:
 
     def finish(self, outputs: Mapping[str, Value]) -> Graph:
         """The outputs' names come from `builder.tensor_names`, claimed before any node could take them."""
+        if odd := [name for name, x in outputs.items() if not isinstance(x, Value)]:
+            raise InputError(f"output {odd[0]!r} is not a tensor of numbers. Export the model again.")
         if not self.network.builder.inputs or not any(isinstance(x, Activation) for x in outputs.values()):
             raise InputError("no output of the model depends on an input. Export it again.")
         return self.network.builder.finish([self.copy(x, name, name) for name, x in outputs.items()])

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import pytest
 from source_models import OnnxModel, TfliteModel, read
+from test_readers_tflite import gru_loop
 
 from opq_embed.errors import InputError
 from opq_embed.readers import capacity
@@ -175,3 +176,76 @@ def test_the_manual_lists_what_the_code_supports():
     page = (Path(__file__).parents[2] / "docs/models.md").read_text(encoding="utf-8")
     assert "| ConvTranspose |" in page
     assert with_tables(page) == page, "run: python -m opq_embed.readers.manual docs/models.md"
+
+
+def test_nodes_with_no_name_or_one_name_are_told_apart(tmp_path):
+    m = TfliteModel()
+    x = m.input((1, 4))
+    for name in ("", "", "twin", "twin"):
+        x = m.add("UNIQUE", [x], outputs=[m.tensor((1, 4))])
+        m.graph.tensors[x].name = name
+    lines = refusal(m.save(tmp_path)).splitlines()
+    assert lines[0].endswith("4 nodes cannot be compiled:")
+    assert [line.split(" (")[0] for line in lines[1:-1]] == [
+        "  node 0",
+        "  node 1",
+        "  node 2, 'twin'",
+        "  node 3, 'twin'",
+    ]
+
+
+def test_obstacles_behind_others_and_inside_bodies_are_listed(tmp_path):
+    def branch(operator):
+        return onnx.helper.make_graph(
+            [onnx.helper.make_node(operator, ["x"], [operator], operator)],
+            "",
+            [],
+            [onnx.ValueInfoProto(name=operator)],
+        )
+
+    m = OnnxModel()
+    x, text = m.input([1, 2, 4], "x"), m.input([1], "text", object)
+    unknown = m.Mystery(x, text, domain="vendor", name="first")
+    y = m.Reshape(m.Relu(unknown), m.Shape(unknown))  # fine, once the shape is known
+    y = m.Conv(y, m.Mystery(np.ones(3), domain="vendor", name="constant"))  # likewise
+    y = m.If(
+        m.Conv(y, unknown, name="second"), then_branch=branch("Det"), else_branch=branch("Hardmax"), name="if"
+    )
+    lines = refusal(m.save(tmp_path, y)).splitlines()
+    assert [line.split("'")[1] for line in lines[1:-2]] == [
+        "text",
+        "first",
+        "constant",
+        "second",
+        "if",
+        "Hardmax",
+        "Det",
+    ]
+    assert lines[-2].endswith("--constant text=VALUE")
+
+
+def test_obstacles_in_a_loop_behind_another_are_listed_once(tmp_path):
+    m = gru_loop("UNIQUE")
+    assert refusal(m.save(tmp_path)).splitlines()[0].endswith("1 node cannot be compiled:")
+    m.graph = m.model.subgraphs[0]
+    m.graph.operators[0].inputs[1] = m.add("MATRIX_DIAG", [np.ones(3)])
+    m.graph.operators.reverse()
+    lines = refusal(m.save(tmp_path)).splitlines()
+    assert [line.split("(")[1].split(")")[0] for line in lines[1:-1]] == ["MATRIX_DIAG", "UNIQUE"]
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("SignalRfft", "tf.signal.stft"),
+        ("AudioMicrofrontend", "torch.stft"),
+        ("FlexErf", "batch_shape"),
+        ("TFLite_Detection_PostProcess", "ends at their scores"),
+        ("ethos-u", "accelerator"),
+    ],
+)
+def test_a_usual_cause_comes_with_its_remedy(name, advice, tmp_path):
+    m = TfliteModel()
+    m.add("CUSTOM", [m.input((1, 4))])
+    m.model.operatorCodes[0].customCode = name
+    assert advice in refusal(m.save(tmp_path))

@@ -269,3 +269,42 @@ def test_an_unknown_type_or_field_is_refused(change, message, tmp_path):
     onnx.save(model, tmp_path / "m.onnx")
     with pytest.raises(InputError, match=message):
         read(tmp_path / "m.onnx")
+
+
+def sequence_model():
+    m = OnnxModel()
+    x = m.input([2, 7])
+    parts, rows = m.SplitToSequence(x, 3, axis=1), m.SplitToSequence(x, keepdims=0)
+    chosen = m.SequenceInsert(m.SequenceConstruct(m.SequenceAt(parts, -1)), m.Tanh(m.SequenceAt(parts, 0)), 0)
+    grown = m.SequenceInsert(m.SequenceInsert(m.SequenceEmpty(), x), m.Relu(x))
+    last = m.SequenceAt(rows, m.Sub(m.SequenceLength(m.SplitToSequence(x, [2, 5], axis=1)), 1))
+    return m, [m.ConcatFromSequence(chosen, axis=1), m.ConcatFromSequence(grown, axis=-1, new_axis=1), last]
+
+
+def test_sequences(tmp_path):
+    m, outputs = sequence_model()
+    checked(m.save(tmp_path, *outputs))
+
+
+def linear_model(transform="SOFTMAX", labels=(4, -2, 9)):
+    m, ml = OnnxModel(), {"domain": "ai.onnx.ml"}
+    x = m.input([2, 4])
+
+    def linear(rows):
+        return {"coefficients": weights(4 * rows).tolist(), "intercepts": weights(rows).tolist(), **ml}
+
+    label, scores = m.LinearClassifier(
+        x, classlabels_ints=labels, post_transform=transform, outputs=2, **linear(len(labels))
+    )
+    vectors = {"support_vectors": weights(12).tolist(), "coefficients": weights(3).tolist(), "n_supports": 3}
+    margin = m.SVMRegressor(
+        x, rho=[0.5], kernel_type="LINEAR", kernel_params=[0.3, 1.0, 3.0], **vectors, **ml
+    )
+    return m, [label, scores, m.LinearRegressor(x, targets=2, **linear(2)), margin]
+
+
+@pytest.mark.parametrize("transform", ["NONE", "LOGISTIC", "SOFTMAX"])
+@pytest.mark.parametrize("labels", [(0, 1), (4, -2, 9)])
+def test_linear_models(transform, labels, tmp_path):
+    m, outputs = linear_model(transform, labels)
+    checked(m.save(tmp_path, *outputs))

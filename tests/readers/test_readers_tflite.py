@@ -4,10 +4,21 @@ import itertools
 
 import numpy as np
 import pytest
-from source_models import TfliteModel, assert_close, kinds, random_runs, read, run_litert, run_ours, schema
+from source_models import (
+    TfliteModel,
+    assert_close,
+    distance,
+    kinds,
+    random_runs,
+    read,
+    run_litert,
+    run_ours,
+    schema,
+)
 
 from opq_embed.errors import InputError
 from opq_embed.readers.tflite.model import OPERATORS
+from opq_embed.readers.tflite.recurrent import STATE_INPUTS
 
 SAME, VALID = 0, 1
 RELU, RELU_N1_TO_1, RELU6, TANH = 1, 2, 3, 4
@@ -141,7 +152,13 @@ def test_operator(name, inputs, shape, options, outputs, tmp_path):
 
 
 def test_every_operator_that_computes_has_a_case():
-    elsewhere = {"QUANTIZE", "DEQUANTIZE", "UNIDIRECTIONAL_SEQUENCE_LSTM"}
+    elsewhere = {
+        "QUANTIZE",
+        "DEQUANTIZE",
+        "IF",
+        *STATE_INPUTS,
+        *(name for name in OPERATORS if "TensorList" in name),
+    }
     computing = {
         name for name, each in OPERATORS.items() if "compile time" not in (each.function.__doc__ or "")
     }
@@ -362,6 +379,59 @@ def test_lstm_over_a_window_starts_each_run_afresh(time_major, tmp_path):
 def test_lstm_with_peepholes_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"\(UNIDIRECTIONAL_SEQUENCE_LSTM\): it has peepholes"):
         read(lstm_model(peepholes=True).save(tmp_path))
+
+
+def svdf_model(rank=2, memory=4, quantized=False):
+    model, count = TfliteModel(), 3 * rank
+
+    def stored(type, scale):
+        return {"type": type, "scale": scale} if quantized else {}
+
+    def constant(values, type, scale):
+        return model.constant(np.rint(values / scale) if quantized else values, **stored(type, scale))
+
+    inputs = [
+        model.input((2, 5), **stored("int8", 0.02)),
+        constant(weights(count, 5) / 4, "int8", 0.01),
+        constant(weights(count, memory), "int16", 0.001),
+        constant(weights(3), "int32", 0.001 * 0.002),
+        model.tensor((2, count * memory), variable=True, **stored("int16", 0.002)),
+    ]
+    y = model.tensor((2, 3), **stored("int8", 0.05), zero=-128)
+    model.add("SVDF", inputs, ("SVDF", {"rank": rank, "fusedActivationFunction": RELU}), [y])
+    return model
+
+
+@pytest.mark.parametrize(("rank", "memory"), [(1, 4), (2, 3), (3, 1)])
+def test_svdf(rank, memory, tmp_path):
+    assert_matches_litert(svdf_model(rank, memory).save(tmp_path), runs=6)
+    path = svdf_model(rank, memory, quantized=True).save(tmp_path)
+    graph = read(path)
+    runs = random_runs(graph, 6)
+    assert graph.layers["svdf1.features"].source_weights
+    assert distance(graph, run_ours(graph, runs), run_litert(path, runs)) < 0.7
+
+
+def test_an_output_of_wide_integers_holds_its_real_values(tmp_path):
+    model = TfliteModel()
+    x = model.add(
+        "RELU", [model.input((4,), type="int16", scale=0.5)], outputs=[model.tensor((4,), "int16", 0.5)]
+    )
+    model.add("QUANTIZE", [x], outputs=[model.tensor((4,), "int32", 0.125)])
+    path, runs = model.save(tmp_path), [[np.array([-2, 0, 1.5, 60])]]
+    assert_close(run_ours(read(path), runs)[0], run_litert(path, runs)[0])
+
+
+@pytest.mark.parametrize("condition", [False, True])
+def test_a_branch_on_a_constant(condition, tmp_path):
+    model = TfliteModel()
+    model.add(
+        "IF", [[condition], model.input((4,))], ("If", {"thenSubgraphIndex": 1, "elseSubgraphIndex": 2})
+    )
+    for name in ("TANH", "RELU"):
+        model.begin_subgraph()
+        model.add(name, [model.input((4,))])
+    assert_matches_litert(model.save(tmp_path))
 
 
 def streaming_model():

@@ -71,7 +71,10 @@ class OnnxModel:
     def proto(self, *outputs):
         results = [onnx.ValueInfoProto(name=name) for name in outputs]
         graph = helper.make_graph(self.nodes, "model", self.inputs, results, self.initializers)
-        imports = [helper.make_opsetid("", self.opset), helper.make_opsetid("ai.onnx.ml", 1)]
+        imports = [
+            helper.make_opsetid("", self.opset),
+            *(helper.make_opsetid(name, 1) for name in ("ai.onnx.ml", "com.microsoft")),
+        ]
         return helper.make_model(graph, opset_imports=imports, ir_version=10)
 
     def save(self, folder, *outputs):
@@ -186,29 +189,96 @@ def run_litert(model, runs, afresh=False):
     return results
 
 
-def run_source(path, runs):
-    """In the file's own runtime.
+def run_source(path, runs, constants=None):
+    """In the file's own runtime, as arrays. A classifier's text labels become their numbers."""
+    if path.suffix == ".tflite":
+        return run_litert(for_litert(path), runs)
+    model = onnx.load(path)
+    for port in [each for each in model.graph.input if each.name in (constants or {})]:
+        type = helper.tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type)
+        model.graph.initializer.append(
+            numpy_helper.from_array(np.array(constants[port.name], type), port.name)
+        )
+        model.graph.input.remove(port)
 
-    LiteRT refuses the out-of-range `quantized_dimension` of old files, and rounds a hybrid model's
-    activations to 8 bits on the fly. So that axis is mended, and such a model gets its weights as floats.
+    def numbers(y, others):
+        if isinstance(y, list):
+            return np.array([[*row.values()] for row in y])
+        return np.array([[*others[1][0]].index(each) for each in y]) if y.dtype == object else y * 1.0
+
+    return [[numbers(y, ys) for y in ys] for ys in run_onnxruntime(model.SerializeToString(), runs)]
+
+
+def for_litert(path):
+    """The same model, mended where LiteRT would not give its real meaning.
+
+    LiteRT refuses the out-of-range `quantized_dimension` of old files, rounds a hybrid model's activations to
+    8 bits on the fly, takes SVDF's state only in int16, has no Flex operators, and starts at subgraph 0.
     """
-    if path.suffix == ".onnx":
-        return run_onnxruntime(path, runs)
-    writer = TfliteModel()
+    writer, types = TfliteModel(), schema.TensorType
     writer.model = model = schema.ModelT.InitFromPackedBuf(path.read_bytes())
-    tensors = model.subgraphs[0].tensors
-    stored = [
-        tensor for tensor in tensors if tensor.type in (schema.TensorType.INT8, schema.TensorType.UINT8)
-    ]
+    for signature in model.signatureDefs or ():
+        if signature.signatureKey == b"serving_default" and signature.subgraphIndex:
+            model.subgraphs, model.signatureDefs = [model.subgraphs[signature.subgraphIndex]], []
+    tensors = [tensor for graph in model.subgraphs for tensor in graph.tensors]
+    stored = [tensor for tensor in tensors if tensor.type in (types.INT8, types.UINT8)]
     is_hybrid = all(model.buffers[tensor.buffer].data is not None for tensor in stored)
     for tensor in tensors:
         if tensor.quantization and tensor.shape is not None and len(tensor.shape) == 1:
             tensor.quantization.quantizedDimension = 0
     for tensor in stored if is_hybrid else ():
-        buffer, (scale,) = model.buffers[tensor.buffer], tensor.quantization.scale
-        buffer.data = (buffer.data.view(np.int8) * np.float32(scale)).view(np.uint8)
-        tensor.type, tensor.quantization = schema.TensorType.FLOAT32, None
-    return run_litert(writer.bytes(), runs)
+        buffer, scales = model.buffers[tensor.buffer], np.float32(tensor.quantization.scale)
+        axis = tensor.quantization.quantizedDimension
+        codes = np.moveaxis(buffer.data.view(np.int8).reshape(tensor.shape), axis, -1)
+        buffer.data = np.moveaxis(codes * scales, -1, axis).ravel().view(np.uint8)
+        tensor.type, tensor.quantization = types.FLOAT32, None
+    for graph in model.subgraphs:
+        for operator in graph.operators:
+            code = model.operatorCodes[operator.opcodeIndex]
+            is_svdf = max(code.builtinCode, code.deprecatedBuiltinCode) == schema.BuiltinOperator.SVDF
+            if is_svdf and (state := graph.tensors[operator.inputs[4]]).type == types.INT8:
+                filters = graph.tensors[operator.inputs[2]]
+                buffer = model.buffers[filters.buffer]
+                buffer.data = buffer.data.view(np.int8).astype(np.int16).view(np.uint8)
+                state.type, filters.type, state.quantization.zeroPoint = types.INT16, types.INT16, [0]
+    _lists_as_arrays(writer)
+    return writer.bytes()
+
+
+def _lists_as_arrays(writer):
+    """Keras's list of every step's output, as an array of a batch of one."""
+    for graph in writer.model.subgraphs:
+        writer.graph = graph
+        operators, outputs, writer.graph.operators = writer.graph.operators, writer.graph.outputs, []
+        for operator in operators:
+            name = writer.model.operatorCodes[operator.opcodeIndex].customCode
+            inputs, results = (np.array(each, int).tolist() for each in (operator.inputs, operator.outputs))
+            if name == b"FlexTensorListReserve":
+                shape = writer.add("ABS", [inputs[0]], outputs=[writer.tensor(type="int32")])
+                parts = [
+                    writer.add("RESHAPE", [inputs[1], [1]], outputs=[writer.tensor(type="int32")]),
+                    shape,
+                ]
+                shape = writer.add(
+                    "CONCATENATION", parts, ("Concatenation", {}), [writer.tensor(type="int32")]
+                )
+                writer.add("FILL", [shape, np.float32(0)], outputs=results)
+            elif name == b"FlexTensorListSetItem":
+                start = writer.add("MUL", [inputs[1], [1, 0, 0]], ("Mul", {}), [writer.tensor(type="int32")])
+                item = writer.add("EXPAND_DIMS", [inputs[2], [0]])
+                writer.add("DYNAMIC_UPDATE_SLICE", [inputs[0], item, start], outputs=results)
+            elif name == b"FlexTensorListStack":
+                writer.add("ADD", [inputs[0], np.float32(0)], ("Add", {}), results)
+            else:
+                writer.graph.operators.append(operator)
+        writer.graph.outputs = outputs
+        for tensor in writer.graph.tensors:
+            tensor.type = (
+                schema.TensorType.FLOAT32 if tensor.type == schema.TensorType.VARIANT else tensor.type
+            )
+    for code in writer.model.operatorCodes:
+        if (code.customCode or b"").startswith(b"FlexTensorList"):
+            code.builtinCode, code.deprecatedBuiltinCode, code.customCode = 0, 0, None
 
 
 def distance(graph, ours, theirs):
@@ -219,7 +289,7 @@ def distance(graph, ours, theirs):
     ):
         assert np.shape(mine) == np.shape(expected)
         encoding = graph.tensors[name].source_encoding
-        unit = encoding.scale if encoding else np.ptp(expected)
+        unit = encoding.scale if encoding else np.ptp(expected) or 1
         worst = max(worst, float(np.abs(np.subtract(mine, expected)).max() / unit))
     return worst
 

@@ -14,9 +14,9 @@ from opq_embed.errors import InputError
 from opq_embed.ir.window import Window
 from opq_embed.readers import layers, moves, recurrent, windows
 from opq_embed.readers.constants import Constant, finite, integers, real, scaled
-from opq_embed.readers.onnx.types import reads
+from opq_embed.readers.onnx.types import reads, real_value
 from opq_embed.readers.translation import SourceNode, require
-from opq_embed.readers.values import Activation, Value, axis_of, move_axis, reshape, transpose
+from opq_embed.readers.values import Value, axis_of, move_axis, reshape, transpose
 
 Ints = list[int] | None
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""]
@@ -261,11 +261,7 @@ def clip(x: Value, /, min: Constant | None = None, max: Constant | None = None) 
         limit if bound is None else float(real(np.asarray(bound)).item())
         for bound, limit in ((min, -math.inf), (max, math.inf))
     )
-    if isinstance(x, Activation) and x.integers:
-        type, encoding = x.integers
-        zero = encoding.zero_point + (np.iinfo(type).max + 1) // 2 * (type.kind == "u")
-        low, high = (low - zero) * encoding.scale, (high - zero) * encoding.scale
-    return layers.clamp(x, low, high)
+    return layers.clamp(x, real_value(low, like=x), real_value(high, like=x))
 
 
 @reads("LeakyRelu", label="leaky_relu")

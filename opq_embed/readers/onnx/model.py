@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
+import math
 import re
 from collections import ChainMap
 from collections.abc import MutableMapping, Sequence
@@ -20,21 +23,33 @@ from opq_embed.ir.graph import Graph
 from opq_embed.readers import moves
 from opq_embed.readers.constants import QUANTIZED, Constant, activation_encoding
 from opq_embed.readers.loops import Loop
+from opq_embed.readers.onnx import classical, dynamic, qlinear
 from opq_embed.readers.onnx import file as onnx_file
 from opq_embed.readers.onnx.folding import FOLDED, fold
 from opq_embed.readers.onnx.types import OPERATORS, quantization
 from opq_embed.readers.ports import Choices, Port, fixed_inputs, fixed_shapes, scalar
-from opq_embed.readers.translation import MALFORMED, SourceNode, Translation
+from opq_embed.readers.translation import (
+    MALFORMED,
+    Lost,
+    Operator,
+    Reported,
+    SourceNode,
+    Translation,
+    at_run_time,
+    is_lost,
+)
 from opq_embed.readers.values import Activation, Value
 
-Scope = MutableMapping[str, Value | None]  # None follows from a refused node
+Scope = MutableMapping[str, Any]  # a value, a sequence as a tuple of them, `Dynamic` or `Lost`
 
 _STANDARD = ("", "ai.onnx")
 _DOMAINS = {
-    **dict.fromkeys(("ArrayFeatureExtractor", "Scaler", "ZipMap"), ("ai.onnx.ml",)),
+    **dict.fromkeys(("ArrayFeatureExtractor", "Scaler", "ZipMap", *classical.NAMES), ("ai.onnx.ml",)),
     **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), (*_STANDARD, "com.microsoft")),  # its 16-bit form
 }
 _ACCEPT_INTEGERS = {
+    "ArgMax",
+    "ArgMin",
     "ArrayFeatureExtractor",
     "Cast",
     "CastLike",
@@ -42,6 +57,8 @@ _ACCEPT_INTEGERS = {
     "Scaler",
     "Shape",
     "Size",
+    *classical.NAMES,
+    *qlinear.NAMES,
 }
 
 
@@ -58,7 +75,7 @@ class _Reader:
         self.translation = Translation()
         self.network = self.translation.network
         self.shapes: dict[str, list[int]] = {}  # of the inputs
-        self.from_shapes: set[str] = set()  # constants, even if a refusal leaves them unknown
+        self.passed_over: set[str] = set()  # the places of nodes
 
     def read(self, choices: Choices) -> Graph:
         graph = self.model.graph
@@ -74,7 +91,11 @@ class _Reader:
         shapes = fixed_shapes(ports, choices.dimensions)
         self.shapes = dict(zip([port.name for port in ports], shapes, strict=True))
         fixed = fixed_inputs(ports, shapes, choices.constants)
-        scope.update({each.name: self.input(each, scope, fixed.get(each.name)) for each in inputs})
+        for each, shape in zip(inputs, shapes, strict=True):
+            make = partial(self.input, each, scope, fixed.get(each.name))
+            scope[each.name] = self.translation.input(each.name, shape, make)
+            if math.prod(shape) == 1 and each.name not in fixed:
+                self.translation.scalar_inputs.append(each.name)
         output_names = [self.network.builder.tensor_names.claim(each.name) for each in graph.output]
         outputs = self.run(graph, scope)
         self.translation.check()
@@ -82,8 +103,7 @@ class _Reader:
             raise InputError(
                 f"its {graph.node[0].op_type} leads to no layer, so there is nothing to compile."
             )
-        results = {name: x for name, x in zip(output_names, outputs, strict=True) if x is not None}
-        return self.translation.finish(results)
+        return self.translation.finish(dict(zip(output_names, outputs, strict=True)))
 
     @staticmethod
     def initializers(graph: onnx.GraphProto) -> Scope:
@@ -102,23 +122,19 @@ class _Reader:
 
     def input(self, port: onnx.ValueInfoProto, scope: Scope, fixed: float | None) -> Value:
         builder, shape = self.network.builder, self.shapes[port.name]
-        try:
-            type = onnx_file.element_type(port.type.tensor_type.elem_type)
-            if fixed is not None:
-                return scalar(fixed, type, shape)
-            if onnx_file.is_float(type):
-                return self.network.activation(builder.input(port.name, shape))
-            if type.name not in ("int8", "uint8", "int16", "uint16"):
-                raise InputError(f"its type is {type.name}, but must be float or an 8 or 16-bit integer")
-            # Like a TFLite model's, a quantized input stands for the real values that it is turned into.
-            encoding = activation_encoding(type, np.ones(1), np.zeros(1))
-            for parameters in self.dequantizations(port.name, scope)[:1]:
-                encoding = quantization(type, *parameters)
-            x = self.network.activation(builder.input(port.name, shape, encoding.storable, encoding))
-            return replace(x, integers=(type, encoding))
-        except MALFORMED as error:
-            cause = error if isinstance(error, InputError) else "its type is corrupt"
-            raise InputError(f"input {port.name!r}: {cause}.") from None
+        type = onnx_file.element_type(port.type.tensor_type.elem_type)
+        if fixed is not None:
+            return scalar(fixed, type, shape)
+        if onnx_file.is_float(type):
+            return self.network.activation(builder.input(port.name, shape))
+        if type.name not in ("int8", "uint8", "int16", "uint16"):
+            raise InputError(f"its type is {type.name}, but must be float or an 8 or 16-bit integer")
+        # Like a TFLite model's, a quantized input stands for the real values that it is turned into.
+        encoding = activation_encoding(type, np.ones(1), np.zeros(1))
+        for parameters in self.dequantizations(port.name, scope)[:1]:
+            encoding = quantization(type, *parameters)
+        x = self.network.activation(builder.input(port.name, shape, encoding.storable, encoding))
+        return replace(x, integers=(type, encoding))
 
     def dequantizations(self, name: str, scope: Scope) -> list[list[Constant]]:
         """The scale and zero point of each DequantizeLinear that a tensor reaches by being moved."""
@@ -128,85 +144,104 @@ class _Reader:
                 parameters = [x for each in node.input[1:] if isinstance(x := scope.get(each), np.ndarray)]
                 if node.op_type == "DequantizeLinear" and len(parameters) == len(node.input) - 1:
                     found.append(parameters)
+                elif node.op_type.startswith(("QLinear", "QGemm")) and all(node.input[1:3]):
+                    found.append(parameters[:2])
                 elif node.op_type in OPERATORS and OPERATORS[node.op_type].moves:
                     reached.update(node.output)
         return found
 
-    def run(self, graph: onnx.GraphProto, scope: Scope) -> list[Value | None]:
-        for node in _needed_nodes(graph):
+    def run(self, graph: onnx.GraphProto, scope: Scope, within: str = "") -> list[Any]:
+        for index, node in _needed_nodes(graph):
             is_standard = node.domain in _DOMAINS.get(node.op_type, _STANDARD)
             operator = node.op_type if is_standard else f"{node.domain}.{node.op_type}"
-            source = SourceNode(
-                node.name or "".join(node.output[:1]), operator, {}, len(node.output), self.opset
-            )
+            name = node.name or next(filter(None, node.output), "")
+            source = SourceNode(name, operator, {}, len(node.output), self.opset, f"{within}{index}")
             if not self.translation.attempt(source, partial(self.step, node, source, scope)):
-                scope.update(
-                    {name: self.translation.stand_in(self.inferred.get(name)) for name in node.output}
-                )
+                self.pass_over(node, source, scope)
         if missing := [each.name for each in graph.output if each.name not in scope]:
             raise InputError(f"output {missing[0]!r} is never computed. Export the model again.")
         return [scope[each.name] for each in graph.output]
 
+    def pass_over(self, node: onnx.NodeProto, source: SourceNode, scope: Scope) -> None:
+        """Look into a node that was not translated, and past it, for further obstacles."""
+        is_static = source.operator in ("Shape", "Size") or not any(
+            at_run_time(x) or isinstance(x, tuple | dynamic.Dynamic) for x in map(scope.get, _reads(node))
+        )
+        for name in node.output:
+            scope[name] = Lost.CONSTANT if is_static else self.translation.stand_in(self.inferred.get(name))
+        if source.place not in self.passed_over:
+            self.passed_over.add(source.place)
+            given = [x if at_run_time(x) else Lost.CONSTANT for x in map(scope.get, node.input)]
+            for graph in onnx_file.subgraphs(node):
+                local = {
+                    port.name: x
+                    for port, x in zip(
+                        graph.input, itertools.chain(given, itertools.repeat(Lost.CONSTANT)), strict=False
+                    )
+                }
+                with contextlib.suppress(*MALFORMED):
+                    self.run(graph, ChainMap(local, self.initializers(graph), scope), f"{source.place}.")
+
     def step(self, node: onnx.NodeProto, source: SourceNode, scope: Scope) -> None:
         if missing := [name for name in node.input if name and name not in scope]:
             raise InputError(f"its input {missing[0]!r} is not computed before it")
-        given = {name: scope[name] for name in node.input if name}
-        constants = {name: x for name, x in given.items() if isinstance(x, np.ndarray)}
-        is_known = all(x is not None for x in given.values())
-        known = OPERATORS.get(source.operator)
-        results: Sequence[Value | None]
-        is_static = all(name in constants or name in self.from_shapes for name in given)
-        if is_static or source.operator in ("Shape", "Size"):
-            self.from_shapes.update(node.output)
-        if (
-            source.operator in FOLDED
-            and is_static
-            and not any(isinstance(x, Activation) for x in given.values())
-        ):
-            is_idle_cast = (
-                source.operator == "Cast" and is_known and constants[node.input[0]].dtype == QUANTIZED
-            )
-            if is_idle_cast and onnx_file.is_float(onnx_file.element_type(onnx_file.attributes(node)["to"])):
-                results = [constants[node.input[0]]]
-            else:
-                results = fold(node, constants, self.opset) if is_known else [None] * len(node.output)
-        elif known is None:
-            only = "supported only on constants and shapes" if source.operator in FOLDED else "not supported"
-            raise InputError(f"the operator is {only}")
-        else:
+        inputs = [scope[name] if name else None for name in node.input]
+        is_static = all(x is None or x is Lost.CONSTANT or isinstance(x, np.ndarray) for x in inputs)
+        known = None if source.operator in FOLDED and is_static else OPERATORS.get(source.operator)
+        if known:
             source = replace(source, attributes=onnx_file.attributes(node))
-            inputs = [given.get(name) for name in node.input]
             known.check(source, inputs)
+        elif source.operator not in FOLDED:
+            raise InputError("the operator is not supported")
+        elif not is_static:
+            raise InputError("the operator is supported only on constants and shapes")
+        if is_lost(inputs):
+            return self.pass_over(node, source, scope)
+        if known:
             self.network.begin(_label(node) or self.translation.numbered(known.label), known.moves)
-            if not is_known:
-                results = [None] * len(node.output)
-            elif source.operator == "If":
-                branch: Any = known(source, inputs)[0]
-                results = self.run(branch, ChainMap(self.initializers(branch), scope))
-            elif source.operator == "Loop":
-                results = self.loop(node, inputs, scope)
-            else:
-                results = _typed(known(source, inputs), inputs, known.moves, source.operator)
+            results = self.translate(known, node, source, inputs, scope)
+        else:
+            results = self.fold(node, inputs)
         if extra := [name for name in node.output[len(results) :] if name in self.read_names]:
             raise InputError(f"its output {extra[0]!r} is not supported")
-        self.translation.count_constants(results, constants.values())
+        self.translation.count_constants(results, inputs)
         scope.update(zip(node.output, results, strict=False))
 
-    def loop(self, node: onnx.NodeProto, inputs: list[Value | None], scope: Scope) -> list[Value]:
+    def fold(self, node: onnx.NodeProto, inputs: list[Any]) -> list[Any]:
+        has_codes = node.op_type == "Cast" and inputs[0].dtype == QUANTIZED
+        if has_codes and onnx_file.is_float(onnx_file.element_type(onnx_file.attributes(node)["to"])):
+            return inputs
+        return fold(node, {name: x for name, x in zip(node.input, inputs, strict=True) if name}, self.opset)
+
+    def translate(
+        self, known: Operator, node: onnx.NodeProto, source: SourceNode, inputs: list[Any], scope: Scope
+    ) -> list[Any]:
+        if source.operator == "If":
+            (branch,) = known(source, inputs)
+            return self.run(branch, ChainMap(self.initializers(branch), scope), f"{source.place}.")
+        if source.operator == "Loop":
+            return self.loop(node, inputs, scope, f"{source.place}.")
+        if any(isinstance(x, dynamic.Dynamic) for x in inputs):
+            return dynamic.follow(known, source, inputs)
+        return _typed(known(source, inputs), inputs, known.moves, source.operator)
+
+    def loop(self, node: onnx.NodeProto, inputs: list[Any], scope: Scope, within: str) -> list[Value]:
         """Carries the step, the condition, the loop's own values, its scan outputs, and what it captures."""
         (body,), (count, condition, *own) = onnx_file.subgraphs(node), inputs
         scans, constants = len(body.output) - 1 - len(own), self.initializers(body)
         captured = {
-            name: x for name in _reads(node)[len(inputs) :] if isinstance(x := scope.get(name), Activation)
+            name: x
+            for name in _reads(node)[len(inputs) :]
+            if isinstance(x := scope.get(name), Activation | tuple)
         }
         names, first_scan = [each.name for each in body.input], 2 + len(own)
 
         def step(carried: list[Any]) -> list[Any]:
             stacks, outer = carried[first_scan:][:scans], carried[first_scan + scans :]
             local = dict(zip([*names, *captured], carried[:first_scan] + outer, strict=True))
-            results: list[Any] = self.run(body, ChainMap(local, constants, scope))
-            if any(y is None for y in results):
-                raise InputError("its body cannot be compiled")
+            results: list[Any] = self.run(body, ChainMap(local, constants, scope), within)
+            if is_lost(results):
+                raise Reported
             rows = [moves.unsqueeze(y, 0) for y in results[first_scan - 1 :]]
             stacks = [moves.concatenate(both, 0) for both in zip(stacks, rows, strict=True)]
             return [np.asarray(carried[0] + 1), *results[: first_scan - 1], *stacks, *outer]
@@ -271,8 +306,8 @@ def _reads(node: onnx.NodeProto) -> list[str]:
     return [*node.input, *outputs, *(name for graph in inner for each in graph.node for name in _reads(each))]
 
 
-def _needed_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    """Those that the outputs depend on, each after its inputs: not every exporter sorts them."""
+def _needed_nodes(graph: onnx.GraphProto) -> list[tuple[int, onnx.NodeProto]]:
+    """Those that the outputs depend on, numbered, each after its inputs: not every exporter sorts them."""
     nodes = list(graph.node)
     producers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
     sources = [[producers[name] for name in _reads(node) if name in producers] for node in nodes]
@@ -289,7 +324,7 @@ def _needed_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
         else:
             entered.add(pending[-1])
             pending += [index for index in sources[pending[-1]] if index not in entered]
-    return [nodes[index] for index in order]
+    return [(index, nodes[index]) for index in order]
 
 
 def _typed(results: list[Value], inputs: Sequence[Value | None], moves: bool, operator: str) -> list[Value]:
@@ -298,7 +333,7 @@ def _typed(results: list[Value], inputs: Sequence[Value | None], moves: bool, op
     if kinds <= {None} or operator in _ACCEPT_INTEGERS:
         return results
     has_constant_data = operator == "Concat" and not all(isinstance(x, Activation) for x in inputs)
-    if not (moves or operator in ("Clip", "MaxPool")) or len(kinds) > 1 or has_constant_data:
+    if not (moves or operator in ("Clip", "MaxPool", "Pad")) or len(kinds) > 1 or has_constant_data:
         raise InputError("it computes on integers, which is not supported. Export in float or QDQ form")
     (integers,) = kinds
     return [replace(y, integers=integers) if isinstance(y, Activation) else y for y in results]

@@ -11,7 +11,7 @@ import numpy as np
 from opq_embed.errors import InputError
 from opq_embed.readers import capacity, moves
 from opq_embed.readers.constants import Constant, integers, real
-from opq_embed.readers.onnx.types import reads
+from opq_embed.readers.onnx.types import reads, real_value
 from opq_embed.readers.translation import SourceNode, require
 from opq_embed.readers.values import Value, axis_of, reshape, transpose
 
@@ -75,6 +75,51 @@ def split_(
     return moves.split(x, axis, even if split is None or not np.size(split) else integers(split))
 
 
+@reads("SplitToSequence", label="split")
+def split_to_sequence(
+    x: Value, split: Constant | None = None, /, *, axis: int = 0, keepdims: int = 1
+) -> tuple[Value, ...]:
+    extent = x.shape[axis_of(axis, x.ndim)]
+    if split is not None and split.ndim:
+        return tuple(moves.split(x, axis, integers(split)))
+    size = 1 if split is None else split.item()
+    parts = moves.split(x, axis, [min(size, extent - start) for start in range(0, extent, size)])
+    return tuple(part if keepdims or split is not None else moves.squeeze(part, axis) for part in parts)
+
+
+@reads("SequenceConstruct", "SequenceEmpty")
+def sequence_construct(*items: Value, dtype: int = 1) -> tuple[Value, ...]:
+    return items
+
+
+@reads("SequenceAt")
+def sequence_at(items: Any, position: Constant, /) -> Value:
+    return _sequence(items)[position.item()]
+
+
+@reads("SequenceInsert")
+def sequence_insert(items: Any, item: Value, position: Constant | None = None, /) -> tuple[Value, ...]:
+    place = len(_sequence(items)) if position is None else position.item()
+    return *items[:place], item, *items[place:]
+
+
+@reads("SequenceLength")
+def sequence_length(items: Any, /) -> Value:
+    """Folded at compile time."""
+    return np.array(len(_sequence(items)), np.int64)
+
+
+@reads("ConcatFromSequence", label="concat", moves=True)
+def concat_from_sequence(items: Any, /, *, axis: int, new_axis: int = 0) -> Value:
+    return moves.concatenate([moves.unsqueeze(x, axis) if new_axis else x for x in _sequence(items)], axis)
+
+
+def _sequence(items: Any) -> tuple[Value, ...]:
+    if not isinstance(items, tuple):
+        raise InputError("its input is not a sequence")
+    return items
+
+
 @reads("Slice", moves=True)
 def slice_(
     x: Value, /, starts: Constant, ends: Constant, axes: Constant | None = None, steps: Constant | None = None
@@ -117,7 +162,7 @@ def pad(
     margins = np.zeros((2, x.ndim), np.int64)
     margins[:, chosen] = np.reshape(integers(pads), (2, len(chosen)))
     filler = 0 if value is None or not np.size(value) else real(np.asarray(value)).item()
-    return moves.pad(x, integers(margins[0]), integers(margins[1]), mode, filler)
+    return moves.pad(x, integers(margins[0]), integers(margins[1]), mode, real_value(filler, like=x))
 
 
 @reads("DepthToSpace", moves=True)

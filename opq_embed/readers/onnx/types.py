@@ -95,6 +95,10 @@ def _cast(x: Value, type: np.dtype) -> Value:
     return _reinterpreted(x, encoding, activation_encoding(own_type, np.ones(1), np.zeros(1)))
 
 
+def as_float(x: Value) -> Value:
+    return _cast(x, np.dtype(np.float32))
+
+
 def _reinterpreted(x: Activation, old: Encoding, new: Encoding) -> Value:
     """The same stored integers under another scale and zero point."""
     y = replace(x, integers=None)
@@ -109,6 +113,16 @@ def quantization(type: np.dtype, scale: Constant, zero_point: Constant | None = 
     return activation_encoding(
         type, scale.astype(np.float32), np.zeros(1) if zero_point is None else zero_point
     )
+
+
+def real_value(stored: float, like: Value) -> float:
+    """What a number stands for, if it is stored as `like` is."""
+    if not isinstance(like, Activation) or not like.integers:
+        return stored
+    type, encoding = like.integers
+    return (
+        stored - encoding.zero_point - (np.iinfo(type).max + 1) // 2 * (type.kind == "u")
+    ) * encoding.scale
 
 
 def _by_element(parameter: Constant, x: Constant, axis: int, block_size: int) -> Constant:
@@ -222,5 +236,5 @@ def zip_map(
 
 @reads("Scaler")
 def scaler(x: Value, /, *, offset: Any = 0.0, scale: Any = 1.0) -> Value:
-    centred = layers.binary("subtract", _cast(x, np.dtype(np.float32)), np.array(offset))
+    centred = layers.binary("subtract", as_float(x), np.array(offset))
     return layers.binary("multiply", centred, np.array(scale))

@@ -178,7 +178,7 @@ class _Parser:
     def file(self) -> File:
         if (version := self.model.Version()) != 3:
             raise InputError(f"its schema has version {version}, and only 3 is read. Convert it again.")
-        subgraphs = [self.subgraph(each) for each in self.tables(self.model, "Subgraphs")]
+        subgraphs = [self.subgraph(*each) for each in enumerate(self.tables(self.model, "Subgraphs"))]
         if not subgraphs:
             raise ValueError("no subgraph")
         signatures = {
@@ -205,9 +205,12 @@ class _Parser:
             raise InputError(f"the model is past the limit of {capacity.NODES:,} nodes. Use a smaller one.")
         return [getattr(owner, field)(index) for index in range(count)]
 
-    def subgraph(self, table: Any) -> Subgraph:
+    def subgraph(self, number: int, table: Any) -> Subgraph:
         tensors = [self.tensor(each) for each in self.tables(table, "Tensors")]
-        operators = [self.operator(each, tensors) for each in self.tables(table, "Operators")]
+        operators = [
+            self.operator(each, tensors, f"{index} of subgraph {number}" if number else str(index))
+            for index, each in enumerate(self.tables(table, "Operators"))
+        ]
         return Subgraph(
             tensors, operators, _indices(table, "Inputs", tensors), _indices(table, "Outputs", tensors)
         )
@@ -237,7 +240,7 @@ class _Parser:
             return np.frombuffer(self.data, np.uint8, table.Size(), table.Offset())
         return _vector(table, "Data")
 
-    def operator(self, table: Any, tensors: list[FileTensor]) -> FileOperator:
+    def operator(self, table: Any, tensors: list[FileTensor], place: str) -> FileOperator:
         if table.OpcodeIndex() >= self.model.OperatorCodesLength():
             raise IndexError(table.OpcodeIndex())
         code = self.model.OperatorCodes(table.OpcodeIndex())
@@ -250,7 +253,7 @@ class _Parser:
         options = _options(table) | {f"field_{index}": "set" for index in _newer_fields(table)}
         if table.BuiltinOptions2Type():
             options["options_type"] = Unknown(table.BuiltinOptions2Type())
-        return FileOperator(SourceNode(name or operator, operator, options, len(outputs)), inputs, outputs)
+        return FileOperator(SourceNode(name, operator, options, len(outputs), place=place), inputs, outputs)
 
 
 def _obstacle(tensor: Any) -> str:

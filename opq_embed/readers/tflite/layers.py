@@ -6,27 +6,25 @@ Every value of theirs has the same real meaning, which is what a graph holds.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
 import numpy as np
 
-from opq_embed.errors import InputError
 from opq_embed.ir.window import Window
-from opq_embed.readers import capacity, layers, moves, recurrent, windows
-from opq_embed.readers.constants import Constant, integers, joined, scaled
+from opq_embed.readers import capacity, layers, moves, windows
+from opq_embed.readers.constants import Constant, integers
 from opq_embed.readers.translation import Operators, SourceNode, require
-from opq_embed.readers.values import Value, reshape, transpose
+from opq_embed.readers.values import Value, reshape
 
 OPERATORS = Operators()
 reads = OPERATORS.reads
 
-STATE_INPUTS = {"UNIDIRECTIONAL_SEQUENCE_LSTM": (18, 19)}  # their new values are the last results
 INPUTS_OF_BIAS = {  # the positions of the input, the weights and the bias
     **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"), (0, 1, 2)),
     "TRANSPOSE_CONV": (2, 1, 3),
+    "SVDF": (4, 2, 3),
 }
 
 Padding = Literal["SAME", "VALID"]
@@ -258,49 +256,6 @@ def cast(x: Value, /, *, in_data_type: str = "float32", out_data_type: str = "fl
     return x
 
 
-@reads("UNIDIRECTIONAL_SEQUENCE_LSTM", label="lstm")
-def lstm(
-    x: Value,
-    /,
-    *operands: Value | None,
-    fused_activation_function: Literal["TANH"],
-    cell_clip: float,
-    proj_clip: float,
-    time_major: bool,
-    asymmetric_quantize_inputs: bool,
-    diagonal_recurrent_tensors: Literal[False],
-) -> list[Value]:
-    """See [state](#state). Tanh activation; no peepholes, projection or layer normalization."""
-
-    extras = {
-        "peepholes": operands[8:11],
-        "a projection": operands[15:17],
-        "layer normalization": operands[19:],
-    }
-    if present := [name for name, parts in extras.items() if any(part is not None for part in parts)]:
-        raise InputError(f"it has {' and '.join(present)}, which is not supported")
-    inward, across, bias = (_gates(operands[start : start + 4]) for start in (0, 4, 11))
-    axes = (0, 1, 2) if time_major else (1, 0, 2)
-    hidden, cell = (reshape(state, (-1, across.shape[1])) for state in operands[17:19] if state is not None)
-    sequence, *state = recurrent.lstm(
-        transpose(x, axes),
-        (inward, bias),
-        across,
-        hidden,
-        cell,
-        cell_clip=cell_clip if cell_clip > 0 else math.inf,
-    )
-    return [transpose(sequence, axes), *state]
-
-
-def _gates(parts: tuple[Value | None, ...]) -> Constant:
-    given = [part for part in parts if isinstance(part, np.ndarray)]
-    if len(given) < 3 + (parts[0] is not None):
-        raise InputError("its weights are computed at run time, but must be constant")
-    # A coupled input gate is 1 - sigmoid(f), which is sigmoid(-f).
-    return joined(given if len(given) == 4 else [scaled(given[0], -1), *given])
-
-
 # The reader runs the rest itself, as they work on its variables and subgraphs.
 
 
@@ -314,3 +269,8 @@ def variable(
 @reads("WHILE")
 def loop(*inputs: Value, cond_subgraph_index: int, body_subgraph_index: int) -> None:
     """A fixed number of steps. A GRU or LSTM becomes that layer; any other loop is unrolled."""
+
+
+@reads("IF")
+def if_(condition: Constant, /, *inputs: Value, then_subgraph_index: int, else_subgraph_index: int) -> None:
+    """The branch is chosen at compile time."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-import opq_embed.readers.tflite.moves  # noqa: F401  (fills OPERATORS)
+import opq_embed.readers.tflite.lists
+import opq_embed.readers.tflite.moves  # noqa: F401  (they fill OPERATORS)
 from opq_embed.errors import InputError
 from opq_embed.ir.encoding import Encoding
 from opq_embed.ir.graph import UNLIMITED, Graph, Limits
@@ -20,11 +23,12 @@ from opq_embed.readers.loops import Loop
 from opq_embed.readers.moves import expand
 from opq_embed.readers.ports import Choices, fixed_inputs, fixed_shapes, scalar
 from opq_embed.readers.tflite.file import File, FileOperator, FileTensor, Subgraph, parse
-from opq_embed.readers.tflite.layers import INPUTS_OF_BIAS, OPERATORS, STATE_INPUTS
-from opq_embed.readers.translation import MALFORMED, SourceNode, Translation
+from opq_embed.readers.tflite.layers import INPUTS_OF_BIAS, OPERATORS
+from opq_embed.readers.tflite.recurrent import STATE_INPUTS
+from opq_embed.readers.translation import MALFORMED, Lost, SourceNode, Translation, at_run_time, is_lost
 from opq_embed.readers.values import Activation, Value, reshape
 
-Values = dict[int, Any]  # by tensor: a value, a variable's name, or None after a refusal
+Values = dict[int, Any]  # by tensor: a value, a variable's name, or `Lost` after a refusal
 
 
 def read(path: Path, choices: Choices) -> Graph:
@@ -54,7 +58,7 @@ def _check_computed_types(results: Sequence[Value], outputs: Sequence[FileTensor
 def _is_hybrid(operator: FileOperator, subgraph: Subgraph) -> bool:
     """Whether it computes floats straight from any integer weights, which are then symmetric."""
     is_float = any(subgraph.tensors[index].type == "float32" for index in operator.outputs)
-    return is_float and operator.node.operator not in ("DEQUANTIZE", "CAST", "WHILE")
+    return is_float and operator.node.operator not in ("DEQUANTIZE", "CAST", "WHILE", "IF")
 
 
 def _spans_window(operator: FileOperator, subgraph: Subgraph, values: Values) -> bool:
@@ -85,6 +89,7 @@ class _Reader:
         self.initial: dict[str, Value] = {}
         self.states: dict[str, str] = {}  # the tensor that brings each variable from the last run
         self.running: list[int] = []  # subgraphs
+        self.passed_over: set[int] = set()
 
     def read(self) -> Graph:
         signature = self.file.signature(self.choices.signature)
@@ -97,8 +102,17 @@ class _Reader:
         shapes = fixed_shapes(ports, self.choices.dimensions)
         fixed = fixed_inputs(ports, shapes, self.choices.constants)
         inputs = [
-            self.input(main.tensors[index], port.name, shape, fixed.get(port.name))
+            self.translation.input(
+                port.name,
+                shape,
+                partial(self.input, main.tensors[index], port.name, shape, fixed.get(port.name)),
+            )
             for index, port, shape in zip(main.inputs, ports, shapes, strict=True)
+        ]
+        self.translation.scalar_inputs = [
+            port.alias or port.name
+            for port, shape in zip(ports, shapes, strict=True)
+            if math.prod(shape) == 1 and port.name not in fixed
         ]
         output_names = [
             builder.tensor_names.claim(signature.output_names.get(index) or names[index])
@@ -111,27 +125,20 @@ class _Reader:
         except MALFORMED:
             raise InputError("the model's outputs are corrupt. Convert or download it again.") from None
         self.translation.check()
-        if not all(isinstance(x, Value) for x in outputs):
-            raise InputError("an output of the model is not a tensor of numbers. Convert it again.")
         for variable, state in self.states.items():
             builder.assign(state, self.translation.copy(self.variables[variable], f"{state}.next"))
         return self.translation.finish(dict(zip(output_names, outputs, strict=True)))
 
     def input(self, tensor: FileTensor, name: str, shape: Sequence[int], fixed: float | None) -> Value:
-        try:
-            tensor.check()
-            encoding = tensor.encoding
-            if fixed is not None:
-                return tensor.holding(scalar(fixed, np.dtype("float32") if encoding else tensor.dtype, shape))
-            if encoding is None and "float" not in tensor.type:
-                if tensor.type not in ("int8", "uint8", "int16"):
-                    raise InputError(
-                        f"its type is {tensor.type}, but must be float or an 8 or 16-bit integer"
-                    )
-                encoding = activation_encoding(tensor.dtype, np.ones(1), np.zeros(1))
-            return self.network.activation(self.network.builder.input(name, shape, *_storage(encoding)))
-        except InputError as error:
-            raise InputError(f"input '{name}': {error}.") from None
+        tensor.check()
+        encoding = tensor.encoding
+        if fixed is not None:
+            return tensor.holding(scalar(fixed, np.dtype("float32") if encoding else tensor.dtype, shape))
+        if encoding is None and "float" not in tensor.type:
+            if tensor.type not in ("int8", "uint8", "int16"):
+                raise InputError(f"its type is {tensor.type}, but must be float or an 8 or 16-bit integer")
+            encoding = activation_encoding(tensor.dtype, np.ones(1), np.zeros(1))
+        return self.network.activation(self.network.builder.input(name, shape, *_storage(encoding)))
 
     def run(self, index: int, inputs: Sequence[Any]) -> list[Any]:
         if index in self.running or len(self.running) > 8 or not 0 <= index < len(self.file.subgraphs):
@@ -144,13 +151,31 @@ class _Reader:
                 if not self.translation.attempt(
                     operator.node, partial(self.step, subgraph, operator, values)
                 ):
-                    for output in operator.outputs:
-                        tensor = subgraph.tensors[output]
-                        is_real = "float" in tensor.type or tensor.scales.size
-                        values[output] = self.translation.stand_in(tensor.shape if is_real else None)
+                    self.pass_over(subgraph, operator, values)
         finally:
             self.running.pop()
         return [self.value(subgraph, output, values) for output in subgraph.outputs]
+
+    def pass_over(self, subgraph: Subgraph, operator: FileOperator, values: Values) -> None:
+        """Look into a node that was not translated, and past it, for further obstacles."""
+        given = [values.get(index) for index in operator.inputs]
+        varies = operator.node.operator != "SHAPE" and any(
+            at_run_time(x) or isinstance(x, str) for x in given
+        )
+        for index in operator.outputs:
+            tensor = subgraph.tensors[index]
+            is_stale = bool(self.choices.dimensions) and -1 in tensor.signature
+            is_shaped = tensor.shape and tensor.type != "variant" and not is_stale
+            stand_in = partial(self.translation.stand_in, tensor.shape if is_shaped else None)
+            values[index] = stand_in() if varies else Lost.CONSTANT
+        for name, index in operator.node.attributes.items():
+            if name.endswith("subgraph_index") and 0 <= index < len(self.file.subgraphs):
+                count = len(self.file.subgraphs[index].inputs)
+                lost = [x if at_run_time(x) else Lost.CONSTANT for x in given[len(given) - count :]]
+                if index not in self.passed_over and len(lost) == count:
+                    self.passed_over.add(index)
+                    with contextlib.suppress(*MALFORMED):
+                        self.run(index, lost)
 
     def value(self, subgraph: Subgraph, index: int, values: Values) -> Any:
         tensor = subgraph.tensors[index]
@@ -173,11 +198,10 @@ class _Reader:
             tensor.check()
         inputs = [self.operand(subgraph, operator, index, values) for index in operator.inputs]
         known.check(node, inputs)
+        if is_lost(inputs):
+            return self.pass_over(subgraph, operator, values)
         if node.operator in INPUTS_OF_BIAS:
             self.scale_bias(subgraph, operator, inputs)
-        if any(x is None for x, index in zip(inputs, operator.inputs, strict=True) if index >= 0):
-            values |= dict.fromkeys(operator.outputs)
-            return
         self.network.begin(self.translation.numbered(known.label), known.moves)
         results = self.control(operator, inputs, outputs)
         if results is None:
@@ -192,7 +216,8 @@ class _Reader:
                 self.write_variable(f"{subgraph.tensors[index].name}#{index}", state)
         self.translation.count_constants(results, inputs)
         for index, tensor, y in zip(operator.outputs, outputs, results, strict=True):
-            if isinstance(y, Activation) and (encoding := tensor.encoding):
+            is_wide_copy = node.operator == "QUANTIZE" and tensor.type == "int32"  # it holds any input
+            if isinstance(y, Activation) and not is_wide_copy and (encoding := tensor.encoding):
                 y = layers.quantized(y, encoding)
             values[index] = tensor.holding(y) if isinstance(y, np.ndarray) and not known.moves else y
 
@@ -240,6 +265,9 @@ class _Reader:
                     raise InputError("it must come first, and give the variables constants")
                 self.initial, self.variables = self.initial | self.variables, {}
                 return []
+            case "IF":
+                branch = "then" if inputs[0].item() else "else"
+                return self.run(options[f"{branch}_subgraph_index"], inputs[1:])
             case "WHILE":
                 return self.loop(options["cond_subgraph_index"], options["body_subgraph_index"], inputs)
         return None

@@ -1,0 +1,73 @@
+"""One message for everything in a model that cannot be compiled, with the way round each usual cause."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+# By a pattern of a refusal's line. tests/readers/real_exports.py runs each export line.
+_ADVICE = {
+    r"\(custom '(Signal|AudioMicrofrontend|AudioSpectrogram|Mfcc)": (
+        "Export the sound front end with tf.signal.stft(x, frame_length, frame_step) or "
+        "torch.stft(x, n_fft, hop_length, window=window, return_complex=False), which are compiled."
+    ),
+    r"\(custom 'Flex": (
+        "Flex operators are TensorFlow's own kernels. Convert without SELECT_TF_OPS, from a model with a "
+        "fixed batch: x = keras.Input(batch_shape=(1, *model.input_shape[1:])); "
+        "tf.lite.TFLiteConverter.from_keras_model(keras.Model(x, model(x))).convert()"
+    ),
+    r"\(custom '(ethos-u|edgetpu)": "This was compiled for an accelerator. Use the file it was made from.",
+    r"\((custom 'TFLite_Detection_PostProcess|NON_MAX_SUPPRESSION|TOPK_V2)": (
+        "Choose among boxes or classes in the firmware. Convert a model that ends at their scores: "
+        "keras.Model(model.inputs, model.get_layer('scores').output)"
+    ),
+    r"\((NonMaxSuppression|NonZero|TopK)\)": (
+        "Choose among boxes or classes in the firmware. Cut the model at their scores, by tensor name: "
+        "onnx.utils.extract_model('model.onnx', 'cut.onnx', ['input'], ['scores'])"
+    ),
+    r"training_mode|\(Random|\(RANDOM_|\(Bernoulli": (
+        "Export for inference: torch.onnx.export(model.eval(), (example,), 'model.onnx'), "
+        "and in Keras call no layer with training=True."
+    ),
+    r"\((ai\.onnx\.ml\.TreeEnsemble|ai\.onnx\.ml\.SVMClassifier)": (
+        "From scikit-learn, export a linear model (such as LogisticRegression or LinearSVC) or an MLP."
+    ),
+    r"sequence_lens": "Call the recurrent layer on a padded tensor, without pack_padded_sequence.",
+}
+_NEEDS_CONSTANT = re.compile("computed at run time|not known at compile time|its type is")
+
+
+@dataclass(frozen=True)
+class Refusal:
+    place: str  # tells apart the nodes that share a name, or have none
+    name: str
+    operator: str  # or "input"
+    cause: str
+
+
+def message(refusals: Collection[Refusal], scalar_inputs: Sequence[str]) -> str:
+    places = {(each.place, each.name) for each in refusals}
+    namesakes = Counter(name for _, name in places)
+    lines = [_line(each, is_unique=namesakes[each.name] == 1) for each in refusals]
+    advice = [text for pattern, text in _ADVICE.items() if any(re.search(pattern, line) for line in lines)]
+    if scalar_inputs and any(_NEEDS_CONSTANT.search(each.cause) for each in refusals):
+        options = " ".join(f"--constant {_printable(name)}=VALUE" for name in scalar_inputs)
+        advice.append(f"If a scalar input never changes, fix it: {options}")
+    count = f"{len(places)} node{'s' if len(places) > 1 else ''}"
+    remedy = "Change these layers and export again. docs/models.md lists what is supported."
+    return "\n".join([f"{count} cannot be compiled:", *lines, *advice, remedy])
+
+
+def _line(refusal: Refusal, is_unique: bool) -> str:
+    name = f"'{_printable(refusal.name)}'"
+    if refusal.operator == "input":
+        return f"  input {name}: {refusal.cause}"
+    if not (refusal.name and is_unique):
+        name = f"node {refusal.place}" + f", {name}" * bool(refusal.name)
+    return f"  {name} ({_printable(refusal.operator)}): {refusal.cause}"
+
+
+def _printable(text: str) -> str:
+    return "".join(each if each.isprintable() else "?" for each in text[:200])
