@@ -48,7 +48,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # tensor names need not suit the terminal
     arguments = build_parser().parse_args(_with_flags_attached(sys.argv[1:] if argv is None else argv))
-    previous = signal.signal(signal.SIGTERM, _terminate)
+    endings = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    previous = {  # nohup ignores a hang-up, and must go on doing so
+        each: signal.signal(each, _terminate) for each in endings if signal.getsignal(each) != signal.SIG_IGN
+    }
     try:
         arguments.run(arguments)
         print(end="", flush=True)  # sys.stdout is None if the caller closed it
@@ -64,7 +67,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"opq-embed: error: {error}", file=sys.stderr)
         return OpqError.exit_status
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for each, handler in previous.items():
+            signal.signal(each, handler)
     return 0
 
 

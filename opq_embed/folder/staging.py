@@ -19,6 +19,7 @@ from pathlib import Path
 
 from opq_embed.emit.library import scratch_folder, write_files
 from opq_embed.errors import InputError
+from opq_embed.folder.lock import locked
 
 MANIFEST = "opq-embed-files.json"
 _NEARBY = ".opq-embed-moving-"
@@ -33,7 +34,7 @@ def staged(destination: Path, expected: Iterable[str] = ()) -> Iterator[Path]:
 
     `expected` names files that it will hold, so that a clash is refused before the work and not after it.
     """
-    with _writing(destination):
+    with _writing(destination), locked(destination) if destination.is_dir() else contextlib.nullcontext():
         _check_clashes(destination, dict.fromkeys(expected, ""))
     with scratch_folder() as scratch:
         yield scratch
@@ -49,7 +50,10 @@ def listed_files(folder: Path) -> set[str]:
 
 def is_half_replaced(folder: Path) -> bool:
     """Whether a process was killed outright, or lost power, while it moved files in."""
-    return len(_read_manifest(folder)) > 1
+    if len(_read_manifest(folder)) < 2:
+        return False
+    with locked(folder):  # a live one finishes first
+        return len(_read_manifest(folder)) > 1
 
 
 @contextlib.contextmanager
@@ -133,37 +137,44 @@ def _check_clashes(destination: Path, new: Digests) -> dict[str, bool]:
 def _publish(scratch: Path, destination: Path) -> None:
     files = sorted(path.relative_to(scratch).as_posix() for path in scratch.rglob("*") if path.is_file())
     new = {name: _digest(scratch / name) for name in files}
-    old = _check_clashes(destination, new)
-    exists = destination.exists()
-    if is_half_replaced(destination):
-        for leftover in destination.glob(f"{_NEARBY}*"):
+    if not destination.exists():
+        place = destination.resolve()
+        place.parent.mkdir(parents=True, exist_ok=True)
+        with locked(place.parent):
+            if not place.exists():
+                with _moved_into(place.parent, scratch, new) as incoming:
+                    incoming.rename(place)
+                return
+    with locked(destination):
+        old = _check_clashes(destination, new)
+        for leftover in destination.glob(f"{_NEARBY}*"):  # whoever made one held this lock, and is dead
             shutil.rmtree(leftover, ignore_errors=True)
-    beside = destination if exists else destination.resolve().parent
-    beside.mkdir(parents=True, exist_ok=True)
-    # Renaming is atomic only within one file system, so everything first moves next to its place.
-    with tempfile.TemporaryDirectory(prefix=_NEARBY, dir=beside) as nearby:
+        with _moved_into(destination, scratch, new) as incoming:
+            _exchange(incoming, destination, incoming.with_name("old"), old, new)
+
+
+@contextlib.contextmanager
+def _moved_into(folder: Path, scratch: Path, new: Digests) -> Iterator[Path]:
+    """Renaming is atomic only within one file system, so everything first moves next to its place."""
+    with tempfile.TemporaryDirectory(prefix=_NEARBY, dir=folder) as nearby:
         incoming = Path(nearby, "new")
         incoming.mkdir()
-        for name in files:
+        for name in new:
             _move(scratch / name, incoming / name)
         write_files(incoming, {MANIFEST: _manifest_text(new)})
-        if exists:
-            _exchange(incoming, destination, Path(nearby, "old"), old, new)
-        else:
-            incoming.rename(destination.resolve())
+        yield incoming
 
 
 def _exchange(incoming: Path, destination: Path, retired: Path, old: dict[str, bool], new: Digests) -> None:
     """Swap files one by one, because the folder may hold the user's too, and undo it all on any failure."""
     manifest = destination / MANIFEST
-    previous = manifest.read_text("utf-8") if manifest.exists() else None
+    previous = _read_manifest(destination)
     kept = {name: _spare_path(destination / name) for name, is_edited in old.items() if is_edited}
     leaving = {name: kept.get(name, retired / name) for name in old}
     arriving = [name for name in new if name in old or not (destination / name).exists()]
     try:
-        _replace_manifest(
-            destination, _manifest_text(new, {name: _digest(destination / name) for name in old})
-        )
+        # With the digests as they were generated, so that an edit is still known for one after a kill.
+        _replace_manifest(destination, _manifest_text(new, *previous or [{}]))
         for name in old:
             _move(destination / name, leaving[name])
         for name in arriving:
@@ -176,10 +187,10 @@ def _exchange(incoming: Path, destination: Path, retired: Path, old: dict[str, b
         for name in old:
             if leaving[name].exists():
                 _move(leaving[name], destination / name)
-        if previous is None:
-            manifest.unlink(missing_ok=True)
+        if previous:
+            _replace_manifest(destination, _manifest_text(*previous))
         else:
-            _replace_manifest(destination, previous)
+            manifest.unlink(missing_ok=True)
         raise
     finally:
         parents = {parent for name in (*old, *arriving) for parent in Path(name).parents[:-1]}

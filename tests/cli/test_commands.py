@@ -181,7 +181,9 @@ def test_flags_that_the_compiler_refuses_are_traced_to_their_board(here, command
     assert "the board mine with -mcpu=m4" in error
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "number", [each for each in signal.Signals if each.name[3:] in ("INT", "TERM", "HUP")]
+)
 def test_a_signal_leaves_the_folder_alone(here, monkeypatch, number):
     before = contents(here)
     monkeypatch.setattr(compiler, "save_folder", lambda folder: signal.raise_signal(number))
