@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from opq_embed.errors import InputError
 from opq_embed.folder.index import Folder, ModelFolder, open_folder, output_path
+from opq_embed.kinds import checks_kinds
 from opq_embed.options import Pin
 from opq_embed.run.model import Model
 from opq_embed.target.board import Board
@@ -19,12 +19,13 @@ if TYPE_CHECKING:
 StrPath = str | os.PathLike[str]
 
 
+@checks_kinds
 def compile(
     source: StrPath | Mapping[str, Any],
     output: StrPath,
     *,
     name: str | None = None,
-    board: StrPath | None = None,
+    board: StrPath | Board | None = None,
     calibration: Any = None,
     bits: int | None = None,
     flash: int | str | None = None,
@@ -50,12 +51,6 @@ def compile(
     """
     from opq_embed.compiler import Job, compile_folder, options_from  # slow, and `load` needs none of it
 
-    _expect(source, str | os.PathLike | Mapping, "the source must be a file's path or a dict of arrays")
-    _expect(output, str | os.PathLike, "the output must be a folder's path")
-    _expect(board, str | os.PathLike | Board | None, "board takes a name or a file's path")
-    _expect(dimensions, Mapping | None, "dimensions takes a dict such as {'time': 100}")
-    _expect(constants, Mapping | None, "constants takes a dict such as {'sr': 16000}")
-    _expect(signature, str | None, "signature takes a name")
     options = options_from(locals())
     origin = source if isinstance(source, Mapping) else Path(source)
     job = Job(
@@ -74,14 +69,10 @@ def compile(
     return _loaded(compile_folder(job)[0])
 
 
+@checks_kinds
 def load(directory: StrPath) -> Model | Tensors:
     """What `compile` returned when it wrote the folder."""
     return _loaded(open_folder(directory))
-
-
-def _expect(value: object, kinds: Any, rule: str) -> None:
-    if not isinstance(value, kinds):
-        raise InputError(f"{rule}, not {type(value).__name__}")
 
 
 def _loaded(folder: Folder) -> Model | Tensors:

@@ -95,7 +95,7 @@ def compile_folder(job: Job, progress: Progress = quietly) -> tuple[Folder, str]
                     folder = replace(folder, summary=folder.summary | {"memory": measured.result()})
                 verdict = checked.result() if checked else "The C was not checked, as asked."
         _write_project(folder, job.layout)
-        save_folder(folder)
+        folder = save_folder(folder)
     return replace(folder, path=job.output.absolute()), verdict
 
 

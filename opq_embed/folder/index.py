@@ -58,15 +58,18 @@ def describe(folder: Folder) -> dict[str, Any]:
         "kind": "model" if isinstance(folder, ModelFolder) else "tensors",
         "name": folder.name,
         "board": folder.board and dataclasses.asdict(folder.board),
-        **folder.summary,
+        **{key: value for key, value in folder.summary.items() if key not in ("format", "board")},
     }
 
 
-def save_folder(folder: Folder) -> None:
-    index = describe(folder)
-    write_files(folder.path, {INDEX: json.dumps(index, indent=1) + "\n"})
+def save_folder(folder: Folder) -> Folder:
+    """It comes back as `open_folder` gives it, with the whole index for its summary."""
+    text = json.dumps(describe(folder), indent=1) + "\n"
+    index = json.loads(text)
+    write_files(folder.path, {INDEX: text})
     parts = {part: getattr(folder, part) for part in _KINDS[index["kind"]][1]}
     store.save(folder.path / f"{index['kind']}.opq", parts)
+    return dataclasses.replace(folder, summary=index)
 
 
 def output_path(directory: str | os.PathLike[str], for_runtime: bool = False) -> Path:
@@ -91,8 +94,8 @@ def open_folder(directory: str | os.PathLike[str]) -> Folder:
         if is_half_replaced(path):
             raise InputError(f"{path}: the run that wrote it was killed halfway; compile the model again")
         summary = json.loads((path / INDEX).read_bytes())
-        store.check_version(path, version := summary.pop("format"))
-        kind, name, board = summary.pop("kind"), summary.pop("name"), _board(summary.pop("board"))
+        store.check_version(path, version := summary["format"])
+        kind, name, board = summary["kind"], summary["name"], _board(summary["board"])
         stored = path / f"{kind}.opq"
         parts = format_1.read(stored, name) if version == 1 else store.load(stored)
         folder = _KINDS[kind][0](path.absolute(), name, board, summary, **parts)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +15,8 @@ from opq_embed.errors import CheckError, InputError
 from opq_embed.folder.index import TensorFolder
 from opq_embed.folder.tensors import FIXED, FLOAT, SAMPLES, Arithmetic
 from opq_embed.ir.tensors import PackedTensor
-from opq_embed.quant.checks import real_array
+from opq_embed.kinds import checks_kinds
+from opq_embed.quant.checks import is_whole, real_array
 from opq_embed.run.compare import Piece, answered
 from opq_embed.run.harness import Harness
 from opq_embed.run.model import Snapshot
@@ -38,6 +38,7 @@ class Tensors:
     def __repr__(self) -> str:
         return f"<opq_embed.Tensors {self.name} in {self.folder.path}>"
 
+    @checks_kinds
     def __getitem__(self, name: str) -> PackedTensor:
         """The tensor as it is stored. Its integer results count units of 2 ** `.exponent`."""
         if name not in self._indices:
@@ -70,8 +71,8 @@ class Tensors:
 
     def _row(self, arithmetic: Arithmetic, name: str, row: int) -> np.ndarray:
         tensor = self[name]
-        if not 0 <= operator.index(row) < tensor.rows:
-            raise InputError(f"tensor {name!r} has {tensor.rows} rows, and no row {row}")
+        if not (is_whole(row) and 0 <= row < tensor.rows):
+            raise InputError(f"tensor {name!r} has {tensor.rows} rows, and no row {row!r}")
         return self._call(arithmetic, "row", name, (tensor.columns,), int(row))
 
     def _matvec(self, arithmetic: Arithmetic, name: str, x: np.ndarray) -> np.ndarray:

@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 from pathlib import Path
@@ -58,6 +59,13 @@ def test_unquantized_weights_give_the_models_meaning(tiny, tmp_path):
     x = tiny_model.samples()
     (y,) = opq_embed.compile(str(tiny / "tiny.onnx"), str(tmp_path), bits=32, check=False).run_batch([x])
     np.testing.assert_allclose(y[:, 0], tiny_model.expected(x), atol=1e-5)
+
+
+def test_the_summary_is_the_content_of_its_file(tiny, tmp_path):
+    for source in (tiny / "tiny.onnx", tiny_model.weights()):
+        compiled = opq_embed.compile(source, tmp_path, board="pico", check=False)
+        stored = json.loads((tmp_path / "summary.json").read_bytes())
+        assert compiled.summary == opq_embed.load(tmp_path).summary == stored
 
 
 def test_run_and_run_batch_agree(model):
