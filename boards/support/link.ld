@@ -8,7 +8,8 @@ SECTIONS {
     .boot boot_origin : { KEEP(*(.boot)) }
     /* Where the core boots from flash, the first 64 bytes are those of .boot. */
     .text ORIGIN(FLASH) + 64 : { *(.text*) } > FLASH
-    .rodata : { *(.rodata* .srodata* .got* .data.rel.ro*) . = ALIGN(4); } > FLASH
+    .got : { opq_offset_table = .; *(.got.plt) *(.got*) } > FLASH
+    .rodata : { *(.rodata* .srodata* .data.rel.ro*) . = ALIGN(4); } > FLASH
     .data : ALIGN(4) {
         opq_data_start = .;
         *(.data* .sdata*)
@@ -23,5 +24,6 @@ SECTIONS {
         opq_bss_end = .;
     } > RAM
     opq_stack_top = ORIGIN(RAM) + LENGTH(RAM);
+    __exidx_start = 0; __exidx_end = 0; /* nothing unwinds */
     /DISCARD/ : { *(.ARM.exidx* .ARM.extab* .eh_frame*) }
 }

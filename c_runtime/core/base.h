@@ -9,10 +9,49 @@
 #error "The kernels need a little-endian core."
 #endif
 
+/* Assembly knows where members lie, and some cores fault on a word that is not aligned. */
+typedef struct {
+    uint8_t byte;
+    uint32_t word;
+} opq_padded_t;
 #ifdef __GNUC__
-/* Inlined even at -Os, so that constant parameters fold away. */
-#define OPQ_INLINE static inline __attribute__((always_inline, unused))
+__extension__ _Static_assert(offsetof(opq_padded_t, word) == __alignof__(uint32_t),
+                             "The kernels cannot use packed structs: build this file with -fno-pack-struct.");
+#endif
+
+#ifdef __has_attribute
+#if __has_attribute(no_stack_protector)
+#define OPQ_NO_CANARY no_stack_protector,
+#endif
+#if __has_attribute(no_profile_instrument_function)
+#define OPQ_NO_COUNTERS no_profile_instrument_function,
+#endif
+#if __has_attribute(no_sanitize_coverage)
+#define OPQ_NO_TRACING no_sanitize_coverage,
+#endif
+#endif
+#ifndef OPQ_NO_CANARY
+#define OPQ_NO_CANARY
+#if defined(__SSP_ALL__) && (defined(__arm__) || defined(__riscv))
+#error                                                                                                       \
+    "This compiler puts a stack canary over assembly's arguments: build this file with -fno-stack-protector."
+#endif
+#endif
+#ifndef OPQ_NO_COUNTERS
+#define OPQ_NO_COUNTERS
+#endif
+#ifndef OPQ_NO_TRACING
+#define OPQ_NO_TRACING
+#endif
+
+#ifdef __GNUC__
+/* Inlined even at -Os, so that constant parameters fold away. Instrumenting one would need a copy without. */
+#define OPQ_INLINE static inline __attribute__((always_inline, no_instrument_function, unused))
 #define OPQ_FUNCTION static __attribute__((noinline, unused))
+/* A function that is all assembly, and saves the registers that it uses. It has no frame, so what a flag adds
+ * to other functions would overwrite its arguments. */
+#define OPQ_NAKED                                                                                            \
+    OPQ_FUNCTION __attribute__((OPQ_NO_CANARY OPQ_NO_COUNTERS OPQ_NO_TRACING no_instrument_function, naked))
 #define OPQ_ALIASING __attribute__((may_alias))
 #define OPQ_ALIGNED __attribute__((aligned(4)))
 #define OPQ_UNUSED __attribute__((unused))
@@ -75,7 +114,16 @@ typedef struct {
     uint32_t offset;
 } opq_operand_t;
 
-OPQ_INLINE void *opq_at(void *base, uint32_t offset) { return (uint8_t *)base + offset; }
+/* GCC must not see that two places share a base. It would address one as a multiple of the other from zero,
+ * take that for a null pointer, and drop the whole call. */
+OPQ_INLINE void *opq_at(void *base, uint32_t offset)
+{
+    void *place = (uint8_t *)base + offset;
+#if defined(__GNUC__) && !defined(__clang__)
+    __asm("" : "+r"(place));
+#endif
+    return place;
+}
 
 OPQ_INLINE const void *opq_operand(const opq_operand_t *operand, void *arena)
 {

@@ -4,8 +4,9 @@
 
 #include "core/base.h"
 
-#ifdef __FAST_MATH__
-#error "-ffast-math changes float results: build this file without it."
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) ||               \
+    defined(__NO_SIGNED_ZEROS__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+#error "-ffast-math, its parts and -Ofast change float results: build this file with -O2 -fno-fast-math."
 #endif
 
 #ifdef __GNUC__

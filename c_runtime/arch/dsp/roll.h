@@ -43,7 +43,7 @@
     "add sp, #20\n" \
     "pop {r4-r11, pc}\n")
 
-__attribute__((naked)) OPQ_FUNCTION void opq_roll_by_one(OPQ_UNUSED const opq_line_shape_t *shape, OPQ_UNUSED opq_lines_t *lines)
+OPQ_NAKED void opq_roll_by_one(OPQ_UNUSED const opq_line_shape_t *shape, OPQ_UNUSED opq_lines_t *lines)
 {
     OPQ_ROLL(OPQ_ROLL_ROW0("lr", "lr"),
              OPQ_ROLL_LOAD OPQ_ROLL_ROW2("r4", "r2") OPQ_ROLL_ROW1("r2", "lr")
@@ -52,7 +52,7 @@ __attribute__((naked)) OPQ_FUNCTION void opq_roll_by_one(OPQ_UNUSED const opq_li
              "");
 }
 
-__attribute__((naked)) OPQ_FUNCTION void opq_roll_by_two(OPQ_UNUSED const opq_line_shape_t *shape, OPQ_UNUSED opq_lines_t *lines)
+OPQ_NAKED void opq_roll_by_two(OPQ_UNUSED const opq_line_shape_t *shape, OPQ_UNUSED opq_lines_t *lines)
 {
     OPQ_ROLL("b 4f\n",
              OPQ_ROLL_LOAD OPQ_ROLL_ROW1("r2", "r2")

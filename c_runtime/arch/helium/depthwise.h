@@ -55,7 +55,7 @@ typedef struct {
     "vpst\n vstrbt.16 " even ", [r2]\n add r2, r7\n"
 
 /* Two neighbouring pixels at a time. An odd last pixel's neighbour is computed, and not stored. */
-__attribute__((naked)) OPQ_FUNCTION void opq_helium_band(OPQ_UNUSED opq_helium_band_t *band)
+OPQ_NAKED void opq_helium_band(OPQ_UNUSED opq_helium_band_t *band)
 {
     __asm volatile(
         "push {r4-r11, lr}\n"

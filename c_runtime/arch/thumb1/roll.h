@@ -48,7 +48,7 @@
     "beq 6f\n b 1b\n" \
     "6: add sp, #52\n pop {r4-r7}\n mov r8, r4\n mov r9, r5\n mov r10, r6\n mov r11, r7\n pop {r4-r7, pc}\n")
 
-__attribute__((naked)) OPQ_FUNCTION void opq_roll_by_one(OPQ_UNUSED const opq_line_shape_t *shape, OPQ_UNUSED opq_lines_t *lines)
+OPQ_NAKED void opq_roll_by_one(OPQ_UNUSED const opq_line_shape_t *shape, OPQ_UNUSED opq_lines_t *lines)
 {
     OPQ_ROLL(OPQ_ROLL_FIRST("r9"),
              OPQ_ROLL_LOAD OPQ_ROLL_ROW(2) "add r8, r5\n" OPQ_ROLL_ROW(1) "add r9, r5\n" OPQ_ROLL_ROW(0)
@@ -56,7 +56,7 @@ __attribute__((naked)) OPQ_FUNCTION void opq_roll_by_one(OPQ_UNUSED const opq_li
              "");
 }
 
-__attribute__((naked)) OPQ_FUNCTION void opq_roll_by_two(OPQ_UNUSED const opq_line_shape_t *shape, OPQ_UNUSED opq_lines_t *lines)
+OPQ_NAKED void opq_roll_by_two(OPQ_UNUSED const opq_line_shape_t *shape, OPQ_UNUSED opq_lines_t *lines)
 {
     OPQ_ROLL("b 4f\n",
              OPQ_ROLL_LOAD OPQ_ROLL_ROW(1) "add r8, r5\n"
