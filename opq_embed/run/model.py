@@ -24,7 +24,7 @@ _ALIGNMENT = 16
 _FLAGS = (
     "-O3",
     "-ffp-contract=off",
-    "-fno-tree-slp-vectorize",  # with AVX2, GCC 12 gets the high halves of four signed products wrong
+    "-fno-delete-null-pointer-checks",  # or GCC 12 can drop a call in the C of older folders: see opq_at
     *(["-march=native"] if platform.machine() in ("x86_64", "AMD64") else []),
 )
 _SAMPLES_A_THREAD = 16  # fewer do not pay for starting it
