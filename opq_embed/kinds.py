@@ -13,7 +13,8 @@ import numpy as np
 
 from opq_embed.errors import InputError
 
-_Parameters, _Result = ParamSpec("_Parameters"), TypeVar("_Result")
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
 # What stands for each plain type, numpy's scalars included, and what a message calls it.
 _PLAIN: dict[Any, tuple[Any, str]] = {
     bool: ((Integral, np.bool_, types.NoneType), "True or False"),
