@@ -41,6 +41,7 @@ OPQ_INLINE void opq_thumb1_dense_tile(opq_pairs_t *pairs, const void *x, const v
     uintptr_t key = mode == OPQ_TABLE ? (uintptr_t)pairs->table : pairs->mask;
     __asm volatile(
         ".syntax unified\n"
+        "mov %[t], r9\n push {%[t]}\n" /* a compiler that reserves r9 would not save it */
         "mov r12, %[even]\n mov lr, %[odd]\n"
         "movs %[t], #0\n mov r8, %[t]\n mov r9, %[t]\n mov r10, %[t]\n mov r11, %[t]\n"
         "1: .set .Lopq_pair, 0\n"
@@ -57,12 +58,13 @@ OPQ_INLINE void opq_thumb1_dense_tile(opq_pairs_t *pairs, const void *x, const v
         ".endr\n"
         "adds %[block], #%c[bytes]\n"
         "cmp r12, lr\n beq 2f\n b 1b\n"
-        "2: mov %[even], r8\n mov %[odd], r9\n mov %[word], r10\n mov %[t], r11"
+        "2: mov %[even], r8\n mov %[odd], r9\n mov %[word], r10\n mov %[t], r11\n"
+        "pop {%[u]}\n mov r9, %[u]"
         : [block] "+l"(pairs->block), [even] "+l"(even), [odd] "+l"(odd), [key] "+l"(key),
           [word] "=&l"(word), [t] "=&l"(t), [u] "=&l"(u)
         : [bytes] "i"(4 * bits),
           [width] "i"(mode == OPQ_TABLE ? 2 * bits : bits), [lane] "i"(mode == OPQ_TABLE ? 32 : 16)
-        : "r8", "r9", "r10", "r11", "r12", "lr", "cc", "memory");
+        : "r8", "r10", "r11", "r12", "lr", "cc", "memory");
     sums[0] = even, sums[1] = odd, sums[2] = word, sums[3] = t;
 }
 /* clang-format on */
