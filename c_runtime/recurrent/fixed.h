@@ -1,4 +1,4 @@
-/* Integer LSTM and GRU. Gates' inputs have 12 bits below the point, their outputs 15, and a cell 16. */
+/* Integer recurrent layers. Gates' inputs have 12 bits below the point, their outputs 15, and a cell 16. */
 #ifndef OPQ_RECURRENT_FIXED_H
 #define OPQ_RECURRENT_FIXED_H
 
@@ -20,6 +20,9 @@ typedef struct {
     uint32_t hidden;  /* scratch: two vectors of state, then a GRU's reset state or an LSTM's cells */
     uint32_t decoded; /* scratch for a row, if `dot` needs it */
     uint32_t steps, batch;
+    uint32_t mask;      /* [steps, batch] */
+    int16_t mask_half;  /* a step runs if its mask is above this */
+    uint8_t mask_bytes; /* of an element, or 0 if there is no mask */
     uint8_t reverse;
     uint8_t hidden_shift; /* the state has 15 bits below the point, less these */
 } opq_recurrent_t;
@@ -96,6 +99,18 @@ OPQ_INLINE void opq_emit(const opq_scaled_t *sequence, void *arena, uint32_t ind
     opq_write_saturated(opq_at(arena, sequence->at.offset), index, value, sequence->bytes);
 }
 
+/* If a step is masked, passes the state on and says so. */
+OPQ_FUNCTION int opq_skips(const opq_recurrent_t *layer, void *arena, uint32_t moment,
+                           const opq_i16_t *hidden, opq_i16_t *next)
+{
+    if (opq_load(opq_at(arena, layer->mask), moment, layer->mask_bytes) > layer->mask_half) return 0;
+    for (uint32_t unit = 0; unit < layer->rows.columns; unit++) {
+        next[unit] = hidden[unit];
+        opq_emit(&layer->sequence, arena, layer->rows.columns * moment + unit, next[unit]);
+    }
+    return 1;
+}
+
 typedef struct {
     opq_recurrent_t layer;
     opq_scaled_t first_cell;
@@ -119,6 +134,7 @@ OPQ_INLINE void opq_lstm(const opq_lstm_t *step, void *arena)
             const uint32_t moment = opq_moment(layer, turn, item);
             const opq_i16_t *hidden = opq_state_vector(layer, arena, turn & 1);
             opq_i16_t *next = opq_state_vector(layer, arena, ~turn & 1);
+            if (layer->mask_bytes && opq_skips(layer, arena, moment, hidden, next)) continue;
             for (uint32_t unit = 0; unit < units; unit++) {
                 int32_t gates[4];
                 for (uint32_t gate = 0, row = unit; gate < 4; gate++, row += units) {
@@ -161,6 +177,7 @@ OPQ_INLINE void opq_gru(const opq_recurrent_t *layer, void *arena, int linear_be
             const uint32_t moment = opq_moment(layer, turn, item), start = 3 * units * moment;
             const opq_i16_t *hidden = opq_state_vector(layer, arena, turn & 1);
             opq_i16_t *next = opq_state_vector(layer, arena, ~turn & 1);
+            if (layer->mask_bytes && opq_skips(layer, arena, moment, hidden, next)) continue;
             for (uint32_t unit = 0; unit < units; unit++) {
                 const int32_t r = opq_gru_gate(layer, arena, start, units + unit, hidden);
                 reset[unit] = (int16_t)(linear_before_reset ? r : opq_rounded(r * hidden[unit], 15));
@@ -172,6 +189,28 @@ OPQ_INLINE void opq_gru(const opq_recurrent_t *layer, void *arena, int linear_be
                 const int32_t n = opq_rounded(opq_candidate(layer, sum), layer->hidden_shift);
                 const int32_t z = opq_gru_gate(layer, arena, start, unit, hidden);
                 next[unit] = (int16_t)(n + opq_rounded(z * (hidden[unit] - n), 15));
+                opq_emit(&layer->sequence, arena, units * moment + unit, next[unit]);
+            }
+        }
+    }
+}
+
+/* With a ReLU, the sums have the scale of the state. */
+OPQ_INLINE void opq_rnn(const opq_recurrent_t *layer, void *arena, int is_relu)
+{
+    const uint32_t units = layer->rows.columns;
+    for (uint32_t item = 0; item < layer->batch; item++) {
+        opq_start_hidden(layer, arena, item);
+        for (uint32_t turn = 0; turn < layer->steps; turn++) {
+            const uint32_t moment = opq_moment(layer, turn, item);
+            const opq_i16_t *hidden = opq_state_vector(layer, arena, turn & 1);
+            opq_i16_t *next = opq_state_vector(layer, arena, ~turn & 1);
+            if (layer->mask_bytes && opq_skips(layer, arena, moment, hidden, next)) continue;
+            for (uint32_t unit = 0; unit < units; unit++) {
+                const int32_t sum = opq_read_scaled(&layer->projected, arena, units * moment + unit) +
+                                    opq_recall(layer, arena, unit, hidden);
+                next[unit] = (int16_t)(is_relu ? opq_saturate(opq_max(sum, 0), 2)
+                                               : opq_rounded(opq_candidate(layer, sum), layer->hidden_shift));
                 opq_emit(&layer->sequence, arena, units * moment + unit, next[unit]);
             }
         }

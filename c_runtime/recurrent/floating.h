@@ -1,4 +1,4 @@
-/* Float LSTM and GRU. The state is the vector of the output sequence that was written last. */
+/* Float recurrent layers. The state is the vector of the output sequence that was written last. */
 #ifndef OPQ_RECURRENT_FLOATING_H
 #define OPQ_RECURRENT_FLOATING_H
 
@@ -12,6 +12,8 @@ typedef struct {
     uint32_t spare;         /* scratch for a GRU's reset state */
     uint32_t decoded, kept; /* scratch for `kept` rows that are decoded once, and one for the others */
     uint32_t steps, batch;
+    uint32_t mask;      /* [steps, batch]: a step runs if its value is above a half */
+    uint8_t mask_bytes; /* of an element, or 0 if there is no mask */
     uint8_t reverse;
 } opq_recurrent_float_t;
 
@@ -38,6 +40,12 @@ OPQ_INLINE uint32_t opq_float_moment(const opq_recurrent_float_t *layer, uint32_
     return ((layer->reverse ? layer->steps - 1 - turn : turn) * layer->batch + item) * layer->rows.columns;
 }
 
+OPQ_INLINE int opq_is_masked(const opq_recurrent_float_t *layer, void *arena, uint32_t moment)
+{
+    const opq_f32_t *mask = opq_at(arena, layer->mask);
+    return layer->mask_bytes && !(mask[moment / layer->rows.columns] > 0.5f);
+}
+
 typedef struct {
     opq_recurrent_float_t layer;
     opq_operand_t first_cell;
@@ -58,7 +66,13 @@ OPQ_INLINE void opq_lstm_float(const opq_lstm_float_t *step, void *arena)
         for (uint32_t turn = 0; turn < layer->steps; turn++) {
             const uint32_t moment = opq_float_moment(layer, turn, item);
             opq_f32_t *next = opq_at(arena, layer->sequence + 4 * moment);
+            const int is_masked = opq_is_masked(layer, arena, moment);
             for (uint32_t unit = 0; unit < units; unit++) {
+                if (is_masked) {
+                    next[unit] = hidden[unit], next_cells[unit] = cells[unit];
+                    OPQ_HIDE(unit);
+                    continue;
+                }
                 float gates[4];
                 for (uint32_t gate = 0, row = unit; gate < 4; gate++, row += units) {
                     const float sum = projected[4 * moment + row] + opq_recallf(layer, arena, row, hidden);
@@ -85,6 +99,7 @@ OPQ_INLINE void opq_gru_float(const opq_recurrent_float_t *layer, void *arena, i
             const opq_f32_t *projected =
                 (const opq_f32_t *)opq_operand(&layer->projected, arena) + 3 * moment;
             opq_f32_t *next = opq_at(arena, layer->sequence + 4 * moment);
+            const int is_masked = opq_is_masked(layer, arena, moment);
             for (uint32_t unit = 0, row = units; unit < units; unit++, row++) {
                 const float r = opq_sigmoidf(projected[row] + opq_recallf(layer, arena, row, hidden));
                 reset[unit] = linear_before_reset ? r : r * hidden[unit];
@@ -94,7 +109,27 @@ OPQ_INLINE void opq_gru_float(const opq_recurrent_float_t *layer, void *arena, i
                 const float n = opq_tanhf(
                     projected[row] + (linear_before_reset ? opq_product(reset[unit], recalled) : recalled));
                 const float z = opq_sigmoidf(projected[unit] + opq_recallf(layer, arena, unit, hidden));
-                next[unit] = n + opq_product(z, hidden[unit] - n);
+                next[unit] = is_masked ? hidden[unit] : n + opq_product(z, hidden[unit] - n);
+            }
+            hidden = next;
+        }
+    }
+}
+
+OPQ_INLINE void opq_rnn_float(const opq_recurrent_float_t *layer, void *arena, int is_relu)
+{
+    const uint32_t units = layer->rows.columns;
+    const opq_f32_t *projected = opq_operand(&layer->projected, arena);
+    opq_keep_float_rows(layer, arena);
+    for (uint32_t item = 0; item < layer->batch; item++) {
+        const opq_f32_t *hidden = (const opq_f32_t *)opq_operand(&layer->first_hidden, arena) + item * units;
+        for (uint32_t turn = 0; turn < layer->steps; turn++) {
+            const uint32_t moment = opq_float_moment(layer, turn, item);
+            const int is_masked = opq_is_masked(layer, arena, moment);
+            opq_f32_t *next = opq_at(arena, layer->sequence + 4 * moment);
+            for (uint32_t unit = 0; unit < units; unit++) {
+                const float sum = projected[moment + unit] + opq_recallf(layer, arena, unit, hidden);
+                next[unit] = is_masked ? hidden[unit] : !is_relu ? opq_tanhf(sum) : sum < 0 ? 0 : sum;
             }
             hidden = next;
         }

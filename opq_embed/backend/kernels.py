@@ -17,11 +17,11 @@ from opq_embed.backend.depthwise.planes import (
 )
 from opq_embed.backend.depthwise.rolling import offer_rolling_depthwise
 from opq_embed.backend.offers import Kernel, Layer, Offer
-from opq_embed.backend.recurrent.layers import offer_gru, offer_lstm
+from opq_embed.backend.recurrent.layers import offer_gru, offer_lstm, offer_rnn
 from opq_embed.ir.graph import Op
 from opq_embed.ops.conv import Conv
 from opq_embed.ops.depthwise import Depthwise
-from opq_embed.ops.recurrent import Gru, Lstm
+from opq_embed.ops.recurrent import Gru, Lstm, Rnn
 
 _EVERY_FAMILY = ("dsp", "scalar", "helium")
 
@@ -53,6 +53,8 @@ KERNELS = (
     Entry(Lstm, "float", offer_lstm, is_general=True),
     Entry(Gru, "fixed", offer_gru, is_general=True),
     Entry(Gru, "float", offer_gru, is_general=True),
+    Entry(Rnn, "fixed", offer_rnn, is_general=True),
+    Entry(Rnn, "float", offer_rnn, is_general=True),
 )
 
 

@@ -63,6 +63,7 @@ RECORDS = {
     "Pad": Record("ops.pad:Pad", "before after value"),
     "Pool": Record("ops.pool:Pool", "function window counted"),
     "Reshape": Record("ops.reshape:Reshape", "shape"),
+    "Rnn": Record("ops.recurrent:Rnn", "weights bias reverse function source_weights"),
     "Softmax": Record("ops.softmax:Softmax", "log"),
     "Take": Record("ops.take:Take", "axis indices"),
     "Unary": Record("ops.unary:Unary", "function slope"),

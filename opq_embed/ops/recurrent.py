@@ -1,7 +1,7 @@
-"""LSTM and GRU layers. The projection of their input, with its bias, is a Conv before them."""
+"""LSTM, GRU and plain RNN layers. The projection of their input, with its bias, is a Conv before them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,13 +15,17 @@ from opq_embed.quant.matrix import QuantizedMatrix
 
 @dataclass(frozen=True, eq=False)
 class Recurrent(WeightedOp):
-    """Inputs are projected [time, batch, gates * units], then the first state [batch, units]."""
+    """Inputs are projected [time, batch, gates * units], then each first state [batch, units].
+
+    A further input is a mask [time, batch] of ones and zeros. A step with a zero leaves the state as it is.
+    """
 
     weights: np.ndarray  # [gates * units, units]
     bias: np.ndarray
     reverse: bool = False
 
     builds_state = True
+    states = 1
 
     @property
     def units(self) -> int:
@@ -32,6 +36,10 @@ class Recurrent(WeightedOp):
 
     def times(self, count: int) -> Iterator[int]:
         return reversed(range(count)) if self.reverse else iter(range(count))
+
+    def masked(self, inputs: Sequence[np.ndarray], time: int, new: np.ndarray, old: np.ndarray) -> np.ndarray:
+        has_mask = len(inputs) > 1 + self.states
+        return np.where(inputs[-1][:, time, :, None] > 0.5, new, old) if has_mask else new
 
     def patches(self, *inputs: np.ndarray) -> np.ndarray:
         sequence = self.run(*inputs)[0]
@@ -51,21 +59,24 @@ class Lstm(Recurrent):
     cell_clip: float = math.inf
     source_weights: QuantizedMatrix | None = None
 
+    states = 2
+
     def shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
         time, batch, _ = inputs[0]
         return (time, batch, self.units), (batch, self.units)
 
     def run(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
-        projected, hidden, cell = inputs
+        projected, hidden, cell = inputs[:3]
         sequence = np.empty((*projected.shape[:-1], self.units), np.float32)
         for time in self.times(projected.shape[1]):
             i, f, g, o = np.split(projected[:, time] + hidden @ self.weights.T + self.bias, 4, axis=-1)
-            cell = np.clip(sigmoid(f) * cell + sigmoid(i) * np.tanh(g), -self.cell_clip, self.cell_clip)
-            sequence[:, time] = hidden = sigmoid(o) * np.tanh(cell)
+            new = np.clip(sigmoid(f) * cell + sigmoid(i) * np.tanh(g), -self.cell_clip, self.cell_clip)
+            cell = self.masked(inputs, time, new, cell)
+            sequence[:, time] = hidden = self.masked(inputs, time, sigmoid(o) * np.tanh(cell), hidden)
         return sequence, cell
 
     def bounds(self, channels: int, *inputs: Bounds) -> Bounds:
-        return hull(-1, 1)
+        return hull(-1, 1, inputs[1]) if len(inputs) > 3 else hull(-1, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +90,7 @@ class Gru(Recurrent):
         return ((*inputs[0][:2], self.units),)
 
     def run(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
-        projected, hidden = inputs
+        projected, hidden = inputs[:2]
         sequence = np.empty((*projected.shape[:-1], self.units), np.float32)
         n = 2 * self.units
         for time in self.times(projected.shape[1]):
@@ -90,8 +101,38 @@ class Gru(Recurrent):
             else:
                 recalled = (r * hidden) @ self.weights[n:].T + self.bias[n:]
             candidate = np.tanh(projected[:, time, :, n:] + recalled)
-            sequence[:, time] = hidden = candidate + z * (hidden - candidate)
+            sequence[:, time] = hidden = self.masked(
+                inputs, time, candidate + z * (hidden - candidate), hidden
+            )
         return (sequence,)
 
     def bounds(self, channels: int, *inputs: Bounds) -> Bounds:
         return hull(-1, 1, inputs[1])
+
+
+@dataclass(frozen=True, eq=False)
+class Rnn(Recurrent):
+    """(projected, first h) to every h."""
+
+    function: str = "tanh"  # or "relu"
+    source_weights: QuantizedMatrix | None = None
+
+    def shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
+        return inputs[:1]
+
+    def run(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
+        projected, hidden = inputs[:2]
+        sequence = np.empty(projected.shape, np.float32)
+        for time in self.times(projected.shape[1]):
+            total = projected[:, time] + hidden @ self.weights.T + self.bias
+            new = np.tanh(total) if self.function == "tanh" else np.maximum(total, 0)
+            sequence[:, time] = hidden = self.masked(inputs, time, new, hidden)
+        return (sequence,)
+
+    def bounds(self, channels: int, *inputs: Bounds) -> Bounds:
+        return hull((-1, 1) if self.function == "tanh" else (0, math.inf), inputs[1])
+
+    def required_encodings(self, *inputs: Shape) -> dict[int, Encoding | str]:
+        """Nothing bounds a ReLU's state, so it takes its range from the sequence, which needs headroom."""
+        wide = super().required_encodings(*inputs)
+        return wide if self.function == "tanh" else wide | {len(inputs): "int16"}

@@ -13,7 +13,7 @@ from opq_embed.ops.binary import FUNCTIONS, Binary
 from opq_embed.ops.concat import Concat
 from opq_embed.ops.pad import Pad
 from opq_embed.ops.pool import Pool
-from opq_embed.ops.recurrent import Gru, Lstm
+from opq_embed.ops.recurrent import Gru, Lstm, Rnn
 from opq_embed.ops.reshape import Reshape
 from opq_embed.ops.softmax import Softmax
 from opq_embed.ops.take import Take
@@ -135,7 +135,14 @@ def recurrent():
         state, given = (batch, units), values(batch, units, scale=0.3)
         lstm = Lstm(values(4 * units, units, scale=0.3), values(4 * units), reverse)
         gru = Gru(values(3 * units, units, scale=0.3), values(3 * units), reverse)
+        rnn, mask = Rnn(values(units, units, scale=0.2), values(units), reverse), (steps, batch)
         for op, inputs, types in (
+            (rnn, [state], "hhh"),
+            (rnn, [given, mask], "hhhb"),
+            (replace(rnn, function="relu"), [given], "hhh"),
+            (replace(rnn, function="relu"), [state, mask], "hhhh"),
+            (lstm, [state, state, mask], "hhhhhh"),
+            (gru, [state, mask], "hhbh"),
             (lstm, [state, state], "hhhhh"),
             (replace(lstm, cell_clip=0.8), [given, given], "bhhbb"),
             (gru, [state], "hbh"),

@@ -1,4 +1,4 @@
-"""The lowering of LSTM and GRU layers, in both arithmetics."""
+"""The lowering of recurrent layers, in both arithmetics."""
 
 import math
 
@@ -11,7 +11,7 @@ from opq_embed.ir.encoding import FLOAT, Encoding
 from opq_embed.ir.graph import Node
 from opq_embed.ir.lowering import Lowering
 from opq_embed.ir.program import Constant, Fields, Function
-from opq_embed.ops.recurrent import Gru, Lstm, Recurrent
+from opq_embed.ops.recurrent import Gru, Lstm, Recurrent, Rnn
 
 GATE_INPUT = Encoding("int16", 2.0**-12)  # the kernels hold these two in 32 bits
 CELL = Encoding("int16", 2.0**-16)
@@ -25,6 +25,10 @@ def offer_lstm(layer: Layer) -> Offer:
 
 def offer_gru(layer: Layer) -> Offer:
     return Offer(layer.cycles("recurrent"), lambda: _lower_gru(layer.node, layer.lowering))
+
+
+def offer_rnn(layer: Layer) -> Offer:
+    return Offer(layer.cycles("recurrent"), lambda: _lower_rnn(layer.node, layer.lowering))
 
 
 def _lower_lstm(node: Node, lowering: Lowering) -> None:
@@ -60,10 +64,28 @@ def _lower_gru(node: Node, lowering: Lowering) -> None:
     lowering.call(node, kernel, _layer_fields(op, node, lowering), macs=lowering.macs(node))
 
 
+def _lower_rnn(node: Node, lowering: Lowering) -> None:
+    op = node.op
+    assert isinstance(op, Rnn)
+    if lowering.is_float:
+        kernel = Function("opq_rnn_float", "recurrent/floating.h", (op.function == "relu",))
+    else:
+        kernel = Function("opq_rnn", "recurrent/fixed.h", (op.function == "relu",))
+    lowering.call(node, kernel, _layer_fields(op, node, lowering), macs=lowering.macs(node))
+
+
 def _layer_fields(op: Recurrent, node: Node, lowering: Lowering) -> Fields:
     """An `opq_recurrent_t` or an `opq_recurrent_float_t`."""
     steps, batch, _ = lowering.shape(node.inputs[0])
     fields = _float_fields(op, node, lowering) if lowering.is_float else _fixed_fields(op, node, lowering)
+    mask = node.inputs[-1] if len(node.inputs) > 1 + op.states else None
+    fields |= {
+        "mask_bytes": lowering.element_bytes(mask) if mask else 0,
+        "mask": lowering.place(mask) if mask else 0,
+    }
+    if not lowering.is_float:
+        stored = lowering.encoding(mask) if mask else FLOAT
+        fields["mask_half"] = min(math.floor(0.5 / stored.scale) + stored.zero_point, 32767)
     return fields | {"steps": steps, "batch": batch, "reverse": int(op.reverse)}
 
 
@@ -91,7 +113,13 @@ def _fixed_fields(op: Recurrent, node: Node, lowering: Lowering) -> Fields:
     largest = np.abs(lowering.encoding(first).storable if constant is None else constant).max()
     shift = min(max(math.frexp(largest)[1], 0), 15)
     state = Encoding("int16", 2.0 ** (shift - 15))
-    rows = lower_rows(node, lowering, state, GATE_INPUT)
+    total = GATE_INPUT
+    if isinstance(op, Rnn) and op.function == "relu":  # its sums are its state
+        reach = [np.abs(lowering.encoding(name).storable).max() for name in (sequence, projected)]
+        state = total = Encoding(
+            "int16", 2.0 ** (math.frexp(max(largest, 2 * reach[0], reach[1] / 64))[1] - 15)
+        )
+    rows = lower_rows(node, lowering, state, total)
     vector_bytes = 2 * arith.round_up(op.units, 8)
     if rows["zeros"] is None and rows["factors"] is None:
         rows["codes"] = Constant("codes", np.pad(rows["codes"].values, (0, SPARE_WORDS)))
@@ -105,7 +133,7 @@ def _fixed_fields(op: Recurrent, node: Node, lowering: Lowering) -> Fields:
         decoded = scratch.moved(4 * vector_bytes)
     return {
         "rows": rows,
-        "projected": _scaled(lowering, projected, lowering.encoding(projected), GATE_INPUT),
+        "projected": _scaled(lowering, projected, lowering.encoding(projected), total),
         "first_hidden": _scaled(lowering, first, lowering.encoding(first), state),
         "sequence": _scaled(lowering, sequence, state, lowering.encoding(sequence)),
         "tanh": Constant("tanh", arith.saturate(np.rint(np.tanh(np.arange(193) / 32) * 32768), 2)),

@@ -30,6 +30,18 @@ class _Layer:
         stored = self.memory.operand(tensor["at"], ELEMENT_TYPES[tensor["bytes"]], count)
         return (arith.apply_term(tensor["term"], arith.widen(stored)) >> tensor["shift"]).reshape(-1, *shape)
 
+    def masked(self, time: int, new: np.ndarray, old: np.ndarray) -> np.ndarray:
+        step = self.step
+        if not step.mask_bytes:
+            return new
+        type, half = (
+            (np.float32, 0.5) if new.dtype.kind == "f" else (ELEMENT_TYPES[step.mask_bytes], step.mask_half)
+        )
+        mask = self.memory.view(step.mask, type, step.steps * step.batch).reshape(
+            -1, step.steps, step.batch, 1
+        )
+        return np.where(mask[:, time] > half, new, old)
+
     def recall(self, state: np.ndarray) -> np.ndarray:
         return apply_rows(self.step.rows, state, self.weights)
 
@@ -65,10 +77,10 @@ def _lstm(step: Step, memory: Memory) -> None:
     cell = layer.read(step.first_cell, hidden.shape[1:])
     for time in layer.times:
         i, f, g, o = np.split(layer.projected[:, time] + layer.recall(hidden), 4, -1)
-        cell = arith.multiply_high(2 * cell, layer.gate(f)) + _rounded(layer.gate(i) * layer.candidate(g), 14)
-        cell = cell.clip(-step.cell_clip, step.cell_clip)
-        hidden = _rounded(layer.gate(o) * layer.tanh(_rounded(cell, 3)), 15 + layer.step.hidden_shift)
-        layer.sequence[:, time] = hidden
+        new = arith.multiply_high(2 * cell, layer.gate(f)) + _rounded(layer.gate(i) * layer.candidate(g), 14)
+        cell = layer.masked(time, new.clip(-step.cell_clip, step.cell_clip), cell)
+        shown = _rounded(layer.gate(o) * layer.tanh(_rounded(cell, 3)), 15 + layer.step.hidden_shift)
+        layer.sequence[:, time] = hidden = layer.masked(time, shown, hidden)
     layer.emit_sequence()
     last = arith.apply_factor(step.last_factor, cell.clip(-step.last_reach, step.last_reach) * step.last_gain)
     memory.write(step.last_cell, arith.saturate(last, step.last_bytes))
@@ -87,7 +99,18 @@ def _gru(step: Step, memory: Memory, linear_before_reset: int) -> None:
         else:
             recalled = layer.recall(_rounded(r * hidden, 15))[..., last_gate:]
         n = _rounded(layer.candidate(projected[..., last_gate:] + recalled), step.hidden_shift)
-        layer.sequence[:, time] = hidden = n + _rounded(z * (hidden - n), 15)
+        layer.sequence[:, time] = hidden = layer.masked(time, n + _rounded(z * (hidden - n), 15), hidden)
+    layer.emit_sequence()
+
+
+@twin("opq_rnn")
+def _rnn(step: Step, memory: Memory, is_relu: int) -> None:
+    layer = _Layer(vars(step), memory)
+    hidden = _within_int16(layer.first_hidden)
+    for time in layer.times:
+        total = layer.projected[:, time] + layer.recall(hidden)
+        new = total.clip(0, 32767) if is_relu else _rounded(layer.candidate(total), step.hidden_shift)
+        layer.sequence[:, time] = hidden = layer.masked(time, new, hidden)
     layer.emit_sequence()
 
 
@@ -98,8 +121,9 @@ def _lstm_float(step: Step, memory: Memory) -> None:
     cell = layer.read(step.first_cell, hidden.shape[1:])
     for time in layer.times:
         i, f, g, o = np.split(layer.projected[:, time] + layer.recall(hidden), 4, -1)
-        cell = clampf(sigmoidf(f) * cell + sigmoidf(i) * tanhf(g), -step.cell_clip, step.cell_clip)
-        layer.sequence[:, time] = hidden = sigmoidf(o) * tanhf(cell)
+        new = clampf(sigmoidf(f) * cell + sigmoidf(i) * tanhf(g), -step.cell_clip, step.cell_clip)
+        cell = layer.masked(time, new, cell)
+        layer.sequence[:, time] = hidden = layer.masked(time, sigmoidf(o) * tanhf(cell), hidden)
     memory.write(layer.step.sequence, layer.sequence)
     memory.write(step.last_cell, cell)
 
@@ -117,5 +141,16 @@ def _gru_float(step: Step, memory: Memory, linear_before_reset: int) -> None:
         else:
             recalled = layer.recall(r * hidden)[..., last_gate:]
         n = tanhf(projected[..., last_gate:] + recalled)
-        layer.sequence[:, time] = hidden = n + z * (hidden - n)
+        layer.sequence[:, time] = hidden = layer.masked(time, n + z * (hidden - n), hidden)
+    memory.write(step.sequence, layer.sequence)
+
+
+@twin("opq_rnn_float")
+def _rnn_float(step: Step, memory: Memory, is_relu: int) -> None:
+    layer = _Layer(vars(step), memory)
+    hidden = layer.first_hidden
+    for time in layer.times:
+        total = layer.projected[:, time] + layer.recall(hidden)
+        new = np.where(total < 0, np.float32(0), total) if is_relu else tanhf(total)
+        layer.sequence[:, time] = hidden = layer.masked(time, new, hidden)
     memory.write(step.sequence, layer.sequence)
