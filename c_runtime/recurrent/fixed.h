@@ -1,114 +1,228 @@
-/* Integer recurrent layers. Gates' inputs have 12 bits below the point, their outputs 15, and a cell 16. */
+/* Integer recurrent layers, a batch of units at a time. Gates' inputs have 12 bits below the point, and a
+ * cell 16. A gate is kept as t = tanh(input / 2) with 15 bits below the point, since its sigmoid is (1 + t)
+ * / 2. */
 #ifndef OPQ_RECURRENT_FIXED_H
 #define OPQ_RECURRENT_FIXED_H
 
-#include "recurrent/dot.h"
-#include "core/scaling.h"
+#include "dense/matrix.h"
+#include "recurrent/lanes.h"
+#include "weights/rows.h"
 
-/* A tensor that is read or written at the kernel's own scale. */
+/* A tensor that is read or written at the kernel's own scale. One that is read is int16. */
 typedef struct {
     opq_operand_t at;
     opq_term_t term;
     uint8_t shift, bytes;
 } opq_scaled_t;
 
+/* A row gives sum * gain + bias, and its gate's input adds projected * projected_gain / 65536. The compiler
+ * keeps the first product within 2^30 and the other terms within 2^29. Each gate's rows are padded to whole
+ * tiles. */
 typedef struct {
-    opq_rows_t rows;
-    opq_scaled_t projected, first_hidden, sequence;
-    const int16_t *tanh; /* at every 1/32 from 0 to 6 */
-    opq_state_dot_t *dot;
-    uint32_t hidden;  /* scratch: two vectors of state, then a GRU's reset state or an LSTM's cells */
-    uint32_t decoded; /* scratch for a row, if `dot` needs it */
+    opq_matrix_t matrix;
+    const int32_t *gains, *biases;
+    const int16_t *tanh; /* at every 1/32 from -8 to 8 */
+    opq_scaled_t first_hidden, sequence;
+    opq_operand_t projected;
+    int32_t projected_gain, projected_bias; /* only a row that is reset after its product needs the latter */
+    uint32_t hidden,
+        vector_bytes; /* scratch: two vectors of state, then an LSTM's cells or two of a GRU's gates */
     uint32_t steps, batch;
     uint32_t mask;      /* [steps, batch] */
     int16_t mask_half;  /* a step runs if its mask is above this */
     uint8_t mask_bytes; /* of an element, or 0 if there is no mask */
     uint8_t reverse;
+    uint8_t candidate;    /* the gate that is tanh(input), and whose rows are stored doubled */
     uint8_t hidden_shift; /* the state has 15 bits below the point, less these */
+    /* NULL, unless no micro-kernel takes the weights and they are in `rows`. */
+    void (*sum_rows)(const opq_rows_t *rows, const opq_matvec_t *matvec, uint32_t row, uint32_t count,
+                     uint32_t *sums);
+    opq_rows_t rows;
 } opq_recurrent_t;
 
+/* The table is scratch for one row. */
+OPQ_FUNCTION void opq_sum_general_rows(const opq_rows_t *rows, const opq_matvec_t *matvec, uint32_t row,
+                                       uint32_t count, uint32_t *sums)
+{
+    for (; count; count--, row++) {
+        opq_decode_row(rows, row, matvec->table);
+        *sums++ = (uint32_t)opq_rescale_row(rows, row, opq_dot_row(rows, matvec->table, matvec->x));
+    }
+}
+
+/* One step of one sequence. */
+typedef struct {
+    opq_matvec_t matvec;
+    const opq_i16_t *projected, *hidden;
+    opq_i16_t *next;
+    uint8_t *sequence;
+} opq_turn_t;
+
 /* x has 13 bits below the point. */
-OPQ_FUNCTION int32_t opq_tanh_q15(const int16_t *table, int32_t x)
+OPQ_INLINE opq_lanes_t opq_tanh_q15(const int16_t *table, opq_lanes_t x)
 {
-    const int32_t magnitude = opq_min(x < 0 ? -x : x, 6 * 8192 - 1);
-    const int16_t *knot = table + (magnitude >> 8);
-    const int32_t value = knot[0] + (((knot[1] - knot[0]) * (magnitude & 255) + 128) >> 8);
-    return x < 0 ? -value : value;
+    const opq_lanes_t within = OPQ_SATURATE_LANES(x, 17), index = within >> 8;
+    const opq_lanes_t low = opq_look_up_lanes(table + 256, index),
+                      high = opq_look_up_lanes(table + 257, index);
+    return low + (((high - low) * (within & 255) + 128) >> 8);
 }
 
-OPQ_INLINE int32_t opq_gate(const opq_recurrent_t *layer, int32_t x)
+/* x times a gate. */
+OPQ_INLINE opq_lanes_t opq_gated(opq_lanes_t x, opq_lanes_t gate)
 {
-    return (opq_tanh_q15(layer->tanh, x) + 32768) >> 1;
+    return opq_high_lanes(x, gate) + ((x + 1) >> 1);
 }
 
-OPQ_INLINE int32_t opq_candidate(const opq_recurrent_t *layer, int32_t x)
+/* The same for at most 16 bits, rounded and less `shift` bits, of which 16 are the gate's. */
+OPQ_INLINE opq_lanes_t opq_gated_short(opq_lanes_t x, opq_lanes_t gate, int32_t shift)
 {
-    return opq_tanh_q15(layer->tanh, 2 * opq_saturate(x, 2));
+    return ((x * (gate + 32768) >> (shift - 1)) + 1) >> 1;
 }
 
-OPQ_INLINE int32_t opq_rounded(int32_t x, int32_t shift) { return (x + ((int32_t)1 << shift >> 1)) >> shift; }
+enum {
+    OPQ_PLAIN_GATE,
+    OPQ_RESET_GATE, /* `out` starts as the gates that multiply the rows */
+    OPQ_RELU_GATE   /* the rows have the scale of the state */
+};
 
-OPQ_FUNCTION int32_t opq_read_scaled(const opq_scaled_t *tensor, void *arena, uint32_t index)
+/* A gate of `count` units from `first` on, into `out`. */
+OPQ_INLINE void opq_fill_gate(const opq_turn_t *turn, uint32_t gate, uint32_t first, uint32_t count,
+                              opq_i16_t *out, int kind)
 {
-    const int32_t wide = opq_load_wide(opq_operand(&tensor->at, arena), (int32_t)index, tensor->bytes);
-    return opq_term(&tensor->term, wide) >> tensor->shift;
+    const opq_recurrent_t *const layer = (const void *)turn->matvec.matrix;
+    const uint32_t units = layer->matrix.columns, row = gate * ((units + 3) & ~3u) + first;
+    uint32_t sums[OPQ_BATCH_ROWS];
+    if (layer->sum_rows) {
+        layer->sum_rows(&layer->rows, &turn->matvec, gate * units + first, count, sums);
+    } else {
+        opq_sum_rows(&turn->matvec, row, count, sums);
+    }
+
+    const uint32_t step = (uint32_t)layer->matrix.weights.step;
+    const uint32_t base = (uint32_t)turn->matvec.total * (uint32_t)layer->matrix.weights.lowest;
+    const int32_t *gains = layer->gains + row, *biases = layer->biases + row;
+    const int32_t projected_bias = layer->projected_bias;
+    const opq_lanes_t projected_gain =
+        opq_every_lane(layer->projected_gain * (gate == layer->candidate ? 2 : 1));
+    const opq_i16_t *projected = turn->projected + gate * units + first;
+    const int16_t *const table = layer->tanh;
+    const uint32_t *sum = sums, *const end = sums + count;
+    do {
+        const opq_lanes_t heights = opq_load_lanes(sum, 4), gain = opq_load_lanes(gains, 4);
+        const opq_lanes_t bias = opq_load_lanes(biases, 4), input = opq_load_lanes(projected, 2);
+        OPQ_IN_ORDER();
+        opq_lanes_t x =
+            opq_gain_lanes((opq_lanes_t)((opq_wrapping_lanes_t)heights * step + base), gain) + bias;
+        if (kind == OPQ_RESET_GATE) {
+            x = opq_gated(x, opq_load_lanes(out, 2)) + projected_bias;
+        }
+        x += opq_high_lanes(projected_gain, input);
+        opq_store_lanes(
+            out, kind == OPQ_RELU_GATE ? OPQ_SATURATE_LANES(x & ~(x >> 31), 16) : opq_tanh_q15(table, x),
+            OPQ_LANES, 2);
+        gains += OPQ_LANES, biases += OPQ_LANES, projected += OPQ_LANES, out += OPQ_LANES;
+    } while ((sum += OPQ_LANES) < end);
 }
 
-OPQ_INLINE void opq_write_saturated(void *y, uint32_t index, int32_t x, int bytes)
+typedef void opq_gate_t(const opq_turn_t *turn, uint32_t gate, uint32_t first, uint32_t count,
+                        opq_i16_t *out);
+
+OPQ_FUNCTION void opq_gate(const opq_turn_t *turn, uint32_t gate, uint32_t first, uint32_t count,
+                           opq_i16_t *out)
 {
-    opq_store(y, index, opq_saturate(x, bytes), bytes);
+    opq_fill_gate(turn, gate, first, count, out, OPQ_PLAIN_GATE);
 }
 
-OPQ_INLINE uint32_t opq_padded_units(const opq_recurrent_t *layer) { return (layer->rows.columns + 7) & ~7u; }
+OPQ_FUNCTION void opq_reset_gate(const opq_turn_t *turn, uint32_t gate, uint32_t first, uint32_t count,
+                                 opq_i16_t *out)
+{
+    opq_fill_gate(turn, gate, first, count, out, OPQ_RESET_GATE);
+}
+
+OPQ_FUNCTION void opq_relu_gate(const opq_turn_t *turn, uint32_t gate, uint32_t first, uint32_t count,
+                                opq_i16_t *out)
+{
+    opq_fill_gate(turn, gate, first, count, out, OPQ_RELU_GATE);
+}
+
+OPQ_FUNCTION void opq_recall_from(opq_turn_t *turn, const opq_i16_t *state)
+{
+    turn->matvec.x = state, turn->matvec.total = opq_total(state, turn->matvec.matrix->columns, 2);
+}
 
 OPQ_INLINE void *opq_state_vector(const opq_recurrent_t *layer, void *arena, uint32_t index)
 {
-    return opq_at(arena, layer->hidden + 2 * index * opq_padded_units(layer));
+    return opq_at(arena, layer->hidden + index * layer->vector_bytes);
 }
 
-/* A row of the recurrent matrix times the state, with its bias. */
-OPQ_FUNCTION int32_t opq_recall(const opq_recurrent_t *layer, void *arena, uint32_t row,
-                                const opq_i16_t *state)
+/* The first state of a sequence, as values of `bytes` bytes. */
+OPQ_INLINE void opq_read_state(const opq_scaled_t *tensor, void *arena, uint32_t item, uint32_t units,
+                               uint8_t *to, int bytes)
 {
-    int64_t sum;
-    layer->dot(&layer->rows, row, state, opq_at(arena, layer->decoded), &sum);
-    return opq_rescale_row(&layer->rows, row, sum);
+    const opq_i16_t *from = (const opq_i16_t *)opq_operand(&tensor->at, arena) + item * units, *const end =
+                                                                                                   from +
+                                                                                                   units;
+    const opq_lanes_t multiplier = opq_every_lane(tensor->term.multiplier);
+    const int32_t bias = tensor->term.bias, shift = tensor->shift;
+    do {
+        const opq_lanes_t x = (opq_high_lanes(multiplier, opq_load_lanes(from, 2)) + bias) >> shift;
+        opq_store_lanes(to, bytes == 2 ? OPQ_SATURATE_LANES(x, 16) : x, OPQ_LANES, bytes);
+        to += OPQ_LANES * bytes;
+    } while ((from += OPQ_LANES) < end);
 }
 
-/* Fills all three vectors, since each must end in zeros. */
-OPQ_INLINE void opq_start_hidden(const opq_recurrent_t *layer, void *arena, uint32_t item)
+/* Says whether the step runs. One that is masked passes the state on. */
+OPQ_INLINE int opq_start_turn(opq_turn_t *turn, const opq_recurrent_t *layer, void *arena, uint32_t step,
+                              uint32_t item, uint32_t gates)
 {
-    const uint32_t units = layer->rows.columns, padded = opq_padded_units(layer);
-    opq_i16_t *state = opq_state_vector(layer, arena, 0);
-    for (uint32_t unit = 0; unit < padded; unit++) {
-        int32_t value = unit < units ? opq_read_scaled(&layer->first_hidden, arena, item * units + unit) : 0;
-        OPQ_HIDE(value);
-        state[unit] = state[padded + unit] = state[2 * padded + unit] = (int16_t)opq_saturate(value, 2);
+    const uint32_t time = layer->reverse ? layer->steps - 1 - step : step;
+    const uint32_t moment = time * layer->batch + item, start = moment * layer->matrix.columns;
+    turn->projected = (const opq_i16_t *)opq_operand(&layer->projected, arena) + gates * start;
+    turn->sequence = opq_at(arena, layer->sequence.at.offset + layer->sequence.bytes * start);
+    turn->hidden = opq_state_vector(layer, arena, step & 1);
+    turn->next = opq_state_vector(layer, arena, ~step & 1);
+    if (layer->mask_bytes &&
+        opq_load(opq_at(arena, layer->mask), moment, layer->mask_bytes) <= layer->mask_half) {
+        for (uint32_t unit = 0; unit < layer->matrix.columns; unit++) {
+            turn->next[unit] = turn->hidden[unit];
+            OPQ_HIDE(unit);
+        }
+        return 0;
     }
-}
-
-/* Which of the [time, batch] vectors a turn reads and writes. */
-OPQ_INLINE uint32_t opq_moment(const opq_recurrent_t *layer, uint32_t turn, uint32_t item)
-{
-    return (layer->reverse ? layer->steps - 1 - turn : turn) * layer->batch + item;
-}
-
-OPQ_INLINE void opq_emit(const opq_scaled_t *sequence, void *arena, uint32_t index, int32_t state)
-{
-    const int32_t value = opq_term(&sequence->term, state) >> sequence->shift;
-    opq_write_saturated(opq_at(arena, sequence->at.offset), index, value, sequence->bytes);
-}
-
-/* If a step is masked, passes the state on and says so. */
-OPQ_FUNCTION int opq_skips(const opq_recurrent_t *layer, void *arena, uint32_t moment,
-                           const opq_i16_t *hidden, opq_i16_t *next)
-{
-    if (opq_load(opq_at(arena, layer->mask), moment, layer->mask_bytes) > layer->mask_half) return 0;
-    for (uint32_t unit = 0; unit < layer->rows.columns; unit++) {
-        next[unit] = hidden[unit];
-        opq_emit(&layer->sequence, arena, layer->rows.columns * moment + unit, next[unit]);
-    }
+    opq_recall_from(turn, turn->hidden);
     return 1;
+}
+
+/* Saturates to a tensor of `bytes` bytes, of which `left` values remain. */
+OPQ_INLINE void opq_write_lanes(uint8_t *to, opq_lanes_t x, uint32_t left, int bytes)
+{
+    if (bytes == 1) {
+        opq_store_lanes(to, OPQ_SATURATE_LANES(x, 8), left, 1);
+    } else {
+        opq_store_lanes(to, OPQ_SATURATE_LANES(x, 16), left, 2);
+    }
+}
+
+OPQ_INLINE void opq_emit_as(const opq_scaled_t *sequence, const opq_turn_t *turn, uint32_t units, int bytes)
+{
+    const opq_lanes_t multiplier = opq_every_lane(sequence->term.multiplier);
+    const int32_t bias = sequence->term.bias, shift = sequence->shift;
+    const opq_i16_t *from = turn->next, *const end = from + units;
+    uint8_t *to = turn->sequence;
+    do {
+        const opq_lanes_t x = (opq_high_lanes(multiplier, opq_load_lanes(from, 2)) + bias) >> shift;
+        opq_write_lanes(to, x, (uint32_t)(end - from), bytes);
+        to += OPQ_LANES * bytes;
+    } while ((from += OPQ_LANES) < end);
+}
+
+OPQ_FUNCTION void opq_emit(const opq_recurrent_t *layer, const opq_turn_t *turn)
+{
+    if (layer->sequence.bytes == 1) {
+        opq_emit_as(&layer->sequence, turn, layer->matrix.columns, 1);
+    } else {
+        opq_emit_as(&layer->sequence, turn, layer->matrix.columns, 2);
+    }
 }
 
 typedef struct {
@@ -121,100 +235,145 @@ typedef struct {
     uint8_t last_bytes;
 } opq_lstm_t;
 
+/* `gates` has a batch of each. */
+OPQ_FUNCTION void opq_update_cells(const opq_lstm_t *step, const int16_t *gates, opq_i32_t *cells,
+                                   opq_i16_t *next, uint32_t count)
+{
+    const int16_t *const table = step->layer.tanh, *const end = gates + count;
+    const int32_t clip = step->cell_clip, shift = 16 + step->layer.hidden_shift;
+    do {
+        const opq_lanes_t i = opq_load_lanes(gates, 2), f = opq_load_lanes(gates + OPQ_BATCH_ROWS, 2);
+        const opq_lanes_t g = opq_load_lanes(gates + 2 * OPQ_BATCH_ROWS, 2);
+        const opq_lanes_t o = opq_load_lanes(gates + 3 * OPQ_BATCH_ROWS, 2), old = opq_load_lanes(cells, 4);
+        OPQ_IN_ORDER();
+        const opq_lanes_t cell = opq_clamp_lanes(opq_gated(old, f) + opq_gated_short(g, i, 15), clip);
+        opq_store_lanes(cells, cell, OPQ_LANES, 4);
+        opq_store_lanes(next, opq_gated_short(opq_tanh_q15(table, (cell + 4) >> 3), o, shift), OPQ_LANES, 2);
+        cells += OPQ_LANES, next += OPQ_LANES;
+    } while ((gates += OPQ_LANES) < end);
+}
+
+OPQ_INLINE void opq_write_last_cells(const opq_lstm_t *step, const opq_i32_t *cells, uint8_t *to)
+{
+    const opq_i32_t *const end = cells + step->layer.matrix.columns;
+    const int32_t reach = step->last_reach, gain = step->last_gain, bytes = step->last_bytes;
+    const int32_t shift = step->last_factor.shift, zero = step->last_factor.zero;
+    const opq_lanes_t multiplier = opq_every_lane(step->last_factor.multiplier);
+    do {
+        const opq_lanes_t x =
+            opq_high_lanes(opq_clamp_lanes(opq_load_lanes(cells, 4), reach) * gain, multiplier);
+        opq_write_lanes(to, ((x + ((int32_t)1 << shift >> 1)) >> shift) + zero, (uint32_t)(end - cells),
+                        bytes);
+        to += OPQ_LANES * bytes;
+    } while ((cells += OPQ_LANES) < end);
+}
+
 OPQ_INLINE void opq_lstm(const opq_lstm_t *step, void *arena)
 {
-    const opq_recurrent_t *layer = &step->layer;
-    const uint32_t units = layer->rows.columns;
-    opq_i32_t *cells = opq_state_vector(layer, arena, 2);
+    const opq_recurrent_t *const layer = &step->layer;
+    const uint32_t units = layer->matrix.columns;
+    opq_i32_t *const cells = opq_state_vector(layer, arena, 2);
+    opq_turn_t turn;
+    opq_start_matvec(&turn.matvec, &layer->matrix, arena);
     for (uint32_t item = 0; item < layer->batch; item++) {
-        opq_start_hidden(layer, arena, item);
-        for (uint32_t unit = 0; unit < units; unit++)
-            cells[unit] = opq_read_scaled(&step->first_cell, arena, item * units + unit);
-        for (uint32_t turn = 0; turn < layer->steps; turn++) {
-            const uint32_t moment = opq_moment(layer, turn, item);
-            const opq_i16_t *hidden = opq_state_vector(layer, arena, turn & 1);
-            opq_i16_t *next = opq_state_vector(layer, arena, ~turn & 1);
-            if (layer->mask_bytes && opq_skips(layer, arena, moment, hidden, next)) continue;
-            for (uint32_t unit = 0; unit < units; unit++) {
-                int32_t gates[4];
-                for (uint32_t gate = 0, row = unit; gate < 4; gate++, row += units) {
-                    const int32_t sum = opq_read_scaled(&layer->projected, arena, 4 * units * moment + row) +
-                                        opq_recall(layer, arena, row, hidden);
-                    gates[gate] = gate == 2 ? opq_candidate(layer, sum) : opq_gate(layer, sum);
+        opq_read_state(&layer->first_hidden, arena, item, units, opq_state_vector(layer, arena, 0), 2);
+        opq_read_state(&step->first_cell, arena, item, units, (uint8_t *)cells, 4);
+        for (uint32_t time = 0; time < layer->steps; time++) {
+            const int runs = opq_start_turn(&turn, layer, arena, time, item, 4);
+            for (uint32_t first = 0; runs && first < units; first += OPQ_BATCH_ROWS) {
+                const uint32_t count = (uint32_t)opq_min(OPQ_BATCH_ROWS, (int32_t)(units - first));
+                int16_t gates[4 * OPQ_BATCH_ROWS];
+                for (uint32_t gate = 0; gate < 4; gate++) {
+                    opq_gate(&turn, gate, first, count, gates + gate * OPQ_BATCH_ROWS);
                 }
-                const int32_t cell =
-                    opq_scale_high(2 * cells[unit], gates[1]) + opq_rounded(gates[0] * gates[2], 14);
-                cells[unit] = opq_max(-step->cell_clip, opq_min(cell, step->cell_clip));
-                const int32_t shown = opq_tanh_q15(layer->tanh, opq_rounded(cells[unit], 3));
-                next[unit] = (int16_t)opq_rounded(gates[3] * shown, 15 + layer->hidden_shift);
-                opq_emit(&layer->sequence, arena, units * moment + unit, next[unit]);
+                opq_update_cells(step, gates, cells + first, turn.next + first, count);
             }
+            opq_emit(layer, &turn);
         }
-        for (uint32_t unit = 0; unit < units; unit++) {
-            const opq_factor_t *factor = &step->last_factor;
-            const int32_t cell = opq_max(-step->last_reach, opq_min(cells[unit], step->last_reach));
-            const int32_t value =
-                opq_factor(cell * step->last_gain, factor->multiplier, factor->shift, factor->zero);
-            opq_write_saturated(opq_at(arena, step->last_cell), item * units + unit, value, step->last_bytes);
-        }
+        opq_write_last_cells(step, cells, opq_at(arena, step->last_cell + item * units * step->last_bytes));
     }
 }
 
-OPQ_FUNCTION int32_t opq_gru_gate(const opq_recurrent_t *layer, void *arena, uint32_t start, uint32_t row,
-                                  const opq_i16_t *hidden)
+/* The next state is n + z (hidden - n), where it starts as n. The difference has 17 bits, so z loses one. */
+OPQ_INLINE void opq_blend(const opq_recurrent_t *layer, const opq_i16_t *hidden, const opq_i16_t *updates,
+                          opq_i16_t *next)
 {
-    return opq_gate(layer, opq_read_scaled(&layer->projected, arena, start + row) +
-                               opq_recall(layer, arena, row, hidden));
+    const opq_i16_t *const end = hidden + layer->matrix.columns;
+    const int32_t shift = layer->hidden_shift, half = (int32_t)1 << shift >> 1;
+    do {
+        const opq_lanes_t old = opq_load_lanes(hidden, 2), z = opq_load_lanes(updates, 2);
+        const opq_lanes_t n = (opq_load_lanes(next, 2) + half) >> shift;
+        opq_store_lanes(next, n + (((old - n) * ((z + 32768) >> 1) + 16384) >> 15), OPQ_LANES, 2);
+        updates += OPQ_LANES, next += OPQ_LANES;
+    } while ((hidden += OPQ_LANES) < end);
+}
+
+OPQ_FUNCTION void opq_whole_gate(const opq_turn_t *turn, uint32_t gate, opq_i16_t *out, opq_gate_t *fill)
+{
+    const uint32_t units = turn->matvec.matrix->columns;
+    for (uint32_t first = 0; first < units; first += OPQ_BATCH_ROWS) {
+        fill(turn, gate, first, (uint32_t)opq_min(OPQ_BATCH_ROWS, (int32_t)(units - first)), out + first);
+    }
+}
+
+OPQ_INLINE void opq_gru_step(opq_turn_t *turn, const opq_recurrent_t *layer, void *arena,
+                             int linear_before_reset)
+{
+    opq_i16_t *const updates = opq_state_vector(layer, arena, 2), *const reset =
+                                                                      opq_state_vector(layer, arena, 3);
+    opq_whole_gate(turn, 0, updates, opq_gate);
+    opq_whole_gate(turn, 1, turn->next, opq_gate);
+    if (!linear_before_reset) {
+        const opq_i16_t *hidden = turn->hidden,
+                        *gates = turn->next, *const end = hidden + layer->matrix.columns;
+        for (opq_i16_t *to = reset; hidden < end; hidden += OPQ_LANES, gates += OPQ_LANES, to += OPQ_LANES) {
+            opq_store_lanes(to, opq_gated_short(opq_load_lanes(hidden, 2), opq_load_lanes(gates, 2), 16),
+                            OPQ_LANES, 2);
+        }
+        opq_recall_from(turn, reset);
+    }
+    opq_whole_gate(turn, 2, turn->next, linear_before_reset ? opq_reset_gate : opq_gate);
+    opq_blend(layer, turn->hidden, updates, turn->next);
+}
+
+OPQ_INLINE void opq_rnn_step(opq_turn_t *turn, const opq_recurrent_t *layer, int is_relu)
+{
+    const int32_t shift = layer->hidden_shift, half = (int32_t)1 << shift >> 1;
+    opq_whole_gate(turn, 0, turn->next, is_relu ? opq_relu_gate : opq_gate);
+    for (uint32_t unit = 0; !is_relu && shift && unit < layer->matrix.columns; unit += OPQ_LANES) {
+        opq_store_lanes(turn->next + unit, (opq_load_lanes(turn->next + unit, 2) + half) >> shift, OPQ_LANES,
+                        2);
+    }
+}
+
+/* A layer whose only state is the hidden one: a GRU, or with one gate a plain RNN. */
+OPQ_INLINE void opq_recur(const opq_recurrent_t *layer, void *arena, uint32_t gates, int variant)
+{
+    opq_turn_t turn;
+    opq_start_matvec(&turn.matvec, &layer->matrix, arena);
+    for (uint32_t item = 0; item < layer->batch; item++) {
+        opq_read_state(&layer->first_hidden, arena, item, layer->matrix.columns,
+                       opq_state_vector(layer, arena, 0), 2);
+        for (uint32_t time = 0; time < layer->steps; time++) {
+            const int runs = opq_start_turn(&turn, layer, arena, time, item, gates);
+            if (runs && gates == 1) {
+                opq_rnn_step(&turn, layer, variant);
+            } else if (runs) {
+                opq_gru_step(&turn, layer, arena, variant);
+            }
+            opq_emit(layer, &turn);
+        }
+    }
 }
 
 OPQ_INLINE void opq_gru(const opq_recurrent_t *layer, void *arena, int linear_before_reset)
 {
-    const uint32_t units = layer->rows.columns;
-    opq_i16_t *reset = opq_state_vector(layer, arena, 2);
-    for (uint32_t item = 0; item < layer->batch; item++) {
-        opq_start_hidden(layer, arena, item);
-        for (uint32_t turn = 0; turn < layer->steps; turn++) {
-            const uint32_t moment = opq_moment(layer, turn, item), start = 3 * units * moment;
-            const opq_i16_t *hidden = opq_state_vector(layer, arena, turn & 1);
-            opq_i16_t *next = opq_state_vector(layer, arena, ~turn & 1);
-            if (layer->mask_bytes && opq_skips(layer, arena, moment, hidden, next)) continue;
-            for (uint32_t unit = 0; unit < units; unit++) {
-                const int32_t r = opq_gru_gate(layer, arena, start, units + unit, hidden);
-                reset[unit] = (int16_t)(linear_before_reset ? r : opq_rounded(r * hidden[unit], 15));
-            }
-            for (uint32_t unit = 0, row = 2 * units; unit < units; unit++, row++) {
-                int32_t sum = opq_recall(layer, arena, row, linear_before_reset ? hidden : reset);
-                if (linear_before_reset) sum = 2 * opq_scale_high(sum, reset[unit]) + 1;
-                sum += opq_read_scaled(&layer->projected, arena, start + row);
-                const int32_t n = opq_rounded(opq_candidate(layer, sum), layer->hidden_shift);
-                const int32_t z = opq_gru_gate(layer, arena, start, unit, hidden);
-                next[unit] = (int16_t)(n + opq_rounded(z * (hidden[unit] - n), 15));
-                opq_emit(&layer->sequence, arena, units * moment + unit, next[unit]);
-            }
-        }
-    }
+    opq_recur(layer, arena, 3, linear_before_reset);
 }
 
-/* With a ReLU, the sums have the scale of the state. */
 OPQ_INLINE void opq_rnn(const opq_recurrent_t *layer, void *arena, int is_relu)
 {
-    const uint32_t units = layer->rows.columns;
-    for (uint32_t item = 0; item < layer->batch; item++) {
-        opq_start_hidden(layer, arena, item);
-        for (uint32_t turn = 0; turn < layer->steps; turn++) {
-            const uint32_t moment = opq_moment(layer, turn, item);
-            const opq_i16_t *hidden = opq_state_vector(layer, arena, turn & 1);
-            opq_i16_t *next = opq_state_vector(layer, arena, ~turn & 1);
-            if (layer->mask_bytes && opq_skips(layer, arena, moment, hidden, next)) continue;
-            for (uint32_t unit = 0; unit < units; unit++) {
-                const int32_t sum = opq_read_scaled(&layer->projected, arena, units * moment + unit) +
-                                    opq_recall(layer, arena, unit, hidden);
-                next[unit] = (int16_t)(is_relu ? opq_saturate(opq_max(sum, 0), 2)
-                                               : opq_rounded(opq_candidate(layer, sum), layer->hidden_shift));
-                opq_emit(&layer->sequence, arena, units * moment + unit, next[unit]);
-            }
-        }
-    }
+    opq_recur(layer, arena, 1, is_relu);
 }
 
 #endif

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from opq_embed.backend.conv.fast import offer_dsp_conv, offer_helium_conv, offer_scalar_conv
 from opq_embed.backend.conv.general import offer_float_conv, offer_general_conv
 from opq_embed.backend.conv.winograd import offer_winograd_conv
-from opq_embed.backend.dense.fixed import offer_dense
+from opq_embed.backend.dense.fixed import offer_dense, offer_long_dense
 from opq_embed.backend.dense.floating import offer_float_dense
 from opq_embed.backend.depthwise.planes import (
     offer_float_depthwise,
@@ -17,7 +17,7 @@ from opq_embed.backend.depthwise.planes import (
 )
 from opq_embed.backend.depthwise.rolling import offer_rolling_depthwise
 from opq_embed.backend.offers import Kernel, Layer, Offer
-from opq_embed.backend.recurrent.layers import offer_gru, offer_lstm, offer_rnn
+from opq_embed.backend.recurrent.layers import offer_recurrent
 from opq_embed.ir.graph import Op
 from opq_embed.ops.conv import Conv
 from opq_embed.ops.depthwise import Depthwise
@@ -41,6 +41,7 @@ KERNELS = (
     Entry(Conv, "fixed", offer_winograd_conv, families=("dsp",)),
     Entry(Conv, "fixed", offer_scalar_conv, families=("scalar",)),
     Entry(Conv, "fixed", offer_helium_conv, families=("helium",)),
+    Entry(Conv, "fixed", offer_long_dense, is_general=True),
     Entry(Conv, "fixed", offer_general_conv, is_general=True),
     Entry(Conv, "float", offer_float_dense),
     Entry(Conv, "float", offer_float_conv, is_general=True),
@@ -49,12 +50,12 @@ KERNELS = (
     Entry(Depthwise, "fixed", offer_planar_depthwise),
     Entry(Depthwise, "fixed", offer_general_depthwise, is_general=True),
     Entry(Depthwise, "float", offer_float_depthwise, is_general=True),
-    Entry(Lstm, "fixed", offer_lstm, is_general=True),
-    Entry(Lstm, "float", offer_lstm, is_general=True),
-    Entry(Gru, "fixed", offer_gru, is_general=True),
-    Entry(Gru, "float", offer_gru, is_general=True),
-    Entry(Rnn, "fixed", offer_rnn, is_general=True),
-    Entry(Rnn, "float", offer_rnn, is_general=True),
+    Entry(Lstm, "fixed", offer_recurrent, is_general=True),
+    Entry(Lstm, "float", offer_recurrent, is_general=True),
+    Entry(Gru, "fixed", offer_recurrent, is_general=True),
+    Entry(Gru, "float", offer_recurrent, is_general=True),
+    Entry(Rnn, "fixed", offer_recurrent, is_general=True),
+    Entry(Rnn, "float", offer_recurrent, is_general=True),
 )
 
 

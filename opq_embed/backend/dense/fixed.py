@@ -2,82 +2,108 @@
 
 import numpy as np
 
+from opq_embed.backend.arena import OVERREAD_BYTES
+from opq_embed.backend.dense.matrix import Matrix, dense_matrix, matrix_sums, takes_levels
 from opq_embed.backend.offers import Layer, Offer
-from opq_embed.backend.weights.decoding import Decoder, Mode, choose_decoder
-from opq_embed.backend.weights.rows import integer_product
-from opq_embed.backend.weights.small_levels import (
-    SmallLevels,
-    laid_out_codes,
-    levels_of,
-    outputs_of,
-    small_levels,
-)
-from opq_embed.ir.arith import round_up
-from opq_embed.ir.graph import Node
-from opq_embed.ir.lowering import Lowering
-from opq_embed.ir.program import Function
+from opq_embed.backend.weights.rows import INT32_MAX, lower_rows, rescale_rows
+from opq_embed.backend.weights.small_levels import SmallLevels, outputs_of, small_levels
+from opq_embed.ir.arith import saturate
+from opq_embed.ir.program import Call, Constant, Fields, Function, in_arena
 from opq_embed.ir.twins import ELEMENT_TYPES, Memory, Step, twin
-
-CROSSED_HEIGHT = 128  # the most for which two products with unsigned bytes fit 16 bits
+from opq_embed.ops.axes import Axis
+from opq_embed.ops.copying import strided_copy
 
 
 def offer_dense(layer: Layer) -> Offer | None:
     if not layer.geometry.is_one_vector:
         return None
-    node, lowering = layer.node, layer.lowering
-    offset, size = 0 if lowering.core.family == "dsp" else 128, layer.source.dtype.itemsize
-    weights = small_levels(
-        lowering.plan.weights[node.name],
-        layer.source,
-        layer.target,
-        limit=2**20,
-        input_offset=_whole_offset(offset, size),
-    )
-    if weights is None:
+    weights = layer.lowering.plan.weights[layer.node.name]
+    small = small_levels(weights, layer.source, layer.target, limit=2**20)
+    if small is None or not takes_levels(weights.matrix):
         return None
-    return Offer(layer.cycles("dense"), lambda: _lower(node, lowering, weights, offset))
+    matrix = dense_matrix(layer, weights.matrix, layer.source, small.gain_up)
+    return Offer(_cycles(layer, matrix, "row"), lambda: _lower(layer, matrix, small))
 
 
-def _lower(node: Node, lowering: Lowering, weights: SmallLevels, offset: int) -> None:
-    (source,), (target,) = node.inputs, node.outputs
-    size = lowering.element_bytes(source)
-    decoder, is_crossed = choose_decoder(node, lowering), lowering.core.family == "scalar"
-    if is_crossed and decoder.mode == Mode.TABLE and np.ptp(weights.levels) > CROSSED_HEIGHT:
-        decoder = Decoder(0, Mode.ANY)
-    if decoder.is_helium:
-        tiles = Function("opq_helium_dense", "arch/helium/dense.h", decoder.variant)
-        layout = decoder.layout(4)
-    else:
-        tiles = Function("opq_dense_pairs", "dense/dense_pairs.h", (*decoder.variant, int(is_crossed)))
-        layout = decoder.layout(4, (2, 0, 3, 1) if is_crossed else (0, 2, 1, 3))
-    rows, columns = weights.codes.shape
-    scratch = lowering.scratch(decoder.table_bytes + (2 * round_up(columns, 4) if size == 2 else 0))
-    fields = {
-        "weights": weights.fields(weights.codes, layout, tile_rows=1, step_is_one=False),
-        "tiles": tiles,
-        **decoder.table_fields(),
-        "input": lowering.place(source),
-        "output": lowering.place(target),
-        "table": scratch,
-        "bytes": scratch.moved(decoder.table_bytes),
-        "columns": columns,
-        "rows": rows,
-        "input_offset": offset,
-        "output_bytes": lowering.element_bytes(target),
+def offer_long_dense(layer: Layer) -> Offer | None:
+    """With the general kernel's bits. A chunk's sum fits 32 bits even if every product is the largest."""
+    stored = layer.lowering.plan.weights[layer.node.name].matrix
+    if not layer.geometry.is_one_vector or not takes_levels(stored):
+        return None
+    matrix = dense_matrix(layer, stored, layer.source, in_chunks=True)
+    largest = int(
+        np.abs(stored.levels.astype(np.int64)[[0, -1]] - (0 if stored.zeros is None else stored.zeros)).max()
+    )
+    product = max(largest, 1) * -np.iinfo(layer.source.type).min
+    chunk = INT32_MAX // product // matrix.block_columns * matrix.block_columns
+    if not chunk:
+        return None
+    return Offer(_cycles(layer, matrix, "long_row"), lambda: _lower_long(layer, matrix, chunk))
+
+
+def _cycles(layer: Layer, matrix: Matrix, stage: str) -> float:
+    costs = layer.lowering.core.costs["dense"]
+    return costs["call"] + matrix.fill_cycles + matrix.cycles + costs[stage] * layer.channels
+
+
+def _lower(layer: Layer, matrix: Matrix, small: SmallLevels) -> None:
+    fields = _fields(layer, matrix)
+    fields["matrix"]["weights"] |= {
+        "biases": Constant("biases", (small.biases.astype(np.int64) - matrix.excess).astype(np.int32)),
+        "gains": Constant("gains", small.gains.astype(np.int16)),
     }
-    lowering.call(node, Function("opq_dense", "dense/dense.h", (size,)), fields, macs=rows * columns)
+    _call(layer, "opq_dense", "dense/dense.h", fields)
 
 
-def _whole_offset(byte_offset: int, input_bytes: int) -> int:
-    """What the kernel adds to an input. An int16's low byte is made signed first."""
-    return byte_offset if input_bytes == 1 else 257 * byte_offset - 128
+def _lower_long(layer: Layer, matrix: Matrix, chunk: int) -> None:
+    rows = lower_rows(layer.node, layer.lowering, layer.source, layer.target)
+    stage = {name: rows[name] for name in ("zeros", "multipliers", "shifts", "biases", "bias_shift")}
+    fields = _fields(layer, matrix) | {
+        "stage": stage | {"chunk": chunk},
+        "block_columns": matrix.block_columns,
+    }
+    _call(layer, "opq_long_dense", "dense/long.h", fields)
+
+
+def _fields(layer: Layer, matrix: Matrix) -> Fields:
+    node, lowering, encoding = layer.node, layer.lowering, layer.source
+    columns, source = matrix.stored.codes.shape[1], lowering.place(node.inputs[0])
+    spare_bytes = -columns % matrix.block_columns * encoding.dtype.itemsize
+    if spare_bytes > OVERREAD_BYTES:  # the last block could be read from beyond the arena
+        roomy = lowering.allocate("tensor", lowering.nbytes(node.inputs[0]) + spare_bytes)
+        copy = strided_copy(node.name, in_arena(source), encoding, roomy, encoding, [Axis(columns)])
+        lowering.calls.append(Call(node.name, *copy))
+        source = roomy
+    return {
+        "matrix": matrix.fields(lowering.scratch(matrix.table_bytes)),
+        "input": source,
+        "output": lowering.place(node.outputs[0]),
+        "rows": layer.channels,
+        "output_bytes": layer.target.dtype.itemsize,
+    }
+
+
+def _call(layer: Layer, name: str, header: str, fields: Fields) -> None:
+    kernel = Function(name, header, (layer.source.dtype.itemsize,))
+    layer.lowering.call(layer.node, kernel, fields, macs=layer.lowering.macs(layer.node))
+
+
+def _inputs(step: Step, memory: Memory, input_bytes: int) -> np.ndarray:
+    return memory.view(step.input, ELEMENT_TYPES[input_bytes], step.matrix["columns"])
 
 
 @twin("opq_dense")
 def dense(step: Step, memory: Memory, input_bytes: int) -> None:
-    weights = step.weights
-    codes = laid_out_codes(weights)
-    stored = memory.view(step.input, ELEMENT_TYPES[input_bytes], step.columns)
-    inputs = stored.astype(np.int64) + _whole_offset(step.input_offset, input_bytes)
-    sums = integer_product(inputs, levels_of(weights, codes[: step.rows, : step.columns]))
-    memory.write(step.output, outputs_of(weights, sums, step.output_bytes))
+    weights = step.matrix["weights"]
+    biases = weights["biases"].values
+    sums = (matrix_sums(step.matrix, _inputs(step, memory, input_bytes)) + biases).astype(np.int32)
+    memory.write(step.output, outputs_of(weights, sums.astype(np.int64) - biases, step.output_bytes))
+
+
+@twin("opq_long_dense")
+def long_dense(step: Step, memory: Memory, input_bytes: int) -> None:
+    inputs = _inputs(step, memory, input_bytes)
+    sums = matrix_sums(step.matrix, inputs)
+    if step.stage["zeros"]:
+        sums -= inputs.sum(axis=1, dtype=np.int64, keepdims=True) * step.stage["zeros"].values
+    memory.write(step.output, saturate(rescale_rows(step.stage, sums), step.output_bytes))

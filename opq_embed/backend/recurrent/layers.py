@@ -5,37 +5,44 @@ import math
 import numpy as np
 
 from opq_embed.backend.offers import Layer, Offer
+from opq_embed.backend.recurrent.gates import GateRows, gate_rows, is_rectified
 from opq_embed.backend.weights.rows import lower_rows
 from opq_embed.ir import arith
 from opq_embed.ir.encoding import FLOAT, Encoding
 from opq_embed.ir.graph import Node
 from opq_embed.ir.lowering import Lowering
-from opq_embed.ir.program import Constant, Fields, Function
+from opq_embed.ir.program import Call, Constant, Fields, Function, in_arena
+from opq_embed.ops.axes import Axis
+from opq_embed.ops.copying import strided_copy
 from opq_embed.ops.recurrent import Gru, Lstm, Recurrent, Rnn
 
-GATE_INPUT = Encoding("int16", 2.0**-12)  # the kernels hold these two in 32 bits
-CELL = Encoding("int16", 2.0**-16)
+CELL = Encoding("int16", 2.0**-16)  # the kernels hold it in 32 bits
 LARGEST_CELL = 2**29
-SPARE_WORDS = 2  # that opq_dot_codes may read, beyond the one that all codes have
+LANES = 4  # the most values that the gates read at once
 
 
-def offer_lstm(layer: Layer) -> Offer:
-    return Offer(layer.cycles("recurrent"), lambda: _lower_lstm(layer.node, layer.lowering))
+def offer_recurrent(layer: Layer) -> Offer:
+    node, lowering = layer.node, layer.lowering
+    op = node.op
+    assert isinstance(op, Recurrent)
+    lower = _lower_lstm if isinstance(op, Lstm) else _lower_gru if isinstance(op, Gru) else _lower_rnn
+    if lowering.is_float:
+        return Offer(
+            layer.cycles("float_recurrent"), lambda: lower(node, lowering, _float_fields(op, node, lowering))
+        )
+    rows = gate_rows(layer, _state(op, node, lowering))
+    turn = rows.cycles + len(op.weights) * lowering.core.costs["recurrent"]["row"]
+    return Offer(
+        turn * lowering.weight_uses[node.name],
+        lambda: lower(node, lowering, _fixed_fields(op, node, lowering, rows)),
+    )
 
 
-def offer_gru(layer: Layer) -> Offer:
-    return Offer(layer.cycles("recurrent"), lambda: _lower_gru(layer.node, layer.lowering))
-
-
-def offer_rnn(layer: Layer) -> Offer:
-    return Offer(layer.cycles("recurrent"), lambda: _lower_rnn(layer.node, layer.lowering))
-
-
-def _lower_lstm(node: Node, lowering: Lowering) -> None:
+def _lower_lstm(node: Node, lowering: Lowering, layer: Fields) -> None:
     op = node.op
     assert isinstance(op, Lstm)
     first, last = node.inputs[2], node.outputs[1]
-    fields: Fields = {"layer": _layer_fields(op, node, lowering), "last_cell": lowering.place(last)}
+    fields: Fields = {"layer": layer | _order(op, node, lowering), "last_cell": lowering.place(last)}
     if lowering.is_float:
         kernel = Function("opq_lstm_float", "recurrent/floating.h")
         fields |= {"first_cell": lowering.operand(first), "cell_clip": float(op.cell_clip)}
@@ -44,7 +51,7 @@ def _lower_lstm(node: Node, lowering: Lowering) -> None:
         reach = min(math.ceil(np.abs(target.storable).max() / CELL.scale), LARGEST_CELL)
         gain = 2 ** (31 - reach.bit_length())
         fields |= {
-            "first_cell": _scaled(lowering, first, lowering.encoding(first), CELL),
+            "first_cell": _scaled(*_as_int16(node, lowering, first), CELL),
             "cell_clip": round(min(op.cell_clip / CELL.scale, LARGEST_CELL)),
             "last_reach": reach,
             "last_gain": gain,
@@ -54,39 +61,37 @@ def _lower_lstm(node: Node, lowering: Lowering) -> None:
     lowering.call(node, kernel, fields, macs=lowering.macs(node))
 
 
-def _lower_gru(node: Node, lowering: Lowering) -> None:
+def _lower_gru(node: Node, lowering: Lowering, layer: Fields) -> None:
     op = node.op
     assert isinstance(op, Gru)
     if lowering.is_float:
         kernel = Function("opq_gru_float", "recurrent/floating.h", (op.linear_before_reset,))
     else:
         kernel = Function("opq_gru", "recurrent/fixed.h", (op.linear_before_reset,))
-    lowering.call(node, kernel, _layer_fields(op, node, lowering), macs=lowering.macs(node))
+    lowering.call(node, kernel, layer | _order(op, node, lowering), macs=lowering.macs(node))
 
 
-def _lower_rnn(node: Node, lowering: Lowering) -> None:
+def _lower_rnn(node: Node, lowering: Lowering, layer: Fields) -> None:
     op = node.op
     assert isinstance(op, Rnn)
     if lowering.is_float:
         kernel = Function("opq_rnn_float", "recurrent/floating.h", (op.function == "relu",))
     else:
         kernel = Function("opq_rnn", "recurrent/fixed.h", (op.function == "relu",))
-    lowering.call(node, kernel, _layer_fields(op, node, lowering), macs=lowering.macs(node))
+    lowering.call(node, kernel, layer | _order(op, node, lowering), macs=lowering.macs(node))
 
 
-def _layer_fields(op: Recurrent, node: Node, lowering: Lowering) -> Fields:
-    """An `opq_recurrent_t` or an `opq_recurrent_float_t`."""
+def _order(op: Recurrent, node: Node, lowering: Lowering) -> Fields:
+    """Which steps run, and in which order."""
     steps, batch, _ = lowering.shape(node.inputs[0])
-    fields = _float_fields(op, node, lowering) if lowering.is_float else _fixed_fields(op, node, lowering)
-    mask = node.inputs[-1] if len(node.inputs) > 1 + op.states else None
-    fields |= {
-        "mask_bytes": lowering.element_bytes(mask) if mask else 0,
-        "mask": lowering.place(mask) if mask else 0,
-    }
-    if not lowering.is_float:
-        stored = lowering.encoding(mask) if mask else FLOAT
-        fields["mask_half"] = min(math.floor(0.5 / stored.scale) + stored.zero_point, 32767)
-    return fields | {"steps": steps, "batch": batch, "reverse": int(op.reverse)}
+    fields: Fields = {"steps": steps, "batch": batch, "reverse": int(op.reverse), "mask_bytes": 0}
+    if len(node.inputs) > 1 + op.states:
+        mask = node.inputs[-1]
+        fields |= {"mask_bytes": lowering.element_bytes(mask), "mask": lowering.place(mask)}
+        if not lowering.is_float:
+            stored = lowering.encoding(mask)
+            fields["mask_half"] = min(math.floor(0.5 / stored.scale) + stored.zero_point, 32767)
+    return fields
 
 
 def _float_fields(op: Recurrent, node: Node, lowering: Lowering) -> Fields:
@@ -106,46 +111,61 @@ def _float_fields(op: Recurrent, node: Node, lowering: Lowering) -> Fields:
     }
 
 
-def _fixed_fields(op: Recurrent, node: Node, lowering: Lowering) -> Fields:
-    (projected, first, *_), sequence = node.inputs, node.outputs[0]
-    # Only the first state can be beyond one.
+def _state(op: Recurrent, node: Node, lowering: Lowering) -> Encoding:
+    """Of the hidden state within a run. Without a ReLU, only the first can be beyond one."""
+    first = node.inputs[1]
     constant = lowering.graph.tensors[first].constant
     largest = np.abs(lowering.encoding(first).storable if constant is None else constant).max()
-    shift = min(max(math.frexp(largest)[1], 0), 15)
-    state = Encoding("int16", 2.0 ** (shift - 15))
-    total = GATE_INPUT
-    if isinstance(op, Rnn) and op.function == "relu":  # its sums are its state
-        reach = [np.abs(lowering.encoding(name).storable).max() for name in (sequence, projected)]
-        state = total = Encoding(
-            "int16", 2.0 ** (math.frexp(max(largest, 2 * reach[0], reach[1] / 64))[1] - 15)
+    if is_rectified(op):  # its sums are its state
+        sequence, projected = (
+            np.abs(lowering.encoding(name).storable).max() for name in (node.outputs[0], node.inputs[0])
         )
-    rows = lower_rows(node, lowering, state, total)
-    vector_bytes = 2 * arith.round_up(op.units, 8)
-    if rows["zeros"] is None and rows["factors"] is None:
-        rows["codes"] = Constant("codes", np.pad(rows["codes"].values, (0, SPARE_WORDS)))
-        variant = rows["bits"], rows["levels"] is not None, rows["chunk"] < op.units
-        dot = Function("opq_dot_codes", "recurrent/dot.h", variant)
-        scratch = lowering.scratch(4 * vector_bytes)
-        decoded = scratch
-    else:
-        dot = Function("opq_dot_decoded", "recurrent/dot.h")
-        scratch = lowering.scratch(5 * vector_bytes)
-        decoded = scratch.moved(4 * vector_bytes)
-    return {
-        "rows": rows,
-        "projected": _scaled(lowering, projected, lowering.encoding(projected), total),
-        "first_hidden": _scaled(lowering, first, lowering.encoding(first), state),
-        "sequence": _scaled(lowering, sequence, state, lowering.encoding(sequence)),
-        "tanh": Constant("tanh", arith.saturate(np.rint(np.tanh(np.arange(193) / 32) * 32768), 2)),
-        "dot": dot,
+        return Encoding("int16", 2.0 ** (math.frexp(max(largest, 2 * sequence, projected / 64))[1] - 15))
+    return Encoding("int16", 2.0 ** (min(max(math.frexp(largest)[1], 0), 15) - 15))
+
+
+def _fixed_fields(op: Recurrent, node: Node, lowering: Lowering, rows: GateRows) -> Fields:
+    state, sequence = rows.state, node.outputs[0]
+    projected, projected_encoding = _as_int16(node, lowering, node.inputs[0])
+    first_hidden = _scaled(*_as_int16(node, lowering, node.inputs[1]), state)
+    # A micro-kernel reads whole blocks of the state, and ignores what follows it.
+    vector_bytes = 2 * arith.round_up(op.units, rows.block_columns)
+    scratch = lowering.scratch(4 * vector_bytes + rows.table_bytes)
+    return rows.fields(scratch.moved(4 * vector_bytes), projected_encoding) | {
+        "tanh": Constant(
+            "tanh", np.rint(np.tanh(np.arange(-256, 257) / 32) * 32768).clip(-32767, 32767).astype(np.int16)
+        ),
+        "first_hidden": first_hidden,
+        "sequence": _scaled(lowering.operand(sequence), state, lowering.encoding(sequence)),
+        "projected": projected,
         "hidden": scratch,
-        "decoded": decoded,
-        "hidden_shift": shift,
+        "vector_bytes": vector_bytes,
+        "hidden_shift": 0 if is_rectified(op) else round(math.log2(state.scale)) + 15,
     }
 
 
-def _scaled(lowering: Lowering, tensor: str, source: Encoding, target: Encoding) -> Fields:
+def _as_int16(node: Node, lowering: Lowering, tensor: str) -> tuple[Fields, Encoding]:
+    """An `opq_operand_t` and its encoding. An int8 tensor is widened first."""
+    operand, encoding = lowering.operand(tensor), lowering.encoding(tensor)
+    wide, count = arith.widened(encoding), lowering.graph.tensors[tensor].size
+    if operand["constant"]:
+        values = np.pad(arith.widen(operand["constant"].values), (0, LANES - 1))
+        return operand | {"constant": Constant("values", values.astype(np.int16))}, wide
+    if encoding.type == "int16":
+        return operand, wide
+    place = lowering.allocate("tensor", 2 * count)
+    lowering.calls.append(
+        Call(node.name, *strided_copy(node.name, operand, encoding, place, wide, [Axis(count)]))
+    )
+    return in_arena(place), wide
+
+
+def _scaled(operand: Fields, source: Encoding, target: Encoding) -> Fields:
     """An `opq_scaled_t`."""
     (term,), offset, shift = arith.fit_terms([source], target)
-    fields = {"at": lowering.operand(tensor), "term": arith.with_offset(term, offset)}
-    return fields | {"shift": shift, "bytes": lowering.element_bytes(tensor)}
+    return {
+        "at": operand,
+        "term": arith.with_offset(term, offset),
+        "shift": shift,
+        "bytes": target.dtype.itemsize,
+    }
