@@ -107,11 +107,13 @@ OPQ_INLINE void opq_any_tiles(const opq_matvec_t *matvec, const uint32_t *codes,
     for (uint32_t position = 0; tiles; tiles--, sums += 4) {
         uint32_t totals[4], found[4];
         totals[0] = totals[1] = totals[2] = totals[3] = 0; /* an initializer may call memset */
-        for (uint32_t column = 0; column != columns; column++, position += 4 * bits) {
+        uint32_t column = 0;
+        do {
             const uint32_t x = (uint32_t)opq_load(matvec->x, column, input_bytes);
             opq_four_heights(codes, position, bits, heights, found);
             OPQ_UNROLL for (int row = 0; row < 4; row++) { totals[row] += found[row] * x; }
-        }
+            position += 4 * bits;
+        } while (++column != columns);
         OPQ_UNROLL for (int row = 0; row < 4; row++) { sums[row] = totals[row]; }
     }
 }

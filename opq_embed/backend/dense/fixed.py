@@ -18,7 +18,9 @@ def offer_dense(layer: Layer) -> Offer | None:
     if not layer.geometry.is_one_vector:
         return None
     weights = layer.lowering.plan.weights[layer.node.name]
-    small = small_levels(weights, layer.source, layer.target, limit=2**20)
+    # One pixel of a convolution must have the bits that it has in a whole image.
+    limit = 127 if layer.lowering.weight_uses[layer.node.name] > 1 else 2**20
+    small = small_levels(weights, layer.source, layer.target, limit=limit)
     if small is None or not takes_levels(weights.matrix):
         return None
     matrix = dense_matrix(layer, weights.matrix, layer.source, small.gain_up)

@@ -15,7 +15,8 @@ TILE_ROWS = 4
 
 def offer_float_dense(layer: Layer) -> Offer | None:
     weights = layer.lowering.plan.weights.get(layer.node.name)
-    if not layer.geometry.is_one_vector or weights is None:
+    # One pixel of a convolution must keep the order in which that adds.
+    if layer.lowering.weight_uses[layer.node.name] > 1 or not layer.geometry.is_one_vector or weights is None:
         return None
     if weights.matrix.zeros is not None or weights.matrix.scales.shape[1] > 1:
         return None

@@ -111,11 +111,18 @@ def takes_levels(stored: QuantizedMatrix) -> bool:
 
 
 def dense_matrix(
-    layer: Layer, stored: QuantizedMatrix, source: Encoding, gain_up: int = 1, *, in_chunks: bool = False
+    layer: Layer,
+    stored: QuantizedMatrix,
+    source: Encoding,
+    gain_up: int = 1,
+    *,
+    vectors: int = 1,
+    in_chunks: bool = False,
 ) -> Matrix:
     """With the fastest micro-kernels that the layer earns.
 
-    `in_chunks` keeps to those that take tiles of four rows, and add nothing to the inputs.
+    A call multiplies `vectors` in turn. `in_chunks` keeps to those that take tiles of four rows, and add
+    nothing to the inputs.
     """
     lowering, bits, input_bytes = layer.lowering, stored.bits, source.dtype.itemsize
     core, uses = lowering.core, lowering.weight_uses[layer.node.name]
@@ -126,7 +133,7 @@ def dense_matrix(
     is_earned = uses > 1 or choose_decoder(layer.node, lowering).mode != Mode.ANY
     if is_helium or (is_earned and decoder.mode != Mode.ANY):
         highest = 2**bits - 1 if is_even else int(np.ptp(stored.levels))
-        is_large = uses * stored.codes.size >= UNROLLED_MACS
+        is_large = vectors * stored.codes.size >= UNROLLED_MACS
         unrolled = (
             math.gcd(-(-stored.codes.shape[1] // 8), MOST_UNROLLED) if is_large and not in_chunks else 1
         )
@@ -138,7 +145,7 @@ def dense_matrix(
             offers.append(Matrix(stored, gain_up, decoder, rest, rest, fill))
         if not in_chunks and (batch := skipping_kernel(core, decoder, highest, source)):
             offers.append(Matrix(stored, gain_up, decoder, batch, rest, fill))
-    return min(offers, key=lambda matrix: matrix.fill_cycles + uses * matrix.cycles)
+    return min(offers, key=lambda matrix: matrix.fill_cycles + vectors * matrix.cycles)
 
 
 def matrix_sums(matrix: Fields, inputs: np.ndarray) -> np.ndarray:

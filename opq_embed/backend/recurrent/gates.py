@@ -90,7 +90,9 @@ def gate_rows(layer: Layer, state: Encoding) -> GateRows:
         levels = stored.levels.astype(np.int64)
         if int(np.abs(levels)[stored.codes].sum(axis=1).max()) * gain_up * 2**15 < 2**31:
             padded = replace(stored, codes=_in_tiles(stored.codes.reshape(gates, op.units, -1)))
-            matrix = dense_matrix(layer, padded, state, gain_up)
+            matrix = dense_matrix(
+                layer, padded, state, gain_up, vectors=layer.lowering.weight_uses[layer.node.name]
+            )
             biases = weights.bias.astype(np.float64).reshape(gates, -1) / unit * doubling
             return GateRows(layer, state, matrix, gains / gain_up, biases)
     gains = np.broadcast_to(GENERAL_GAIN * doubling, (gates, op.units))
