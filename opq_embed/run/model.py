@@ -17,6 +17,7 @@ from opq_embed.emit.library import Library, scratch_folder
 from opq_embed.errors import InputError
 from opq_embed.folder.contract import Port
 from opq_embed.folder.index import ModelFolder
+from opq_embed.kinds import checks_kinds
 from opq_embed.target.toolchain import build_library
 
 _ALIGNMENT = 16
@@ -70,6 +71,7 @@ class Model:
         stored = self._instance.run(self._encode(inputs, batched=False), stream=True)
         return [values[0] for values in self._decode(stored)]
 
+    @checks_kinds
     def run_batch(self, inputs: Sequence[ArrayLike], stream: bool = False) -> list[np.ndarray]:
         """The same with a leading axis of samples, each from a fresh state unless they are a stream."""
         return self._decode(self.run_stored(self._encode(inputs, batched=True), stream))
