@@ -118,11 +118,12 @@ class ModelPrinter:
             self.constants[content] = NamedArray(name, self.layer, constant.values)
         return self.constants[content].symbol
 
-    def files(self) -> dict[str, str]:
-        """The text of each file of the library, by file name."""
+    def files(self, helpers: str = "") -> dict[str, str]:
+        """The text of each file of the library, by file name. `helpers` is C that ends the header."""
         program = self.program
         context = {
             "program": program,
+            "helpers": helpers,
             "ports": [("input", index, port) for index, port in enumerate(program.inputs)]
             + [("output", index, port) for index, port in enumerate(program.outputs)],
             "steps": self.steps,
