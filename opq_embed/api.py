@@ -38,6 +38,7 @@ def compile(
     group_size: int | None = None,
     pins: Iterable[Pin | str] = (),
     stream: bool = False,
+    state: Iterable[str] = (),
     dimensions: Mapping[str, int] | None = None,
     constants: Mapping[str, float] | None = None,
     signature: str | None = None,

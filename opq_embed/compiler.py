@@ -19,6 +19,7 @@ from opq_embed.emit.self_test import render_self_test
 from opq_embed.emit.tensors import write_tensors
 from opq_embed.errors import CheckError, InputError
 from opq_embed.fit import fit
+from opq_embed.fit.state import closed, named_pairs
 from opq_embed.fit.tensors import fit_tensors
 from opq_embed.folder.contract import ModelContract
 from opq_embed.folder.index import INDEX, Folder, ModelFolder, TensorFolder, save_folder
@@ -69,6 +70,7 @@ def options_from(given: Mapping[str, Any]) -> Options:
     values["flash"] = parse_size(flash) if isinstance(flash, str) else flash
     pins = [pins] if isinstance(pins, str | Pin) else pins or ()
     values["pins"] = tuple(pin if isinstance(pin, Pin) else parse_pin(pin) for pin in pins)
+    values["state"] = tuple(values["state"])
     return Options(**values)
 
 
@@ -154,11 +156,12 @@ def _compile_model(job: Job, path: Path, name: str, board: Board | None, progres
                 stream=options.stream,
             )
         )
+        source_graph = closed(source_graph, named_pairs(source_graph, options.state))
     if job.calibration is None and source_graph.states:  # --stream has done its work, in the reader
         options = replace(options, stream=False)
     samples = None if job.calibration is None else read_samples(job.calibration, source_graph)
     with _blaming(job):
-        fitted = fit(source_graph, samples, options, linked_bytes, progress)
+        fitted = fit(source_graph, samples, options, linked_bytes, progress, target.core)
         program = program_for(fitted.graph, fitted.plan)
     printer = ModelPrinter(program, name)
     report = render_report(printer, fitted.summary, fitted.graph, fitted.plan)

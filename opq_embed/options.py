@@ -15,7 +15,6 @@ from opq_embed.ir.tensors import UNQUANTIZED
 from opq_embed.quant.methods import Recipe
 
 WIDTHS = (2, 3, 4, 5, 6, 7, 8)
-DEFAULT_FIDELITY = 0.99
 
 
 def _check_bits(bits: object, option: str) -> None:
@@ -59,6 +58,7 @@ class Options:
     fidelity: float | None = None
     pins: tuple[Pin, ...] = ()
     stream: bool = False  # the samples are consecutive, so state carries from one to the next
+    state: tuple[str, ...] = ()  # pairs of ports, as INPUT:OUTPUT
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -90,6 +90,11 @@ class Options:
     def _shared(self) -> dict[str, Any]:
         names = "method", "alpha", "clip", "granularity", "group_size"
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+    @property
+    def shapes_weights(self) -> bool:
+        """Whether the user has said how weights are to be quantized, so that none may be left in float."""
+        return bool(self._shared() or self.bits or self.flash or self.fidelity or self.pins)
 
     def width(self, layer: str) -> int | None:
         """The width that the user asked of a layer, if any."""

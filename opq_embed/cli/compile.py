@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from opq_embed.cli.common import add_json, print_json
 from opq_embed.errors import InputError
-from opq_embed.report.terminal import progress_bars
+from opq_embed.report.terminal import print_lines, progress_bars
 
 if TYPE_CHECKING:
     from opq_embed.folder.index import Folder
@@ -26,6 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="sample inputs (.npy, .npz), which allow few bits and fixed point",
     )
     add("--stream", action="store_true", help="the samples are consecutive, so state carries over")
+    add(
+        "--state",
+        metavar="INPUT:OUTPUT",
+        action="append",
+        default=[],
+        help="keep this pair of ports in the arena, as state",
+    )
     add(
         "--dimension",
         metavar="AXIS=SIZE",
@@ -104,6 +111,8 @@ def run(arguments: argparse.Namespace) -> None:
         return
     print_summary(folder.summary)
     print(_memory_line(folder), verdict, f"Wrote {job.output}; its README.md says how to use it.", sep="\n")
+    if shortfall := folder.summary.get("shortfall"):
+        print_lines(shortfall)
 
 
 def _dimensions(settings: list[str]) -> dict[str, int]:

@@ -2,16 +2,19 @@
 
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
+from opq_embed.fit import policy
 from opq_embed.fit.inputs import survey_inputs
 from opq_embed.fit.simulate import Runs, Simulation, joined
-from opq_embed.ir.graph import Graph
+from opq_embed.ir.execute import Values
+from opq_embed.ir.graph import UNLIMITED, Graph
 from opq_embed.readers.samples import Samples
 
-FEWEST_TO_JUDGE = 8  # different samples; with fewer, none are kept back
 _FITTING_WORK = 8e9  # in the units of `work`: about a second for one run over them all
 _SAMPLE_COUNTS = (192, 4096)  # whatever the work
 _HELD_ELEMENTS = 1 << 26  # of live tensors, over all the samples in the fitting
@@ -20,7 +23,8 @@ _PROBING_COUNTS = (12, 256)
 _MOST_KEPT_BACK = 512
 _RANGE_FACTOR = 4  # ranges see up to this many times the samples that weights are fitted to
 _SEGMENT_STEPS = 1024  # a longer stream is cut into segments, which run side by side
-_JUDGED_STEPS = 64
+_JUDGED_STEPS = 256
+_HELD_STEPS = 64  # for which an unusual input is held, so that the state builds up
 
 
 def work(graph: Graph) -> float:
@@ -47,73 +51,135 @@ def _live_elements(graph: Graph) -> int:
 
 
 class Calibration:
-    """`fitting` is one step, with the float model's state. `kept_back` is None if the samples are too few."""
+    """`fitting` is one step, with the float model's state. `trials` are kept back, if there are enough.
 
-    def __init__(self, graph: Graph, samples: Samples, stream: bool) -> None:
-        self.graph, self.samples, self.stream = graph, samples, stream
-        self.survey = survey_inputs(graph, samples)
+    A model with state is fitted and judged on the samples as a stream. Unless `stream` says that they are
+    one, it also meets each of them afresh, or with the state that `states` gives for it.
+    """
+
+    def __init__(
+        self, graph: Graph, samples: Samples, stream: bool, states: Mapping[str, np.ndarray] | None = None
+    ) -> None:
+        self.graph, self.samples, self.stream, self._states = graph, samples, stream, states or {}
+        self.inputs, self._oddness = survey_inputs(graph, samples)
         affordable = int(np.clip(_FITTING_WORK / work(graph), *_SAMPLE_COUNTS))
-        count = min(affordable, max(2 * FEWEST_TO_JUDGE, _HELD_ELEMENTS // _live_elements(graph)))
-        self.kept_back: Runs | None = None
+        count = min(affordable, max(2 * policy.FEWEST_SAMPLES, _HELD_ELEMENTS // _live_elements(graph)))
+        self.trials: list[Runs] = []
         self._others = np.zeros(0, int)  # samples that only ranges see
-        if stream:
-            self._split_stream(count)
-        else:
-            self._split_samples(count)
+        splits = [self._split_stream] * bool(graph.states) + [self._split_samples] * (not stream)
+        parts = [split(count // len(splits)) for split in splits]
+        self.chosen = _side_by_side([chosen for chosen, _, _ in parts])
+        self.fitting = _side_by_side([fitting for _, fitting, _ in parts])
+        # Targets go with the samples as they were meant to be run.
+        runs, _, indices = parts[0 if not self._states else -1]
+        labels, targets = (None if y is None else y[indices] for y in (samples.labels, samples.targets))
+        self.labelled = runs, labels, targets
 
-    def _split_samples(self, count: int) -> None:
-        order = np.random.default_rng(0).permutation(self.survey.usual)
-        self._others = np.sort(order[count : count * _RANGE_FACTOR])
-        inputs = self.samples.take(np.sort(order[:count]))
+    def _take(self, indices: np.ndarray) -> Runs:
+        """Each with the state that it is given, or else the first."""
+        state = {
+            each.read: np.array(self._states[each.read][indices], np.float32)
+            if each.read in self._states
+            else np.broadcast_to(each.initial, (len(indices), *each.initial.shape))
+            for each in self.graph.states
+        }
+        return Runs([self.samples.take(indices)], state)
+
+    def _split_samples(self, count: int) -> tuple[Runs, Runs, np.ndarray]:
+        random, by_oddness = np.random.default_rng(0), np.argsort(-self._oddness, kind="stable")
+        # However large the file, its most unusual samples are seen.
+        oddest = min(len(by_oddness) - count, count // 16) if len(by_oddness) > count else 0
+        order = np.concatenate([by_oddness[:oddest], random.permutation(by_oddness[oddest:])])
+        self._others, indices = np.sort(order[count : count * _RANGE_FACTOR]), np.sort(order[:count])
+        runs = self._take(indices)
         # A copy of a fitted sample among those kept back would flatter the fit.
-        self.chosen = Runs([inputs]).select(np.random.default_rng(1).permutation(_distinct(inputs)))
-        total = self.chosen.lanes
-        kept = min(math.ceil(total / 4), _MOST_KEPT_BACK) if total >= FEWEST_TO_JUDGE else 0
-        self.fitting = self.chosen.select(slice(kept, None))
-        if kept:
-            self.kept_back = self.chosen.select(slice(kept))
+        lanes = _distinct(runs.steps[0])
+        # They are dealt out by how unusual they are, so that a rare kind is both fitted and judged.
+        lanes = lanes[np.argsort(-self._oddness[indices[lanes]], kind="stable")]
+        period = max(4, math.ceil(len(lanes) / _MOST_KEPT_BACK))
+        is_kept = (np.arange(len(lanes)) % period == 1) & (len(lanes) >= policy.FEWEST_SAMPLES)
+        # Probes take the first few, which must be a fair choice, and the most unusual with them.
+        kept = np.concatenate([lanes[is_kept][:2], random.permutation(lanes[is_kept][2:])])
+        lanes = np.concatenate([kept, random.permutation(lanes[~is_kept])])
+        chosen = runs.select(lanes)
+        self.trials += [chosen.select(slice(len(kept)))] * bool(len(kept))
+        return chosen, chosen.select(slice(len(kept), None)), indices[lanes]
 
-    def _split_stream(self, count: int) -> None:
+    def _split_stream(self, count: int) -> tuple[Runs, Runs, np.ndarray]:
         total = len(self.samples)
-        used = min(total, count)
-        lanes = math.ceil(used / _SEGMENT_STEPS)
-        length = used // lanes
+        lanes = math.ceil(min(total, count) / _SEGMENT_STEPS)
+        length = min(total, count) // lanes
         starts = np.linspace(0, total - length, lanes).astype(int)
-        inputs = self.samples.take((starts[:, None] + np.arange(length)).ravel())
-        inputs = [
-            np.clip(x, *self.survey.extremes[name]) for name, x in zip(self.graph.inputs, inputs, strict=True)
-        ]
-        self.chosen = self._carried(inputs, lanes)
+        indices = (np.arange(length)[:, None] + starts).ravel()  # time is the slower axis
+        self._others = np.argsort(-self._oddness, kind="stable")[: count // 16]
+        inputs = self.samples.take(indices)
+        steps = [[x[at : at + lanes] for x in inputs] for at in range(0, len(indices), lanes)]
+        chosen = self._carried(Runs(steps, self._take(starts).state))
         position = np.arange(length * lanes).reshape(length, lanes)
-        kept = math.ceil(length / 4) if len(_distinct(inputs)) >= FEWEST_TO_JUDGE else 0
+        kept = math.ceil(length / 4) if len(_distinct(inputs)) >= policy.FEWEST_SAMPLES else 0
         if kept:
             pieces = math.ceil(kept / _JUDGED_STEPS)
             kept -= kept % pieces
-            steps = [
-                self.chosen.select(each.ravel()) for each in np.stack(np.split(position[-kept:], pieces), 1)
-            ]
-            self.kept_back = Runs([step.steps[0] for step in steps], steps[0].state)
-        self.fitting = self.chosen.select(position[: length - kept].ravel())
+            judged = [chosen.select(each.ravel()) for each in np.stack(np.split(position[-kept:], pieces), 1)]
+            self.trials.append(Runs([step.steps[0] for step in judged], judged[0].state))
+        return chosen, chosen.select(position[: length - kept].ravel()), indices
 
-    def _carried(self, inputs: list[np.ndarray], lanes: int) -> Runs:
-        """Consecutive samples as one step, each with the state that it meets. Time is the slower axis."""
-        by_step = [x.reshape(lanes, -1, *x.shape[1:]).swapaxes(0, 1) for x in inputs]
-        runs = Runs([list(step) for step in zip(*by_step, strict=True)])
+    def _carried(self, runs: Runs) -> Runs:
+        """A stream as one step, each sample with the state that it meets."""
         state = joined(list(Simulation(self.graph).trace(runs, [each.read for each in self.graph.states])))
-        return Runs([[x.reshape(-1, *x.shape[2:]) for x in by_step]], state)
+        return Runs([[np.concatenate(each) for each in zip(*runs.steps, strict=True)]], state)
 
-    def for_probes(self, count: int) -> Runs:
-        """Those kept back come first. A stream has only those, as only they run with the state fed back."""
-        return (self.kept_back if self.stream and self.kept_back else self.chosen).first(count)
+    def for_probes(self, count: int) -> list[Runs]:
+        """Those kept back come first. With state there are only those, as only they feed it back."""
+        return [
+            runs.first(count)
+            for runs in (self.trials if self.graph.states and self.trials else [self.chosen])
+        ]
 
     def for_ranges(self) -> Iterator[Runs]:
         yield self.chosen
-        if self.graph.states and not self.stream:
-            # The firmware may well not reset between runs, and must not saturate if it does not.
-            yield self._carried(self.chosen.select(slice(_SEGMENT_STEPS // 4)).steps[0], 1)
-        size = max(self.chosen.lanes, 2 * FEWEST_TO_JUDGE)
+        size = max(self.chosen.lanes, 2 * policy.FEWEST_SAMPLES)
         for start in range(0, len(self._others), size):
-            yield Runs([self.samples.take(self._others[start : start + size])])
+            yield self._take(self._others[start : start + size])
+
+    @cached_property
+    def unusual(self) -> Runs | None:
+        """Made-up inputs beyond the samples: stretched, with one value far out, and shuffled value by value.
+
+        An input with evident bounds is left as it is, and if all have them there is nothing to make up.
+        """
+        random, some = np.random.default_rng(0), self.chosen.first(affordable_probes(self.graph, 16))
+        is_open = [self.inputs[name].bounds == UNLIMITED for name in self.graph.inputs]
+        kinds: list[list[np.ndarray]] = [[], [], []]
+        for name, x, seen, may_vary in zip(
+            self.graph.inputs, some.steps[0], self.chosen.steps[0], is_open, strict=True
+        ):
+            mean, reach = seen.mean(axis=0), np.ptp(seen, axis=0) / 2
+            spikes = np.eye(1, x[0].size, dtype=np.float32) * random.choice([-1, 1], (len(x), 1))
+            spikes = random.permuted(spikes, axis=1).reshape(x.shape)
+            made_up = (
+                mean + policy.STRETCH * (x - mean),
+                x + policy.STRETCH * spikes * reach,
+                random.permuted(x, axis=0),
+            )
+            for kind, values in zip(kinds, made_up, strict=True):
+                values = np.rint(values) if self.inputs[name].is_whole else values
+                kind.append(values.astype(np.float32) if may_vary else x)
+        parts = [replace(some, steps=[kind]) for kind in kinds if any(is_open)]
+        if self.graph.states and not self.stream:
+            # Samples in no order never build the state up as a lasting input does.
+            held = some.first(max(some.lanes // 16, 2))
+            parts.append(self._carried(replace(held, steps=held.steps * _HELD_STEPS)))
+        return _side_by_side(parts) if parts else None
+
+
+def _side_by_side(parts: list[Runs]) -> Runs:
+    """Runs of one step, as one."""
+    if len(parts) == 1:
+        return parts[0]
+    inputs = [np.concatenate(each) for each in zip(*(part.steps[0] for part in parts), strict=True)]
+    state: Values = joined([part.state for part in parts])
+    return Runs([inputs], state)
 
 
 def _distinct(inputs: list[np.ndarray]) -> np.ndarray:

@@ -1,92 +1,153 @@
 """The defaults: which widths and types the options, the source and the samples call for."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from opq_embed.errors import CheckError, InputError
-from opq_embed.fit.calibration import FEWEST_TO_JUDGE
+from opq_embed.fit import policy
+from opq_embed.fit.fidelity import Score
 from opq_embed.fit.mixes import Mixes
-from opq_embed.fit.planner import Attempt, Planner
-from opq_embed.fit.promote import promote, promote_outputs
+from opq_embed.fit.planner import Attempt, Planner, Widths
+from opq_embed.fit.promote import promote, promote_tails
+from opq_embed.fit.unsampled import harmed_layers
 from opq_embed.fit.widths import LinkedBytes, most_faithful, smallest, smallest_faithful
-from opq_embed.options import DEFAULT_FIDELITY, UNQUANTIZED, WIDTHS
+from opq_embed.options import UNQUANTIZED, WIDTHS
 
-# At 2 bits a layer is right only on inputs like its samples, so that takes this many kept back.
-_FEWEST_FOR_TWO_BITS = 32
-_WEIGHTS_SHARE = 0.25  # of the default loss, which weights may add however much the activations lose
-_DROWNED = 3  # past this many times the default loss, the activations' noise hides what weights lose
+_DROWNED = 3  # past this many times the aim, the activations' noise hides what weights lose
 
 
 @dataclass(frozen=True, eq=False)
 class Choice:
+    planner: Planner
     attempt: Attempt
     mixes: Mixes | None  # if any width was searched
     notes: list[str]
+    tolerated: float = 1.0  # the miss that still passes
+
+    @property
+    def passes(self) -> bool:
+        verdict = self.planner.verdict(self.attempt)
+        return verdict is None or verdict.score.miss <= self.tolerated
 
 
 def choose(planner: Planner, linked_bytes: LinkedBytes) -> Choice:
-    options, layers = planner.options, planner.rounder.layers
-    if options.fidelity is not None and not planner.kept_back:
-        raise InputError(
-            f"--fidelity needs at least {FEWEST_TO_JUDGE} different samples to judge by: give more"
-        )
-    asked = {name: options.width(name) for name in layers}
-    unjudged, notes = _unjudged(planner, [name for name in layers if asked[name] is None])
-    asked |= {name: planner.rounder.own_bits(name) for name in unjudged}
+    """The first choice that passes, or else the most faithful that the options and the arithmetic allow."""
+    options = planner.options
+    asked = {name: options.width(name) for name in planner.graph.layers}
+    unjudged, notes = _unjudged(planner, [name for name, bits in asked.items() if bits is None])
+    asked |= unjudged
     fixed = {name: bits for name, bits in asked.items() if bits is not None and bits != UNQUANTIZED}
-    free = [name for name in layers if asked[name] is None]
+    free = [name for name, bits in asked.items() if bits is None]
 
-    allowed = 1 - (options.fidelity or DEFAULT_FIDELITY)
-    promote_outputs(planner, allowed)
+    promote_tails(planner)
     # With given widths, slower activations are worth nothing where the weights lose more anyway.
-    is_given = options.bits is not None and planner.kept_back
-    promote(planner, max(allowed, planner.attempt(fixed).loss * 2 / 3) if is_given else allowed)
-
-    if not free:
+    is_given = options.bits is not None and planner.trials
+    promote(planner, max(1, _best_case(planner, fixed).score.strain) if is_given else 1)
+    if options.flash:
+        mixes = Mixes(planner, fixed, free, minds_speed=False) if free else None
         attempt = (
-            smallest(planner, fixed, options.flash, linked_bytes) if options.flash else planner.attempt(fixed)
+            most_faithful(planner, mixes, options.flash, linked_bytes)
+            if mixes
+            else smallest(planner, fixed, options.flash, linked_bytes)
         )
-        mixes = None
-    elif options.flash:
-        mixes = Mixes(planner, fixed, free, minds_speed=False)
-        attempt = most_faithful(planner, mixes, options.flash, linked_bytes)
-    else:
-        is_wary = len(planner.kept_back or ()) < _FEWEST_FOR_TWO_BITS and allowed <= 1 - DEFAULT_FIDELITY
+        return Choice(planner, attempt, mixes, notes)
+    if options.bits is not None or not planner.trials:
+        return Choice(planner, planner.attempt(fixed), None, notes)
+
+    floor = planner.attempt({}).score
+    is_own_loss = options.fidelity is None and any(x.source_encoding for x in planner.graph.tensors.values())
+    tolerated = max(1, floor.miss + policy.WEIGHTS_SHARE) if is_own_loss else 1
+    widest = {name: fixed.get(name, WIDTHS[-1]) for name in asked if name in fixed or name in free}
+    mixes, least = None, None
+    if free and (options.fidelity or floor.doubted < _DROWNED):
+        is_wary = (
+            sum(map(len, planner.trials)) < policy.FEWEST_FOR_TWO_BITS
+            and (options.fidelity or 1) >= 1 - policy.ALLOWED_LOSS
+        )
         mixes = Mixes(planner, fixed, free, minds_speed=True, least_bits=3 if is_wary else 2)
-        floor = planner.attempt({}).likely_worst
-        goal = allowed if options.fidelity else max(allowed, floor + _WEIGHTS_SHARE * allowed)
-        if options.fidelity or floor < _DROWNED * allowed:
-            attempt = smallest_faithful(planner, mixes, goal, floor)
-        else:
-            attempt = planner.attempt(mixes.uniform(WIDTHS[-1]))
-            notes.append(
-                "The weights have 8 bits: the activations lose too much on these samples to judge fewer."
-            )
-    if options.fidelity is not None and attempt.loss > allowed:
-        raise CheckError(
-            f"a fidelity of {options.fidelity} cannot be met. The best is {max(1 - attempt.loss, 0):.6f}, "
-            f"with every layer that is not pinned at {WIDTHS[-1]} bits: ask for less, or use --bits 32"
+        goal = 1 if options.fidelity else max(1, floor.doubted + policy.WEIGHTS_SHARE)
+        least = smallest_faithful(planner, mixes, goal, floor.doubted)
+    elif free and is_own_loss:
+        notes.append(
+            "The weights have 8 bits: the activations lose too much on these samples to judge fewer."
         )
-    return Choice(attempt, mixes, notes)
+    for safer in _ever_safer(planner, least or planner.attempt(widest), widest, list(unjudged) + free):
+        choice = Choice(
+            planner,
+            safer,
+            mixes,
+            notes,
+            math.inf if is_own_loss and _is_source(planner, safer) else tolerated,
+        )
+        if choice.passes:
+            break
+    return choice
 
 
-def _unjudged(planner: Planner, free: list[str]) -> tuple[list[str], list[str]]:
-    """The layers whose errors the samples cannot show, which get the full width, and a note on why."""
+def best_case(planner: Planner) -> Score:
+    """With every tensor in int16, and every layer at 8 bits unless it is asked to have fewer."""
+    asked = {name: planner.options.width(name) or WIDTHS[-1] for name in planner.graph.layers}
+    return _best_case(planner, asked).score
+
+
+def _best_case(planner: Planner, widths: Widths) -> Attempt:
+    narrow, planner.wide = planner.wide, frozenset(planner.promotable)
+    attempt, planner.wide = planner.attempt(widths), narrow
+    return attempt
+
+
+def _ever_safer(planner: Planner, first: Attempt, widest: Widths, free: list[str]) -> Iterator[Attempt]:
+    yield first
+    yield planner.attempt(
+        {name: min(bits + (name in free), WIDTHS[-1]) for name, bits in first.widths.items()}
+    )
+    yield planner.attempt(widest)
+    planner.wide = frozenset(planner.promotable)
+    yield planner.attempt(widest)
+    if planner.encoder or planner.options.shapes_weights:
+        return
+    # In float arithmetic, leave ever more weights as they are, those that gain most for their size first.
+    gains = {
+        name: sensitivity * planner.rounder.error(name, WIDTHS[-1]) / planner.graph.layers[name].weights.size
+        for name, sensitivity in zip(free, planner.sensitivities(free), strict=True)
+    }
+    ranked = sorted(free, key=gains.__getitem__, reverse=True)
+    for count in (2**power for power in range(len(ranked).bit_length() + 1)):
+        yield planner.attempt({name: bits for name, bits in widest.items() if name not in ranked[:count]})
+
+
+def _is_source(planner: Planner, attempt: Attempt) -> bool:
+    """Whether the plan is a quantized source's own, which then loses nothing that its author did not."""
+    layers = planner.graph.layers
+    is_own = all(each.matrix is layers[name].source_weights for name, each in attempt.plan.weights.items())
+    return is_own and attempt.wide >= set(planner.promotable)
+
+
+def _unjudged(planner: Planner, free: list[str]) -> tuple[Widths, list[str]]:
+    """The full widths of the layers whose errors the samples cannot show, and a note on why."""
     rounder, calibration = planner.rounder, planner.calibration
     if not free or planner.options.flash:
-        return [], []
+        return {}, []
+    widths = {name: rounder.own_bits(name) for name in free}
     if calibration is None:
-        is_own = all(rounder.own_weights(name, rounder.own_bits(name)) for name in free)
-        weights = "are the source model's own" if is_own else "have 8 bits"
+        rounded = [name for name in free if not rounder.own_weights(name, widths[name])]
+        may_stay = not planner.encoder and not planner.options.shapes_weights
+        harmed = harmed_layers(planner.graph, rounder, rounded) if may_stay and rounded else []
+        weights = "have 8 bits" if rounded else "are the source model's own"
+        weights += f", but for {len(harmed)} of the {len(free)} layers, which that might harm" * bool(harmed)
         gains = "fewer bits" if planner.encoder else "fewer bits, and fixed-point arithmetic"
-        return free, [f"The weights {weights}. Samples (--calibration) would allow {gains}."]
-    if not planner.kept_back:
-        return free, [f"The weights have 8 bits: fewer take at least {FEWEST_TO_JUDGE} different samples."]
+        note = f"The weights {weights}. Samples (--calibration) would allow {gains}."
+        return widths | dict.fromkeys(harmed, UNQUANTIZED), [note]
+    if not planner.trials:
+        return widths, [
+            f"The weights have 8 bits: fewer take at least {policy.FEWEST_SAMPLES} different samples."
+        ]
     blind = [] if calibration.stream else [name for name in _state_readers(planner) if name in free]
     note = (
-        "The layers that read the state have 8 bits, because it was reset for each sample. "
-        "If the samples are consecutive, --stream would allow fewer."
+        "The layers that read the state have 8 bits, because the samples may not show how it builds up. "
+        "If they are consecutive, --stream would allow fewer."
     )
-    return blind, [note] if blind else []
+    return {name: widths[name] for name in blind}, [note] if blind else []
 
 
 def _state_readers(planner: Planner) -> list[str]:

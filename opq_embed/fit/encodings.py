@@ -1,23 +1,17 @@
 """How each activation is stored in fixed point."""
 
 import math
-from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
 
 from opq_embed.errors import InputError
-from opq_embed.fit.calibration import Calibration
-from opq_embed.fit.simulate import Simulation
-from opq_embed.ir.encoding import Encoding
-from opq_embed.ir.graph import UNLIMITED, Graph, Interval, Meaning
+from opq_embed.fit.ranges import SampledRanges, reaches
+from opq_embed.ir.encoding import FLOAT, Encoding
+from opq_embed.ir.graph import UNLIMITED, Graph, Interval
 from opq_embed.passes.bounds import channel_bounds
-from opq_embed.progress import Progress
-from opq_embed.quant.ranges import RangeObserver
 
-_WIDE_REACH = 1.5  # times an operator's saturation: past that, an int16 output no longer changes
-_CERTAIN_LOGIT = 6.0
 _UNBOUNDED = 1e20
 
 
@@ -26,7 +20,7 @@ class Group:
     """Tensors that share one encoding, because values only move between them."""
 
     tensors: list[str]
-    given: Encoding | None  # by the source, an operator, or the survey of the inputs
+    given: Encoding | None  # by the source or an operator
     is_wide: bool = False  # an operator needs int16
     is_exact: bool = False  # an operator needs the given encoding itself, or else int8
 
@@ -35,9 +29,9 @@ class Group:
         return not (self.is_wide or self.is_exact or (self.given and self.given.type == "int16"))
 
 
-def group_tensors(graph: Graph, input_encodings: Mapping[str, Encoding]) -> list[Group]:
+def group_tensors(graph: Graph, floats: Collection[str] = ()) -> list[Group]:
     groups = {
-        name: Group([name], input_encodings.get(name, tensor.source_encoding))
+        name: Group([name], FLOAT if name in floats else tensor.source_encoding, is_exact=name in floats)
         for name, tensor in graph.tensors.items()
         if tensor.constant is None
     }
@@ -50,6 +44,12 @@ def group_tensors(graph: Graph, input_encodings: Mapping[str, Encoding]) -> list
                     group.is_wide |= need == "int16"
                     group.is_exact |= need == "int8"
 
+    for node in reversed(graph.nodes):  # what an operator needs of its input, it needs of what is moved there
+        if node.op.moves_values and len(node.inputs) == 1 and node.inputs[0] in groups:
+            source, result = groups[node.inputs[0]], groups[node.outputs[0]]
+            if source.given is None and result.is_exact and result.given not in (None, FLOAT):
+                source.given, source.is_exact = result.given, True
+
     def merge(kept: Group, other: Group) -> None:
         if kept is not other:
             kept.tensors += other.tensors
@@ -58,7 +58,13 @@ def group_tensors(graph: Graph, input_encodings: Mapping[str, Encoding]) -> list
             groups.update(dict.fromkeys(other.tensors, kept))
 
     for state in graph.states:
-        merge(groups[state.read], groups.get(state.write, groups[state.read]))
+        read, write = groups[state.read], groups.get(state.write, groups[state.read])
+        if read.given and write.given and read.given != write.given:
+            ends = (*read.given.storable, *write.given.storable)
+            read.given = Encoding.spanning(
+                min(ends), max(ends), min(read.given.type, write.given.type)
+            )  # the wider
+        merge(read, write)
     for node in graph.nodes:
         for name in node.inputs:
             if name not in groups or not node.op.passes_values:
@@ -76,7 +82,7 @@ def group_tensors(graph: Graph, input_encodings: Mapping[str, Encoding]) -> list
                 is_private = (
                     len(source.tensors) == len(graph.readers[name]) == 1 and name not in graph.outputs
                 )
-                shares = source.given is None and is_private
+                shares = source.given is None and is_private and result.given != FLOAT
             if shares:
                 merge(source, result)
     return list(dict.fromkeys(groups.values()))
@@ -87,7 +93,7 @@ def has_own_ranges(graph: Graph) -> bool:
     if not any(tensor.source_encoding and tensor.constant is None for tensor in graph.tensors.values()):
         return False
     bounds = _proven_bounds(graph)
-    free = (name for group in group_tensors(graph, {}) if group.given is None for name in group.tensors)
+    free = (name for group in group_tensors(graph) if group.given is None for name in group.tensors)
     return all(math.isfinite(bounds[name][1] - bounds[name][0]) for name in free)
 
 
@@ -103,15 +109,17 @@ def as_int16(encoding: Encoding) -> Encoding:
 class Encoder:
     """Gives the encodings for any choice of which groups are int16."""
 
-    def __init__(self, graph: Graph, calibration: Calibration | None, progress: Progress) -> None:
-        self.graph = graph
-        self.groups = group_tensors(graph, calibration.survey.encodings if calibration else {})
-        self._reaches, self._detectors = _needs_of_readers(graph)
-        self._free = {name for group in self.groups if group.given is None for name in self._origins(group)}
-        self._observers = (
-            _observe(graph, self._free, calibration, progress) if calibration and self._free else {}
-        )
-        self._bounds = _proven_bounds(graph) if self._free and not calibration else {}
+    def __init__(
+        self, graph: Graph, floats: Collection[str], ranges_of: Callable[[set[str]], SampledRanges] | None
+    ) -> None:
+        """`ranges_of` measures tensors on samples. Without any, ranges are proved from the source's."""
+        self.graph, self.groups = graph, group_tensors(graph, floats)
+        free = {group: self._origins(group) for group in self.groups if group.given is None}
+        self._sampled = ranges_of({name for names in free.values() for name in names}) if ranges_of else None
+        self._bounds = _proven_bounds(graph) if free and not ranges_of else {}
+        for group, names in free.items():  # a proven bound is loose, and so needs the finer steps
+            group.is_wide |= not self._sampled or any(map(self._sampled.needs_int16, names))
+        self._reaches = {is_wide: reaches(graph, is_wide) for is_wide in (False, True)}
         self._known: dict[tuple[Group, bool], Encoding] = {}
 
     def encodings(self, wide: Collection[Group] = ()) -> dict[str, Encoding]:
@@ -140,71 +148,43 @@ class Encoder:
         ]
 
     def _encoding(self, group: Group, is_wide: bool) -> Encoding:
-        is_loose = group.given is None and bool(self._bounds)  # a proven bound needs the finer steps
-        is_wide = (is_wide or group.is_wide or is_loose) and not group.is_exact
+        is_wide = (is_wide or group.is_wide) and not group.is_exact
         if group.given is not None:
             return as_int16(group.given) if is_wide else group.given
-        ends = np.array([self._range(name, is_wide) for name in self._origins(group)])
+        origins, type = self._origins(group), "int16" if is_wide else "int8"
+        ends = np.array([self._range(name, is_wide) for name in origins])
         if not np.all(np.abs(ends) < np.finfo(np.float32).max):
-            remedy = "use --arithmetic float" if self._observers else "give samples with --calibration"
+            remedy = "use --arithmetic float" if self._sampled else "give samples with --calibration"
             raise InputError(f"tensor {group.tensors[0]!r} has no finite range: {remedy}")
-        return Encoding.spanning(float(ends.min()), float(ends.max()), "int16" if is_wide else "int8")
+        if group.is_wide and self._sampled and (sound := self._sampled.sound_encoding(origins)):
+            return sound
+        whole = self._sampled.whole_numbers(origins[0]) if self._sampled and len(origins) == 1 else None
+        return _spanning(float(ends.min()), float(ends.max()), type, whole)
 
     def _range(self, name: str, is_wide: bool) -> np.ndarray:
-        writer = self.graph.writers.get(name)
-        if whole := writer and writer.op.output_range:
-            low, high = whole
-        elif self._bounds:
-            low, high = self._bounds[name]
+        writer, reach = self.graph.writers.get(name), self._reaches[is_wide][name]
+        if writer and writer.op.output_range:
+            ends = np.array(writer.op.output_range)
         else:
-            observer = self._observers[name]
-            low, high = observer.best_range(
-                65535 if is_wide else 255, may_clip=name not in self.graph.outputs
-            )
-            if is_wide:  # one bit buys a wide margin
-                low, high = min(low, 2 * observer.extremes[0]), max(high, 2 * observer.extremes[1])
-            if name in self._detectors:  # it must be able to fire, even if no sample made it
-                low, high = min(low, -_CERTAIN_LOGIT), max(high, _CERTAIN_LOGIT)
-        reach = self._reaches[name] * (_WIDE_REACH if is_wide else 1)
-        return np.clip(np.clip((low, high), -reach, reach), *self.graph.tensors[name].limits)
+            ends = self._sampled.range(name, is_wide) if self._sampled else np.array(self._bounds[name])
+        return np.clip(np.clip(ends, -reach, reach), *self.graph.tensors[name].limits)
 
 
-def _needs_of_readers(graph: Graph) -> tuple[dict[str, float], set[str]]:
-    """The magnitude past which each tensor makes no difference, and the logits of the sigmoid outputs."""
-    reaches = defaultdict(float, dict.fromkeys(graph.results, math.inf))
-    final = set(graph.outputs)
-    detectors: set[str] = set()
-    for node in reversed(graph.nodes):
-        result = node.outputs[0]
-        reach = node.op.saturation
-        if node.op.passes_values:
-            reach = reaches[result]
-            final.update(node.inputs if result in final else ())
-            detectors.update(node.inputs if result in detectors else ())
-        elif node.op.meaning is Meaning.DETECTIONS and result in final:
-            reach = math.inf
-            detectors.update(node.inputs)
-        for name in node.inputs:
-            reaches[name] = max(reaches[name], reach)
-    return reaches, detectors
-
-
-def _observe(
-    graph: Graph, names: set[str], calibration: Calibration, progress: Progress
-) -> dict[str, RangeObserver]:
-    observers = {name: RangeObserver() for name in names}
-    simulation = Simulation(graph)
-    for runs in calibration.for_ranges():
-        for part in progress(runs.split(graph), "Measuring ranges"):
-            (values,) = simulation.trace(part, names)
-            for name, observer in observers.items():
-                observer.add(values[name])
-    return observers
+def _spanning(low: float, high: float, type: str, whole: Interval | None) -> Encoding:
+    """Whole numbers that the type can count stay exact, if need be at the cost of the margin around them."""
+    info = np.iinfo(type)
+    steps = info.max - info.min
+    if whole is None or not 0 < whole[1] - whole[0] <= steps:
+        return Encoding.spanning(low, high, type)
+    least, most = whole
+    parts = max(1, int(steps / max(max(high, 0) - min(low, 0), most - least)))
+    below = np.clip(round(-low * parts), -least * parts, steps - most * parts) if least < 0 else 0
+    return Encoding(type, float(np.float32(1 / parts)), int(below) + info.min)
 
 
 def _proven_bounds(graph: Graph) -> dict[str, Interval]:
     """From the ranges that a quantized source holds. A tensor that they do not bound is unlimited."""
-    groups = group_tensors(graph, {})
+    groups = group_tensors(graph)
     given = {name: group.given.storable for group in groups for name in group.tensors if group.given}
     bounds = {
         name: (float(ends[0].min()), float(ends[1].max()))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from opq_embed.fit.simulate import Runs, Simulation, with_weights
-from opq_embed.ir.graph import Graph, Node, WeightedOp
+from opq_embed.ir.graph import Graph, Node
 from opq_embed.ops.linear import LinearOp
 
 _HEADROOM = 2.0  # between a raised channel and the loudest
@@ -29,11 +29,11 @@ def equalise(graph: Graph, runs: Runs) -> Graph:
     links = [link for node in graph.nodes if (link := _link(graph, node))]
     peaks = _channel_peaks(graph, runs, [link.tensor for link in links]) if links else {}
     headroom = _HEADROOM * (1 + 16 / len(runs))  # few samples tell little of one channel's peak
-    layers = dict(graph.layers)
+    layers = {name: op for name, op in graph.layers.items() if isinstance(op, LinearOp)}
     for link in reversed(links):  # a reader's rows are settled before its columns are weighed
         peak = peaks[link.tensor]
         ops = [layers[name] for name in link.readers]
-        norms = np.sqrt(sum(_squares_by_channel(op, len(peak)) for op in ops)) + 1e-300
+        norms = np.sqrt(sum(op.squares_by_channel(len(peak)) for op in ops)) + 1e-300
         if not 0 < peak.max() < math.inf:
             continue
         # Quiet on the samples is weak evidence. A channel is raised only as far as larger weights confirm it.
@@ -45,15 +45,9 @@ def equalise(graph: Graph, runs: Runs) -> Graph:
         writer = layers[link.writer]
         layers[link.writer] = with_weights(writer, writer.weights / divisors[:, None], writer.bias / divisors)
         for name, op in zip(link.readers, ops, strict=True):
-            factors = np.resize(divisors, op.weights.shape[1]) if op.sums_channels else divisors[:, None]
-            layers[name] = with_weights(op, op.weights * factors, op.bias)
+            layers[name] = with_weights(op, op.weights * op.by_column(divisors), op.bias)
     nodes = (replace(node, op=layers.get(node.name, node.op)) for node in graph.nodes)
     return replace(graph, nodes=tuple(nodes))
-
-
-def _squares_by_channel(reader: WeightedOp, channels: int) -> np.ndarray:
-    squares = np.square(reader.weights, dtype=np.float64)
-    return squares.reshape(-1, channels).sum(axis=0) if reader.sums_channels else squares.sum(axis=1)
 
 
 def _link(graph: Graph, writer: Node) -> _Link | None:

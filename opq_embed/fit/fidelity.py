@@ -1,124 +1,149 @@
-"""How much of a model's output a change loses. Fidelity is one minus that.
+"""The judge: how much of a model's output a change loses, against what is allowed."""
 
-Two losses are measured, and the worst over all outputs counts:
-
-- the share of the output's variance that is noise. A classifier is measured on its logits, where every sample
-  tells;
-- for classes and detections, one minus the squared overlap of the two distributions, (Σ√(pq))². When small,
-  that is half their Kullback-Leibler divergence: the top-1 that a calibrated two-class model expects to lose.
-"""
+import copy
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
-from opq_embed.fit.heads import Head, heads_of
+from opq_embed.fit import policy
+from opq_embed.fit.calibration import Calibration
+from opq_embed.fit.heads import heads_of, settled
+from opq_embed.fit.measures import Logits, Measure, Quantities
 from opq_embed.fit.simulate import Runs, Simulation
 from opq_embed.ir.execute import Values
 from opq_embed.ir.graph import Graph, Meaning
-from opq_embed.ops.softmax import Softmax
 from opq_embed.progress import Progress, quietly
 
-# Few samples lie near a decision boundary. Softer probabilities let more of them speak for it.
-_TEMPERATURE = 2.0
-_WIDEST_LOGITS = 8.0  # standard deviation
-_TOTAL_LOSS = 1e6
-_QUIETEST_CHANNEL = 1e-4  # of the mean variance: a channel below it is not judged on its own scale
+
+class Subject(Protocol):
+    """A simulation, or a program."""
+
+    def follow(self, runs: Runs, exact: list[Values], watched: Sequence[str]) -> Iterable[Values]:
+        """The watched tensors at each step. For a single step, `exact` has all of the float model's."""
+
+
+@dataclass(frozen=True)
+class Score:
+    """All but `loss` are multiples of what is allowed, or aimed at, for the measure that comes off worst."""
+
+    loss: float = 0.0  # one minus the fidelity
+    miss: float = 0.0  # the verdict: at most 1 passes
+    strain: float = 0.0  # against the search's aim, which may be stricter
+    doubted: float = 0.0  # the same with a standard error more, and one more sample on a decision boundary
+    typical: float = 0.0  # the strain of the means alone, which adds up over layers
+    where: str = ""  # of the miss
+
+
+class _Tally:
+    """Sums over the samples, for one measure."""
+
+    def __init__(self, measure: Measure) -> None:
+        self.measure, self.count = measure, 0
+        self.total = self.squares = self.on_boundary = self.worst = np.zeros(1)
+
+    def add(self, measure: Measure) -> None:
+        losses = measure.losses.astype(np.float64)
+        self.count += len(losses)
+        self.total, self.squares = (
+            self.total + losses.sum(axis=0),
+            self.squares + np.square(losses).sum(axis=0),
+        )
+        self.on_boundary = self.on_boundary + np.sum(measure.on_boundary)
+        self.worst = np.maximum(self.worst, losses.max(axis=0))
+
+    def score(self) -> Score:
+        measure, count, mean = self.measure, self.count, self.total / self.count
+        doubt = np.sqrt(np.maximum(self.squares / count - mean**2, 0) / max(count - 1, 1))
+        doubt *= mean.size == 1  # the worst of many channels has its share of bad luck already
+        rare = self.worst / policy.WORST_SAMPLE * measure.minds_each_sample
+        usual, misses, doubted = (
+            each / measure.allowed
+            for each in (
+                mean,
+                np.maximum(mean, rare),
+                np.maximum(mean + doubt + self.on_boundary / count**2, rare),
+            )
+        )
+        place = f"channel {misses.argmax()} of " * (len(misses) > 1) + measure.what
+        return Score(
+            loss=float(mean.max()) * measure.is_fidelity,
+            miss=float(misses.max()),
+            strain=float(misses.max()) * measure.strictness,
+            doubted=float(doubted.max()) * measure.strictness,
+            typical=float(usual.max()) * measure.strictness,
+            where=place + ", on its worst sample" * bool(rare.max() > mean.max()),
+        )
+
+
+def _worst(scores: list[Score]) -> Score:
+    figures = {name: max(getattr(each, name) for each in scores) for name in vars(Score()) if name != "where"}
+    return Score(**figures, where=max(scores, key=lambda each: each.miss).where)
 
 
 class Judge:
-    """Knows how the float model's outputs vary over some runs."""
+    """Knows how the float model's outputs vary over the samples. `asked` replaces the default losses."""
 
-    def __init__(self, graph: Graph, runs: Runs, judges_state: bool = False) -> None:
-        self.graph = graph
-        heads = {head.judged: head for head in heads_of(graph)}
-        if judges_state:  # runs of one step never show what an error in the state does
-            heads = {
-                each.write: Head(each.write, Meaning.VALUES, each.write) for each in graph.states
-            } | heads
-        self.heads = list(heads.values())
-        self.watched = list(dict.fromkeys([*heads, *graph.inputs]))
-        values = Simulation(graph).run(runs, self.watched)
-        self._signals = [self._signal(head, values) for head in self.heads]
+    def __init__(self, graph: Graph, calibration: Calibration, asked: float | None = None) -> None:
+        self.graph, exact = graph, Simulation(graph)
+        heads = heads_of(graph)
+        self.watched = list(dict.fromkeys(name for head in heads for name in (head.judged, head.output)))
+        runs, labels, targets = calibration.labelled
+        seen = exact.run(runs, [*self.watched, *graph.inputs])
+        has_targets = targets is not None and labels is None
+        self.heads = [
+            each for head in heads for each in settled(head, seen[head.judged], labels, has_targets)
+        ]
+        self.quantities = [head.output for head in self.heads if head.meaning is Meaning.VALUES]
+        unusual = calibration.unusual if self.quantities else None
+        beyond = exact.run(unusual, self.quantities) if unusual else {}
+        self._measurers = [
+            Quantities(graph, head, seen, beyond, targets, asked)
+            if head.meaning is Meaning.VALUES
+            else Logits(graph, head, seen, asked or policy.ALLOWED_LOSS)
+            for head in self.heads
+        ]
 
-    def _signal(self, head: Head, values: Values) -> np.ndarray:
-        """The power that noise is set against, for each channel."""
-        y = _informative(head, values[head.judged].astype(np.float64))
-        variance = y.var(axis=0)
-        if head.meaning is Meaning.VALUES:
-            for x in (values[name] for name in self.graph.inputs if values[name].size == y.size):
-                # An autoencoder or a filter is there for how its output differs from its input.
-                residual = np.square(y - x.reshape(y.shape)).mean(axis=0)
-                if 1e-4 * variance.mean() < residual.mean() < variance.mean():
-                    variance = residual
-        channels = variance.reshape(-1, y.shape[-1] if y.ndim > 1 else 1).mean(axis=0)
-        pooled = channels.mean() if channels.mean() > 1e-12 * np.square(y).mean() else np.square(y).mean()
-        is_pooled = head.meaning in (Meaning.CLASSES, Meaning.DETECTIONS) or pooled != channels.mean()
-        return (
-            np.maximum(channels, pooled * _QUIETEST_CHANNEL) + 1e-300
-            if not is_pooled
-            else np.array(pooled + 1e-300)
-        )
+    @property
+    def unproved(self) -> list[str]:
+        """The outputs that are judged strictly for want of targets."""
+        return [
+            each.head.output
+            for each in self._measurers
+            if isinstance(each, Quantities) and each.strictness > 1
+        ]
 
-    def terms(self, exact: Values, rough: Values) -> np.ndarray:
-        """[samples, measures, 2]: each loss, then what it would be for a sample on a decision boundary."""
-        terms = []
-        for head, signal in zip(self.heads, self._signals, strict=True):
-            wanted, given = (
-                _informative(head, values[head.judged].astype(np.float64)) for values in (exact, rough)
-            )
-            noise = np.fmin(np.square(given - wanted) / signal, _TOTAL_LOSS)
-            terms.append([noise.reshape(len(noise), -1).mean(axis=1), np.zeros(len(noise))])
-            if head.meaning is not Meaning.VALUES:
-                # Scores that spread far wider than logits do are some other quantity.
-                scale = (
-                    min(1, _WIDEST_LOGITS / np.sqrt(signal.mean())) if head.meaning is Meaning.SCORES else 1
-                )
-                terms.append(_decision_losses(head, wanted * scale, given * scale))
-        return np.moveaxis(np.array(terms), -1, 0)
+    def of(self, graph: Graph) -> "Judge":
+        """For a graph that has the same outputs and logits."""
+        judge = copy.copy(self)
+        judge.graph = graph
+        return judge
 
     def measure(
-        self, runs: Runs, simulations: list[Simulation], progress: Progress = quietly, label: str = ""
-    ) -> list[np.ndarray]:
-        """The terms of each simulation. They share one run of the float model."""
-        graph, exact = self.graph, Simulation(self.graph)
-        used = [name for name, readers in graph.readers.items() if readers] + [*graph.writers, *self.watched]
-        terms: list[list[np.ndarray]] = [[] for _ in simulations]
-        for part in progress(runs.split(self.graph), label):
-            is_step = len(part.steps) == 1
-            traced = list(exact.trace(part, used if is_step else self.watched))
-            for simulation, found in zip(simulations, terms, strict=True):
-                rough = (
-                    [simulation.rerun(traced[0], self.watched)]
-                    if is_step
-                    else simulation.trace(part, self.watched)
-                )
-                found += map(self.terms, traced, rough)
-        return [np.concatenate(each) for each in terms]
+        self,
+        trials: Sequence[Runs],
+        subjects: Sequence[Subject],
+        progress: Progress = quietly,
+        label: str = "",
+    ) -> list[Score]:
+        """Each subject's score on its worst trial. They share one run of the float model."""
+        used = {name for node in self.graph.nodes for name in (*node.inputs, *node.outputs)}
+        tallies: list[dict[tuple[int, int], _Tally]] = [{} for _ in subjects]
+        parts = [(trial, part) for trial, runs in enumerate(trials) for part in runs.split(self.graph)]
+        for trial, part in progress(parts, label):
+            wanted = (
+                {*used, *self.graph.sources, *self.graph.results} if len(part.steps) == 1 else self.watched
+            )
+            steps = list(Simulation(self.graph).trace(part, wanted))
+            exact = self._joined(steps)
+            for subject, found in zip(subjects, tallies, strict=True):
+                rough = self._joined(subject.follow(part, steps, self.watched))
+                measures = (each for measurer in self._measurers for each in measurer.measures(exact, rough))
+                for index, measure in enumerate(measures):
+                    found.setdefault((trial, index), _Tally(measure)).add(measure)
+        return [_worst([tally.score() for tally in found.values()]) for found in tallies]
 
-
-def mean_loss(terms: np.ndarray) -> float:
-    return float(terms[..., 0].mean(axis=0).max())
-
-
-def likely_worst_loss(terms: np.ndarray) -> float:
-    """Fewer samples buy fewer savings: add a standard error, and one more sample on a decision boundary."""
-    losses, count = terms[..., 0], len(terms)
-    doubt = losses.std(axis=0) / np.sqrt(max(count - 1, 1)) + terms[..., 1].mean(axis=0) / count
-    return float((losses.mean(axis=0) + doubt).max())
-
-
-def _informative(head: Head, values: np.ndarray) -> np.ndarray:
-    """A softmax is blind to a shift of all its inputs."""
-    if head.meaning is Meaning.CLASSES:
-        return values - values.mean(axis=-1, keepdims=True)
-    return values.reshape(len(values), -1) if head.meaning is Meaning.SCORES else values
-
-
-def _decision_losses(head: Head, wanted: np.ndarray, given: np.ndarray) -> list[np.ndarray]:
-    if head.meaning is Meaning.DETECTIONS:
-        wanted, given = (np.stack([logits, np.zeros_like(logits)], axis=-1) for logits in (wanted, given))
-    wanted, given = (logits.reshape(len(logits), -1, logits.shape[-1]) for logits in (wanted, given))
-    p, q = (Softmax().run(logits / _TEMPERATURE)[0] for logits in (wanted, given))
-    lost = _TEMPERATURE * np.clip(1 - np.square(np.sqrt(p * q).sum(axis=-1)), 0, 1)
-    leaders = np.take_along_axis(given - wanted, wanted.argsort(axis=-1)[..., -2:], axis=-1)
-    on_boundary = (1 - 1 / np.cosh(np.ptp(leaders, axis=-1) / 2)) / 2
-    return [np.fmin(lost, 1).mean(axis=1), np.fmin(on_boundary, 1).mean(axis=1) / lost.shape[1]]
+    def _joined(self, steps: Iterable[Values]) -> Values:
+        parts = list(steps)
+        return {name: np.concatenate([part[name] for part in parts]) for name in self.watched}

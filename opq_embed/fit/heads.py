@@ -1,8 +1,11 @@
-"""What each output of a model means, as far as its graph tells."""
+"""What each output of a model means: as far as its graph tells, and then from its values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from opq_embed.ir.graph import Graph, Meaning
+import numpy as np
+
+from opq_embed.fit import policy
+from opq_embed.ir.graph import Graph, Meaning, Node, WeightedOp
 
 
 @dataclass(frozen=True)
@@ -10,7 +13,7 @@ class Head:
     output: str
     meaning: Meaning
     judged: str  # the logits, or else the output itself
-    tail: tuple[str, ...] = ()  # the tensors from there to the output
+    tail: tuple[Node, ...] = ()  # from there to the output, in running order
     is_label: bool = False  # the output is a class, and no score
 
 
@@ -19,22 +22,60 @@ def heads_of(graph: Graph) -> list[Head]:
 
 
 def _head(graph: Graph, output: str) -> Head:
-    head, name = Head(output, Meaning.VALUES, output), output
-    tail: list[str] = []
-    while (node := graph.writers.get(name)) and len(node.inputs) == 1:
-        tail.append(name)
-        name = node.inputs[0]
-        if node.op.gives_labels:
-            head = Head(output, Meaning.CLASSES, name, tuple(tail), is_label=True)
-        elif node.op.meaning in (Meaning.CLASSES, Meaning.DETECTIONS):
-            meaning = Meaning.CLASSES if head.is_label else node.op.meaning
-            return Head(output, meaning, name, tuple(tail), is_label=head.is_label)
-        elif not node.op.passes_values:
+    """Walk back for as long as all comes from one tensor, by way of nothing learnt."""
+    head, wanted, tail = Head(output, Meaning.VALUES, output), {output}, list[Node]()
+    for node in (node for node in reversed(graph.nodes) if not wanted.isdisjoint(node.outputs)):
+        sources = {name for name in node.inputs if graph.tensors[name].constant is None}
+        decides = node.op.meaning in (Meaning.CLASSES, Meaning.DETECTIONS)
+        if isinstance(node.op, WeightedOp) or not (node.op.passes_values or len(sources) == 1):
             break
-    shape = graph.tensors[output].shape
-    is_vector = 1 < graph.tensors[output].size == max(shape, default=1)
-    is_linear = node and node.op.meaning is Meaning.SCORES
-    is_copy = any(graph.tensors[each].size == graph.tensors[output].size for each in graph.inputs)
-    if head.meaning is Meaning.VALUES and is_vector and is_linear and not is_copy:
-        return Head(output, Meaning.SCORES, output)
-    return head
+        if decides and len(wanted) > 1:
+            break
+        tail.insert(0, node)
+        wanted.difference_update(node.outputs)
+        wanted.update(sources)
+        if decides:
+            is_ranked = (head.is_label or node.op.gives_labels) and graph.tensors[node.inputs[0]].channels > 1
+            meaning = Meaning.CLASSES if is_ranked else node.op.meaning
+            head = Head(output, meaning, node.inputs[0], tuple(tail), head.is_label or node.op.gives_labels)
+            if not node.op.gives_labels:
+                break
+    if head.tail:
+        return head
+    tensor, writer = graph.tensors[output], graph.writers.get(output)
+    while writer and writer.op.passes_values and len(writer.inputs) == 1:
+        writer = graph.writers.get(writer.inputs[0])
+    is_vector = 1 < tensor.size == max(tensor.shape, default=1)
+    is_copy = any(graph.tensors[each].size == tensor.size for each in graph.inputs)
+    is_scores = is_vector and not is_copy and writer and writer.op.meaning is Meaning.SCORES
+    return replace(head, meaning=Meaning.SCORES) if is_scores else head
+
+
+def settled(head: Head, judged: np.ndarray, labels: np.ndarray | None, has_targets: bool) -> list[Head]:
+    """Scores are logits or values, and a sigmoid may give values too. In doubt, values are safer."""
+    rows = judged.reshape(len(judged), -1)
+    as_values = Head(head.output, Meaning.VALUES, head.output)
+    are_classes = labels is not None and 0 <= labels.min() <= labels.max() < max(rows.shape[1], 2)
+    if head.meaning is Meaning.SCORES:
+        are_logits = are_classes or (not has_targets and _are_logits(rows))
+        return [replace(head, meaning=Meaning.SCORES) if are_logits else as_values]
+    is_confident = np.median(np.abs(rows)) > policy.CONFIDENT_LOGIT
+    if head.meaning is Meaning.DETECTIONS and not (head.is_label or are_classes):
+        return [head] if is_confident and not has_targets else [head, as_values]
+    if head.meaning is Meaning.VALUES and rows.shape[1] == 1 and are_classes and is_confident:
+        return [replace(head, meaning=Meaning.DETECTIONS)]
+    return [head]
+
+
+def _are_logits(rows: np.ndarray) -> bool:
+    """A classifier gives one score a clear lead, far more often than the same scores do when shuffled."""
+
+    def leads(scores: np.ndarray) -> np.ndarray:
+        return np.ptp(np.sort(scores, axis=1)[:, -2:], axis=1)
+
+    lead = np.median(leads(rows))
+    shuffled = np.random.default_rng(0).permuted(np.tile(rows, (8, 1)), axis=0)
+    near_ties, by_chance = (np.mean(leads(each) < lead / 2) for each in (rows, shuffled))
+    doubt = 2 * np.sqrt(by_chance * (1 - by_chance) / len(rows))
+    is_plausible = policy.CONFIDENT_LOGIT < lead < 16 * policy.CONFIDENT_LOGIT
+    return bool(is_plausible and near_ties < min(by_chance - doubt, 0.8 * by_chance))

@@ -3,16 +3,13 @@
 import numpy as np
 
 from opq_embed.backend.weights.decoding import MACS_FOR_EACH_WEIGHT
+from opq_embed.fit import policy
 from opq_embed.fit.planner import Planner, Widths
 from opq_embed.options import WIDTHS
 from opq_embed.quant.allocation import frontier
 
-_FIRST_BITS = 4
 _DECODER_BYTES = 300  # of code, for each width that a convolution of some size uses
-# Wider weights multiply more slowly on cores without SIMD. A whole model at such a width is charged this
-# share of its size at 4 bits.
-_SLOWNESS = {5: 0.1, 6: 0.4, 7: 0.4, 8: 0.4}
-_PRIOR = 0.25  # of the median sensitivity of a weight, which every weight is taken to have besides its own
+_CODE_BYTES, _ROW_BYTES = 4096, 6  # what a model takes besides its codes, roughly
 
 
 class Mixes:
@@ -24,22 +21,23 @@ class Mixes:
         rounder = planner.rounder
         self._fixed, self._free, self._order = fixed, free, list(rounder.layers)
         self.widths = WIDTHS[WIDTHS.index(least_bits) :]
-        self.first = planner.attempt(self.uniform(_FIRST_BITS))
 
         sizes = np.array([rounder.layers[name].weights.size for name in free], float)
         products = sizes * [rounder.uses[name] for name in free]
         is_conv = np.array([rounder.layers[name].sums_channels for name in free])
         self._has_decoder = is_conv & (sizes * MACS_FOR_EACH_WEIGHT >= products.sum())
         self._costs = np.ceil(np.outer(sizes, self.widths) / 8)
-        if minds_speed:
-            shares = products / max(products.sum(), 1) * is_conv * (products > sizes)
-            slowness = [_SLOWNESS.get(bits, 0) for bits in self.widths]
-            self._costs += np.outer(shares, slowness) * sizes.sum() / 2
+        self.overhead = _CODE_BYTES + _ROW_BYTES * sum(len(op.bias) for op in rounder.layers.values())
+        if minds_speed:  # one percent of the time is worth one percent of the flash, as both are at 4 bits
+            by_width = {bits: planner.cycles(bits, planner.wide) for bits in self.widths}
+            cycles = np.array([[by_width[bits][name] for bits in self.widths] for name in free])
+            price = (self.overhead + sizes.sum() / 2) / max(sum(by_width[4].values()), 1)
+            self._costs += price * (cycles - cycles.min(axis=1, keepdims=True))
 
         errors = np.array([[rounder.error(name, bits) for bits in self.widths] for name in free])
         sensitivities = np.array(planner.sensitivities(free))
         # A layer that the samples hardly exercise may matter on other inputs, so lean towards equal widths.
-        sensitivities += _PRIOR * sizes * np.median(sensitivities / (sizes + 1))
+        sensitivities += policy.SENSITIVITY_PRIOR * sizes * np.median(sensitivities / (sizes + 1))
         self._losses = sensitivities[:, None] * np.maximum(errors, 1e-15)
         self._frontier = frontier(self._costs, self._losses, _DECODER_BYTES, self._has_decoder)
 
@@ -59,11 +57,6 @@ class Mixes:
 
     def loss(self, widths: Widths) -> float:
         return self._total(self._losses, widths)
-
-    def cheapest(self, loss: float) -> Widths:
-        """The cheapest that loses no more, or failing that the widest."""
-        enough = np.flatnonzero(self._frontier.losses <= loss)
-        return self[enough[0]] if len(enough) else self.uniform(self.widths[-1])
 
     def best(self, cost: float) -> Widths:
         """The most faithful that costs no more, or failing that the narrowest."""

@@ -1,16 +1,20 @@
 """Making a plan for given widths, and measuring what it loses."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 
+from opq_embed.backend.kernels import best_offer
+from opq_embed.backend.offers import Layer
 from opq_embed.fit.calibration import Calibration, affordable_probes
 from opq_embed.fit.compensate import sweep
 from opq_embed.fit.encodings import Encoder, Group
-from opq_embed.fit.fidelity import Judge, likely_worst_loss, mean_loss
+from opq_embed.fit.fidelity import Judge, Score
 from opq_embed.fit.rounding import Rounder
 from opq_embed.fit.simulate import Simulation
+from opq_embed.fit.verdict import Verdict, verdict_on
+from opq_embed.ir.core import find_core
 from opq_embed.ir.encoding import Encoding
 from opq_embed.ir.graph import Graph
+from opq_embed.ir.lowering import Lowering
 from opq_embed.ir.plan import LayerWeights, Plan
 from opq_embed.options import Options
 from opq_embed.progress import Progress
@@ -18,7 +22,6 @@ from opq_embed.quant.compensation import compensate
 from opq_embed.quant.moments import Objective
 
 Widths = dict[str, int]  # by layer; one left out is not quantized
-
 PROBED_BITS = 3
 
 
@@ -26,60 +29,82 @@ PROBED_BITS = 3
 class Attempt:
     widths: Widths
     plan: Plan
-    loss: float = 0.0  # on the samples kept back, if there are any
-    likely_worst: float = 0.0
+    wide: frozenset[Group]
+    score: Score  # simulated on the samples kept back, if there are any
 
 
+@dataclass(eq=False)
 class Planner:
-    def __init__(
-        self,
-        graph: Graph,
-        calibration: Calibration | None,
-        options: Options,
-        encoder: Encoder | None,
-        progress: Progress,
-    ) -> None:
-        self.graph, self.calibration, self.options = graph, calibration, options
-        self.encoder, self.progress = encoder, progress
-        self.arithmetic = "fixed" if encoder else "float"
-        self.rounder = Rounder(graph, options, self.arithmetic)
-        self.kept_back = calibration.kept_back if calibration else None
-        self.wide: frozenset[Group] = frozenset()
-        self.attempts: dict[object, Attempt] = {}
-        self._activation_losses: dict[frozenset[Group], float] = {}
-        self._objectives: dict[str, Objective] = {}
+    """For one graph in one arithmetic: fixed point if there is an encoder. With samples there is a judge."""
 
-    @cached_property
-    def judge(self) -> Judge:
-        assert self.calibration
-        return Judge(self.graph, self.calibration.chosen, judges_state=not self.calibration.stream)
+    graph: Graph
+    options: Options
+    core: str
+    calibration: Calibration | None
+    judge: Judge | None
+    encoder: Encoder | None
+    progress: Progress
+    wide: frozenset[Group] = frozenset()
+    attempts: dict[object, Attempt] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.arithmetic = "fixed" if self.encoder else "float"
+        self.rounder = Rounder(self.graph, self.options, self.arithmetic)
+        self.trials = self.calibration.trials if self.calibration else []
+        self._activation_scores: dict[frozenset[Group], Score] = {}
+        self._verdicts: dict[Attempt, Verdict] = {}
+        self._objectives: dict[str, Objective] = {}
 
     @property
     def encodings(self) -> dict[str, Encoding]:
         return self.encoder.encodings(self.wide) if self.encoder else {}
 
-    def activation_loss(self) -> float:
-        """What rounding the activations loses, with exact weights."""
+    @property
+    def promotable(self) -> list[Group]:
+        """A quantized source's own int8 is what its author settled for, unless a fidelity asks for more."""
+        groups, tensors = self.encoder.groups if self.encoder else [], self.graph.tensors
+        if self.options.fidelity is None:
+            groups = [each for each in groups if not any(tensors[x].source_encoding for x in each.tensors)]
+        return [group for group in groups if group.may_promote]
+
+    def activation_score(self) -> Score:
+        """Of rounding the activations, with exact weights."""
         if not self.encoder or not self.calibration:
-            return 0.0
-        if self.wide not in self._activation_losses:
+            return Score()
+        if self.wide not in self._activation_scores:
             simulation = Simulation(self.graph, encodings=self.encodings)
-            (self._activation_losses[self.wide],) = self.probe([simulation], "Rounding the activations")
-        return self._activation_losses[self.wide]
+            (self._activation_scores[self.wide],) = self.probe([simulation], "Rounding the activations")
+        return self._activation_scores[self.wide]
 
     def attempt(self, widths: Widths) -> Attempt:
         key = tuple(widths.items()), self.wide
         if key not in self.attempts:
-            plan = Plan(self.arithmetic, self._quantize(widths), self.encodings)
-            self.attempts[key] = Attempt(widths, plan)
-            if self.kept_back:
-                (terms,) = self.judge.measure(
-                    self.kept_back, [Simulation(self.graph, plan.weights, plan.encodings)]
+            plan, score = Plan(self.arithmetic, self._quantize(widths), self.encodings), Score()
+            if self.judge and self.trials:
+                (score,) = self.judge.measure(
+                    self.trials, [Simulation(self.graph, plan.weights, plan.encodings)]
                 )
-                self.attempts[key] = Attempt(
-                    widths, plan, loss=mean_loss(terms), likely_worst=likely_worst_loss(terms)
-                )
+            self.attempts[key] = Attempt(widths, plan, self.wide, score)
         return self.attempts[key]
+
+    def verdict(self, attempt: Attempt) -> Verdict | None:
+        """None if there are no samples to judge by."""
+        if self.judge and self.trials and attempt not in self._verdicts:
+            self._verdicts[attempt] = verdict_on(
+                self.judge, attempt.plan, self.core, self.trials, self.progress
+            )
+        return self._verdicts.get(attempt)
+
+    def cycles(self, bits: int, wide: frozenset[Group]) -> dict[str, float]:
+        """What the table of kernels expects each layer to take on the core."""
+        weights = {name: self.rounder.round(name, bits) for name in self.graph.layers}
+        plan = Plan(self.arithmetic, weights, self.encoder.encodings(wide) if self.encoder else {})
+        lowering = Lowering(self.graph, plan, find_core(self.core))
+        return {
+            node.name: best_offer(Layer(node, lowering)).cycles
+            for node in self.graph.nodes
+            if node.name in weights
+        }
 
     def _quantize(self, widths: Widths) -> dict[str, LayerWeights]:
         is_unchanged = all(self.rounder.own_weights(name, bits) for name, bits in widths.items())
@@ -101,8 +126,8 @@ class Planner:
         return LayerWeights(matrix, objective.bias(matrix.dequantize()))
 
     def sensitivities(self, layers: list[str]) -> list[float]:
-        """The loss for each unit of a layer's `Rounder.error`, with all the other layers exact."""
-        if not self.kept_back:
+        """The strain for each unit of a layer's `Rounder.error`, with all the other layers exact."""
+        if not self.trials:
             return [1.0] * len(layers)
         if not self._objectives:
             self._sweep({})
@@ -113,12 +138,14 @@ class Planner:
             probes.append(
                 Simulation(self.graph, {name: self._compensated(name, PROBED_BITS, alone, thorough=False)})
             )
-        losses = zip(layers, self.probe(probes, "Weighing the layers"), strict=True)
-        return [max(loss, 1e-12) / max(self.rounder.error(name, PROBED_BITS), 1e-12) for name, loss in losses]
+        scores = zip(layers, self.probe(probes, "Weighing the layers"), strict=True)
+        return [
+            max(each.typical, 1e-10) / max(self.rounder.error(name, PROBED_BITS), 1e-12)
+            for name, each in scores
+        ]
 
-    def probe(self, simulations: list[Simulation], label: str) -> list[float]:
-        """The loss of each, on as many samples as they can afford together."""
-        assert self.calibration
-        count = affordable_probes(self.graph, max(len(simulations), 8))
-        runs = self.calibration.for_probes(count)
-        return [mean_loss(terms) for terms in self.judge.measure(runs, simulations, self.progress, label)]
+    def probe(self, simulations: list[Simulation], label: str) -> list[Score]:
+        """On as many samples as they can afford together."""
+        assert self.calibration and self.judge
+        trials = self.calibration.for_probes(affordable_probes(self.graph, max(len(simulations), 8)))
+        return self.judge.measure(trials, simulations, self.progress, label)

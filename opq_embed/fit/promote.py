@@ -2,79 +2,66 @@
 
 import numpy as np
 
+from opq_embed.fit import policy
 from opq_embed.fit.encodings import Group
-from opq_embed.fit.heads import heads_of
 from opq_embed.fit.planner import Planner
 from opq_embed.fit.simulate import Simulation
 from opq_embed.ir.execute import rounded
+from opq_embed.options import WIDTHS
 
-# Shares of the loss that may be spent. int16 is slow, so it takes much to start, and then it stops early.
-_TOO_MUCH = 0.75
-_ENOUGH = 0.4
-_TAIL_SHARE = 0.05
-_ROUNDS = 3
+_TAIL_SHARE = 0.05  # of the allowed loss
+_CYCLES_A_VALUE = 8  # that a wider tensor adds to the layers with no weights, and is charged for its RAM
 
 
-def promote_outputs(planner: Planner, allowed_loss: float) -> None:
-    """A classifier is judged on its logits, so its probabilities, cheap to promote, are checked here."""
-    graph, tails = planner.graph, [name for head in heads_of(planner.graph) for name in head.tail]
-    if not planner.encoder or not planner.calibration or not tails:
+def promote_tails(planner: Planner) -> None:
+    """A classifier's probabilities are cheap to promote, so they may lose next to nothing."""
+    if not (planner.encoder and planner.calibration and planner.judge):
         return
-    values = Simulation(graph).run(planner.calibration.for_probes(64), tails)
-    for name, encoding in ((name, planner.encodings[name]) for name in tails):
-        noise = np.square(rounded(values[name], encoding) - values[name]).mean()
-        if noise > _TAIL_SHARE * allowed_loss * values[name].var(axis=0).mean():
+    tails = [node.outputs[0] for head in planner.judge.heads for node in head.tail]
+    values = Simulation(planner.graph).run(planner.calibration.chosen.first(64), tails) if tails else {}
+    allowed = _TAIL_SHARE * (
+        1 - planner.options.fidelity if planner.options.fidelity else policy.ALLOWED_LOSS
+    )
+    for name, y in values.items():
+        if np.square(rounded(y, planner.encodings[name]) - y).mean() > allowed * y.var(axis=0).mean():
             planner.wide |= {
-                group for group in _candidates(planner) if name in group.tensors and not group.given
+                group for group in planner.promotable if name in group.tensors and not group.given
             }
 
 
-def promote(planner: Planner, allowed_loss: float) -> None:
-    """If int8 would spend most of `allowed_loss`, promote what saves most for its cost in speed."""
-    loss = before = planner.activation_loss()
-    groups = _candidates(planner)
-    if loss <= _TOO_MUCH * allowed_loss or not groups:
+def promote(planner: Planner, allowed: float) -> None:
+    """If int8 would spend most of the `allowed` strain, promote what saves most for its cost in speed."""
+    before, narrow = planner.activation_score().strain, planner.wide
+    groups = [group for group in planner.promotable if group not in narrow]
+    if before <= policy.ACTIVATION_SHARE * allowed or not groups:
         return
-    graph, encodings, narrow = planner.graph, planner.encodings, planner.wide
+    graph, encodings = planner.graph, planner.encodings
     probes = [
-        Simulation(graph, encodings={name: encodings[name] for name in group.tensors}) for group in groups
+        Simulation(graph, encodings={name: encodings[name] for name in each.tensors}) for each in groups
     ]
-    losses = dict(zip(groups, planner.probe(probes, "Weighing the activations"), strict=True))
-    costs = _costs(planner, groups)
-    waiting = sorted(groups, key=lambda group: losses[group] / costs[group])
-    for attempt in range(_ROUNDS):
-        total = sum(losses[group] for group in waiting)
-        tolerated = total * _ENOUGH * allowed_loss / loss / (attempt + 1)
-        # The tensors least worth promoting stay int8, for as long as their losses fit.
-        staying = []
-        for group in waiting:
-            if losses[group] <= tolerated:
-                tolerated -= losses[group]
-                staying.append(group)
-        planner.wide |= set(waiting) - set(staying)
-        waiting, loss = staying, planner.activation_loss()
-        if loss <= _TOO_MUCH * allowed_loss:
-            return
-    if loss > before * 0.8:  # the steps were not the trouble
-        planner.wide = narrow
+    scores, costs = planner.probe(probes, "Weighing the activations"), _costs(planner, groups)
+    worth = {group: score.strain / costs[group] for group, score in zip(groups, scores, strict=True)}
+    ranked = sorted(groups, key=worth.__getitem__, reverse=True)
 
+    def strain(count: int) -> float:
+        planner.wide = narrow | set(ranked[:count])
+        return planner.activation_score().strain
 
-def _candidates(planner: Planner) -> list[Group]:
-    tensors = planner.graph.tensors
-    groups = planner.encoder.groups if planner.encoder else []
-    if planner.options.fidelity is None:  # a quantized source's own int8 is what its author settled for
-        groups = [
-            group for group in groups if not any(tensors[name].source_encoding for name in group.tensors)
-        ]
-    return [group for group in groups if group.may_promote and group not in planner.wide]
+    # Where even int16 loses more than that, come near to what it loses.
+    goal = max(policy.PROMOTED_SHARE * allowed, strain(len(ranked)) / policy.ACTIVATION_SHARE)
+    too_few, enough = -1, len(ranked)
+    while enough - too_few > 1:
+        middle = (too_few + enough) // 2
+        too_few, enough = (too_few, middle) if strain(middle) <= goal else (middle, enough)
+    strain(enough)
 
 
 def _costs(planner: Planner, groups: list[Group]) -> dict[Group, float]:
-    """The work that a group would take off the fast kernels."""
-    graph, uses = planner.graph, planner.graph.weight_uses()
-    costs = {name: float(tensor.size) for name, tensor in graph.tensors.items()}
-    for node in (node for node in graph.nodes if node.name in uses):
-        products = graph.layers[node.name].weights.size * uses[node.name]
-        for name in (*node.inputs, *(node.outputs if uses[node.name] > 1 else ())):
-            costs[name] += products
+    """The cycles that each would add."""
+    graph = planner.graph
+    narrow, wide = (planner.cycles(WIDTHS[-1], each) for each in (planner.wide, planner.wide | set(groups)))
+    costs = {name: float(_CYCLES_A_VALUE * tensor.size) for name, tensor in graph.tensors.items()}
+    for node in (node for node in graph.nodes if node.name in narrow):
+        for name in (*node.inputs, *node.outputs):
+            costs[name] += max(wide[node.name] - narrow[node.name], 0)
     return {group: 1 + sum(costs[name] for name in group.tensors) for group in groups}

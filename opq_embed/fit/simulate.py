@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from opq_embed.ir.encoding import Encoding
-from opq_embed.ir.execute import Execution, Values, starting_values
+from opq_embed.ir.execute import Execution, Values, next_state, starting_values
 from opq_embed.ir.graph import Graph, WeightedOp
 from opq_embed.ir.plan import LayerWeights
 
@@ -21,7 +21,7 @@ _BATCH_ELEMENTS = 1 << 18  # of the largest tensor, so that a batch stays in cac
 @contextmanager
 def one_thread() -> Iterator[None]:
     """The products are too small to gain from threads, and one thread gives the same sums on every run."""
-    with threadpool_limits(1), np.errstate(over="ignore", under="ignore", invalid="ignore"):
+    with threadpool_limits(1), np.errstate(all="ignore"):
         yield
 
 
@@ -81,16 +81,18 @@ class Simulation:
         for inputs in runs.steps:
             start = starting_values(self.graph, inputs, state)
             values = Execution(self.graph, start, kept, self.encodings).finish(self._ops)
-            state = {each.read: values[each.write] for each in self.graph.states}
+            state = next_state(self.graph, values)
             yield {name: values[name] for name in watched}
 
     def run(self, runs: Runs, watched: Collection[str]) -> Values:
         return joined([values for part in runs.split(self.graph) for values in self.trace(part, watched)])
 
-    def rerun(self, reference: Values, watched: Collection[str]) -> Values:
-        """One step, given all of the float model's tensors. Only what differs from them is computed."""
-        start = {name: x for name, x in reference.items() if name not in self.graph.writers}
-        return Execution(self.graph, start, watched, self.encodings).finish(self._ops, reference)
+    def follow(self, runs: Runs, exact: list[Values], watched: Collection[str]) -> Iterable[Values]:
+        """As `trace`. A single step has all the float model's tensors, and computes only what differs."""
+        if len(runs.steps) > 1:
+            return self.trace(runs, watched)
+        start = {name: x for name, x in exact[0].items() if name not in self.graph.writers}
+        return [Execution(self.graph, start, watched, self.encodings).finish(self._ops, exact[0])]
 
 
 def joined(parts: Sequence[Values]) -> Values:

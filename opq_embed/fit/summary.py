@@ -1,26 +1,32 @@
 """What fitting decided and what it cost, as plain data."""
 
 import math
+import shlex
 from typing import Any
 
 import numpy as np
 
+from opq_embed.fit import policy
 from opq_embed.fit.blame import ACTIVATIONS, loss_shares
 from opq_embed.fit.choose import Choice
-from opq_embed.fit.comparison import Comparison
 from opq_embed.fit.mixes import Mixes
 from opq_embed.fit.planner import Attempt, Planner
 from opq_embed.fit.rounding import relative_error
-from opq_embed.fit.simulate import Simulation
-from opq_embed.options import DEFAULT_FIDELITY, UNQUANTIZED
+from opq_embed.ir.encoding import FLOAT
+from opq_embed.options import UNQUANTIZED, WIDTHS
 
 _CURVE_POINTS = 48
+_STATE_NOTE = "The model keeps state between runs. Reset it before the first, and to start afresh."
 
 
-def summarise(planner: Planner, choice: Choice) -> dict[str, Any]:
-    attempt = choice.attempt
-    plan, calibration, kept_back = attempt.plan, planner.calibration, planner.kept_back
-    shares = loss_shares(planner.judge, plan, kept_back, planner.progress) if kept_back else {}
+def summarise(choice: Choice, keeps_state: bool) -> dict[str, Any]:
+    planner, attempt = choice.planner, choice.attempt
+    plan, calibration, verdict = attempt.plan, planner.calibration, planner.verdict(attempt)
+    shares = (
+        loss_shares(planner.judge, plan, planner.trials, planner.progress)
+        if planner.judge and verdict
+        else {}
+    )
     layers = [
         _layer(planner, attempt, name) | {"loss_share": shares.get(name)} for name in planner.rounder.layers
     ]
@@ -36,14 +42,14 @@ def summarise(planner: Planner, choice: Choice) -> dict[str, Any]:
         and {
             "given": len(calibration.samples),
             "fitted": len(calibration.fitting),
-            "kept_back": len(kept_back) if kept_back else 0,
-            "outliers": calibration.survey.outliers.tolist(),
+            "kept_back": sum(map(len, planner.trials)),
             "stream": calibration.stream,
         },
-        "fidelity": max(1 - attempt.loss, 0) if kept_back else None,
-        "outputs": _outputs(planner, attempt),
+        "fidelity": max(1 - verdict.score.loss, 0) if verdict else None,
+        "outputs": verdict.outputs if verdict else [],
         "trade_off": _trade_off(planner, attempt, choice.mixes),
-        "notes": [*choice.notes, *_warnings(planner, attempt)],
+        "notes": [*choice.notes, *_notes(choice), *[_STATE_NOTE] * keeps_state],
+        "shortfall": _shortfall(choice, shares),
     }
 
 
@@ -67,34 +73,23 @@ def _layer(planner: Planner, attempt: Attempt, name: str) -> dict[str, Any]:
     }
 
 
-def _outputs(planner: Planner, attempt: Attempt) -> list[dict[str, Any]]:
-    if not planner.kept_back:
-        return []
-    graph = planner.graph
-    simulations = Simulation(graph), Simulation(graph, attempt.plan.weights, attempt.plan.encodings)
-    comparison = Comparison(graph)
-    for part in planner.kept_back.split(graph):
-        for pair in zip(*(each.trace(part, graph.outputs) for each in simulations), strict=True):
-            exact, rough = ([values[name] for name in graph.outputs] for values in pair)
-            comparison.add(exact, rough)
-    return comparison.figures()
-
-
 def _trade_off(planner: Planner, attempt: Attempt, mixes: Mixes | None) -> dict[str, list[dict[str, float]]]:
     """Fidelity against the bytes of codes: each real fit, and a modelled curve through the chosen one."""
-    if not planner.kept_back:
+    if not planner.trials:
         return {"measured": [], "modelled": []}
     code_bytes = planner.rounder.code_bytes
     measured = [
-        {"bytes": code_bytes(each.widths), "fidelity": max(1 - each.loss, 0)}
+        {"bytes": code_bytes(each.widths), "fidelity": max(1 - each.score.loss, 0)}
         for each in planner.attempts.values()
         if each.widths.keys() == attempt.widths.keys()
     ]
     modelled = {}
     if mixes is not None:
-        floor = min(planner.activation_loss(), attempt.loss * 0.9)
+        floor = min(planner.activation_score().loss, attempt.score.loss * 0.9)
         for index in np.linspace(0, len(mixes) - 1, _CURVE_POINTS).astype(int):
-            loss = floor + (attempt.loss - floor) * mixes.loss(mixes[index]) / mixes.loss(attempt.widths)
+            loss = floor + (attempt.score.loss - floor) * mixes.loss(mixes[index]) / mixes.loss(
+                attempt.widths
+            )
             modelled[code_bytes(mixes[index])] = max(1 - loss, 0)
     curve = [
         {"bytes": size, "fidelity": modelled[size]}
@@ -104,21 +99,51 @@ def _trade_off(planner: Planner, attempt: Attempt, mixes: Mixes | None) -> dict[
     return {"measured": measured, "modelled": curve}
 
 
-def _warnings(planner: Planner, attempt: Attempt) -> list[str]:
-    graph, calibration, options = planner.graph, planner.calibration, planner.options
-    notes = []
-    if calibration and len(outliers := calibration.survey.outliers):
-        listed = ", ".join(map(str, outliers[:5])) + (", ..." if len(outliers) > 5 else "")
+def _notes(choice: Choice) -> list[str]:
+    """Why the result is not the usual one."""
+    planner, encodings, notes = choice.planner, choice.attempt.plan.encodings, []
+    ports = [name for name in (*planner.graph.inputs, *planner.graph.outputs) if encodings.get(name) == FLOAT]
+    if ports:
         notes.append(
-            f"Far larger than all the others, and so {'clipped' if calibration.stream else 'left out'}: "
-            f"sample{'s' * (len(outliers) > 1)} {listed}."
+            f"The type of {', '.join(map(repr, ports))} is float: one scale cannot serve all channels."
         )
-    if not calibration and (options.flash or min(attempt.widths.values(), default=8) < 8):
-        notes.append("With no samples the weights were plainly rounded. --calibration would lose far less.")
-    if options.fidelity is None and attempt.loss > 1 - DEFAULT_FIDELITY:
+    if planner.trials and not planner.encoder and not (planner.options.arithmetic or planner.options.bits):
         notes.append(
-            f"The fidelity is below the default {DEFAULT_FIDELITY}: check the model with `evaluate`."
+            "The arithmetic is float: no fixed-point program was faithful. --arithmetic fixed says why."
         )
-    if graph.states:
-        notes.append("The model keeps state between runs. Reset it before the first, and to start afresh.")
+    if planner.judge and planner.judge.unproved and not planner.options.shapes_weights:
+        notes.append(
+            f"Output {planner.judge.unproved[0]!r} is judged strictly, as values whose own error is unknown. "
+            "Targets or class labels, as y beside the samples, may allow fewer bits."
+        )
     return notes
+
+
+def _shortfall(choice: Choice, shares: dict[str, float]) -> str | None:
+    """What the options lost that the defaults would not have, where, and what would mend it."""
+    planner, widths = choice.planner, choice.attempt.widths
+    options, verdict = planner.options, planner.verdict(choice.attempt)
+    if verdict is None:
+        is_narrow = any(bits < planner.rounder.own_bits(name) for name, bits in widths.items())
+        warning = (
+            "Nothing shows what these options lose. Different samples, at least "
+            f"{policy.FEWEST_SAMPLES} of them (--calibration), would measure that and make it far less."
+        )
+        return warning if is_narrow or (planner.calibration and planner.encoder) else None
+    if choice.passes:
+        return None
+    culprit = max(shares, key=shares.__getitem__, default=ACTIVATIONS)
+    if culprit == ACTIVATIONS:
+        cause, remedy = "rounded activations", "--arithmetic float"
+    else:
+        cause = f"the {widths[culprit]}-bit weights of layer {culprit!r}"
+        remedy = (
+            f"--pin {shlex.quote(f'{culprit}:bits={WIDTHS[-1]}')}"
+            if widths[culprit] < WIDTHS[-1]
+            else "--bits 32"
+        )
+    return (
+        f"Below the default fidelity: the loss on {verdict.score.where} is {verdict.score.miss:.3g} times "
+        f"what is allowed, most of it from {cause}. To mend it, "
+        f"{'raise --flash' if options.flash else f'use {remedy}'}, or leave the choice to the defaults."
+    )

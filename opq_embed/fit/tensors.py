@@ -38,7 +38,7 @@ def fit_tensors(
     progress: Progress = quietly,
 ) -> FittedTensors:
     """`linked_bytes` measures the flash of some tensors' C, and is called only for a budget."""
-    for option in ("fidelity", "stream"):
+    for option in ("fidelity", "stream", "state"):
         if getattr(options, option):
             raise InputError(f"--{option} needs a model to run, and these are tensors; drop it")
     tensors = read_tensors(source)

@@ -1,9 +1,13 @@
 """Searching the mixes of widths: the smallest that is faithful enough, or the most faithful that fits."""
 
 import functools
+import math
 from collections.abc import Callable
 
+import numpy as np
+
 from opq_embed.errors import CheckError
+from opq_embed.fit import policy
 from opq_embed.fit.budget import mixes_that_fit
 from opq_embed.fit.mixes import Mixes
 from opq_embed.fit.planner import Attempt, Planner, Widths
@@ -13,50 +17,47 @@ from opq_embed.options import WIDTHS
 
 LinkedBytes = Callable[[Graph, Plan], int]
 
-_MOST_FITS = 3  # once one has passed
-_WORTH_ANOTHER_FIT = 0.03  # of the cost
-_MARGIN_COST = 0.06  # the share of the cost that is spent on a margin, if that leaves _MARGIN_LOSS or less
-_MARGIN_LOSS = 0.8
+_COST_RESOLUTION = 1.025
 _UNIFORM_DOUBT = 1.5  # one width for all gets a real fit if the model puts its loss within this factor
 
 
-def smallest_faithful(planner: Planner, mixes: Mixes, allowed: float, floor: float) -> Attempt:
-    """`floor` is what the activations lose. Each real fit corrects the model's scale for the next guess."""
-    attempts = [mixes.first]
-    while True:
-        latest = attempts[-1]
-        passed = [each for each in attempts if each.likely_worst <= allowed]
-        best = min(passed, key=lambda each: mixes.cost(each.widths), default=None)
-        base = min(floor, 0.9 * allowed, 0.9 * latest.likely_worst)
-        ratio = 0.95 * (allowed - base) / max(latest.likely_worst - base, 1e-12)
-        if best is None:
-            if latest.widths == mixes.uniform(WIDTHS[-1]):
-                return latest
-            # Each miss makes the next step firmer, so that the search soon ends.
-            ratio = min(ratio, 0.9) * 0.7 ** (max(len(attempts) - 2, 0) ** 2)
-        widths = mixes.cheapest(mixes.loss(latest.widths) * ratio)
-        if best is not None:
-            is_smaller = mixes.cost(widths) < mixes.cost(best.widths) * (1 - _WORTH_ANOTHER_FIT)
-            if not is_smaller or len(attempts) >= _MOST_FITS:
-                return _with_margin(planner, mixes, best, allowed)
-        attempts.append(planner.attempt(widths))
-
-
-def _with_margin(planner: Planner, mixes: Mixes, best: Attempt, allowed: float) -> Attempt:
-    """The least that passes has often passed by luck, and a few small layers can cut its loss for little."""
-    safer = mixes.best(mixes.cost(best.widths) * (1 + _MARGIN_COST))
-    if mixes.loss(safer) <= _MARGIN_LOSS * mixes.loss(best.widths):
-        attempt = planner.attempt(safer)
-        best = attempt if attempt.likely_worst <= allowed else best
+def smallest_faithful(planner: Planner, mixes: Mixes, goal: float, floor: float) -> Attempt:
+    """Bisect the cost, with a real fit at each step. `floor` is the strain of the activations alone."""
+    best = None
+    too_little, enough = (mixes.overhead + mixes.cost(mixes[index]) for index in (0, len(mixes) - 1))
+    too_little /= _COST_RESOLUTION**2  # so that the narrowest is tried too
+    while enough > too_little * _COST_RESOLUTION:
+        middle = math.sqrt(too_little * enough)
+        attempt = planner.attempt(mixes.best(middle - mixes.overhead))
+        if attempt.score.doubted <= goal:
+            best, enough = attempt, min(middle, mixes.overhead + mixes.cost(attempt.widths))
+        else:
+            too_little = middle
+    if best is None:
+        return planner.attempt(mixes.uniform(WIDTHS[-1]))
+    price = policy.RISK_PRICE / math.sqrt(sum(map(len, planner.trials)))  # few samples buy few savings
+    safer = planner.attempt(
+        _with_margin(mixes, best, price * max(best.score.doubted - floor, policy.WEIGHTS_SHARE))
+    )
+    best = safer if safer.score.doubted <= goal else best
     uniform = _uniform_rival(planner, mixes, best, mixes.cost(best.widths))
-    return uniform if uniform and uniform.likely_worst < best.likely_worst else best
+    return uniform if uniform and uniform.score.doubted < best.score.doubted else best
+
+
+def _with_margin(mixes: Mixes, least: Attempt, worth: float) -> Widths:
+    """The least that passes has often passed by luck. No loss would be `worth` this share of its cost."""
+    cost, loss = mixes.overhead + mixes.cost(least.widths), mixes.loss(least.widths)
+    wider = [mixes.best(cost * share - mixes.overhead) for share in np.linspace(1, 1 + worth, 32)]
+    return min(
+        [least.widths, *wider], key=lambda each: mixes.cost(each) / cost + worth * mixes.loss(each) / loss
+    )
 
 
 def most_faithful(planner: Planner, mixes: Mixes, flash: int, linked_bytes: LinkedBytes) -> Attempt:
     size = functools.cache(lambda attempt: linked_bytes(planner.graph, attempt.plan))
     fitting = mixes_that_fit(
         flash,
-        mixes.first,
+        planner.attempt(mixes.uniform(4)),
         lambda each: mixes.cost(each.widths),
         lambda cost: planner.attempt(mixes.best(cost)),
         size,
@@ -64,9 +65,11 @@ def most_faithful(planner: Planner, mixes: Mixes, flash: int, linked_bytes: Link
     if not fitting:
         return smallest(planner, mixes.uniform(WIDTHS[0]), flash, linked_bytes)
     # Near the activations' own loss, chance decides the measurement, so the model has a say too.
-    best = min(fitting, key=lambda each: (each.loss + 1e-12) * mixes.loss(each.widths))
+    best = min(fitting, key=lambda each: (each.score.strain + 1e-12) * mixes.loss(each.widths))
     uniform = _uniform_rival(planner, mixes, best, mixes.cost(best.widths) + flash - size(best))
-    return uniform if uniform and uniform.loss < best.loss and size(uniform) <= flash else best
+    return (
+        uniform if uniform and uniform.score.strain < best.score.strain and size(uniform) <= flash else best
+    )
 
 
 def smallest(planner: Planner, widths: Widths, flash: int, linked_bytes: LinkedBytes) -> Attempt:
@@ -89,7 +92,7 @@ def _uniform_rival(planner: Planner, mixes: Mixes, best: Attempt, cost: float) -
     affordable = [each for each in map(mixes.uniform, mixes.widths) if mixes.cost(each) <= cost]
     if (
         affordable
-        and planner.kept_back
+        and planner.trials
         and mixes.loss(affordable[-1]) < _UNIFORM_DOUBT * mixes.loss(best.widths)
     ):
         return planner.attempt(affordable[-1])

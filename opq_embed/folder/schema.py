@@ -62,6 +62,7 @@ RECORDS = {
     "Lstm": Record("ops.recurrent:Lstm", "weights bias reverse cell_clip source_weights"),
     "Pad": Record("ops.pad:Pad", "before after value"),
     "Pool": Record("ops.pool:Pool", "function window counted"),
+    "Rescale": Record("ops.rescale:Rescale", "factors offsets is_entry"),
     "Reshape": Record("ops.reshape:Reshape", "shape"),
     "Rnn": Record("ops.recurrent:Rnn", "weights bias reverse function source_weights"),
     "Softmax": Record("ops.softmax:Softmax", "log"),

@@ -15,6 +15,8 @@ def clamped(tensor: Tensor, values: np.ndarray) -> np.ndarray:
 
 
 def rounded(values: np.ndarray, encoding: Encoding) -> np.ndarray:
+    if encoding.is_float:
+        return values
     steps = values * np.float32(1 / encoding.scale)
     np.rint(steps, out=steps)
     info = np.iinfo(encoding.type)
@@ -76,9 +78,15 @@ class Execution:
         return self.values
 
 
+def next_state(graph: Graph, values: Values) -> Values:
+    return {
+        each.read: values[each.write].reshape(-1, *graph.tensors[each.read].shape) for each in graph.states
+    }
+
+
 def run_graph(
     graph: Graph, inputs: Sequence[np.ndarray], state: Values | None = None
 ) -> tuple[list[np.ndarray], Values]:
     """The outputs, and the state for the next run."""
     values = Execution(graph, starting_values(graph, inputs, state), graph.results).finish({})
-    return [values[name] for name in graph.outputs], {each.read: values[each.write] for each in graph.states}
+    return [values[name] for name in graph.outputs], next_state(graph, values)

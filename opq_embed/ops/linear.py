@@ -51,6 +51,15 @@ class LinearOp(SlidingOp, WeightedOp):
         times = np.multiply if self.is_channelwise else np.matmul
         return times(x, rising.T) + times(x[::-1], falling.T) + self.bias
 
+    def by_column(self, values: np.ndarray) -> np.ndarray:
+        """A value for each input channel, laid out to multiply the weights that meet it."""
+        return np.resize(values, self.weights.shape[1]) if self.sums_channels else values[:, None]
+
+    def squares_by_channel(self, channels: int) -> np.ndarray:
+        """The sum of the squares of the weights that meet each input channel."""
+        squares = np.square(self.weights, dtype=np.float64)
+        return squares.reshape(-1, channels).sum(axis=0) if self.sums_channels else squares.sum(axis=1)
+
     def narrowed(self, live: np.ndarray, output: Shape) -> Op:
         return self.select(rows=live)
 

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opq_embed.errors import InputError
+from opq_embed.kinds import checks_kinds
 from opq_embed.quant.checks import check_alpha, check_bits, finite_floats, real_array
 from opq_embed.quant.newton import pow04f
 
@@ -13,6 +14,7 @@ DEVICE_ALPHA = 0.4
 
 def fitted_alpha(bits: int) -> float:
     """The paper's closed form for α."""
+    check_bits(bits)
     return 0.1 / (bits + 3.3) + 0.462
 
 
@@ -45,6 +47,7 @@ class OPQuantizer:
     `alpha` defaults to the paper's table. R is 1 until `calibrate` is called, unless `range` gives it.
     """
 
+    @checks_kinds
     def __init__(self, bits: int = 4, alpha: float | None = None, range: float | None = None) -> None:
         check_bits(bits)
         self.bits = int(bits)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opq_embed.errors import InputError
+from opq_embed.kinds import checks_kinds
 from opq_embed.quant.checks import finite_floats
 from opq_embed.quant.groups import TILE
 from opq_embed.quant.matrix import QuantizedMatrix
@@ -118,6 +119,7 @@ def quantize_tensor(weights: np.ndarray, recipe: Recipe) -> QuantizedTensor:
     )
 
 
+@checks_kinds
 def quantize(
     array: ArrayLike,
     bits: int = 8,

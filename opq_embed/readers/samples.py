@@ -24,6 +24,7 @@ class Samples:
     name: str  # the file as the user gave it, for messages
     arrays: tuple[np.ndarray, ...]  # [samples, *shape] for each input, in their own type, perhaps memory maps
     labels: np.ndarray | None  # int64 [samples]
+    targets: np.ndarray | None = None  # [samples, ...]: the file's y if it is numbers, be they labels or not
 
     def __len__(self) -> int:
         return len(self.arrays[0])
@@ -62,7 +63,9 @@ def read_samples(source: Any, graph: Graph) -> Samples:
         for key, array in zip(keys.values(), arrays, strict=True):
             _check_finite(array, key)
         has_labels = "y" in loaders and "y" not in keys.values()
-        return Samples(name, tuple(arrays), _labels(loaders["y"](), len(arrays[0])) if has_labels else None)
+        y = loaders["y"]() if has_labels else None
+        labels = None if y is None else _labels(y, len(arrays[0]))
+        return Samples(name, tuple(arrays), labels, None if y is None else y.reshape(len(arrays[0]), -1))
     except _Fault as fault:
         raise InputError(f"{name}: {fault}.") from None
 
@@ -91,9 +94,13 @@ def _given(key: str, values: Any) -> np.ndarray:
     return array
 
 
+def short_name(port: str) -> str:
+    """A TFLite tensor called serving_default_audio:0 is audio to Keras and in the model's signature."""
+    return re.sub(r"^serving_default_|:0$", "", port)
+
+
 def _keys_of_inputs(keys: list[str], inputs: Sequence[str]) -> dict[str, str]:
-    # A TFLite tensor called serving_default_audio:0 is audio to Keras and in the model's signature.
-    by_name = {name: name if name in keys else re.sub(r"^serving_default_|:0$", "", name) for name in inputs}
+    by_name = {name: name if name in keys else short_name(name) for name in inputs}
     if len(set(by_name.values()).intersection(keys)) == len(inputs):
         return by_name
     candidates = ["x"] if "x" in keys else [key for key in keys if key != "y" or len(keys) == 1]

@@ -65,7 +65,7 @@ def headline(summary: dict[str, Any]) -> str:
 def sample_line(summary: dict[str, Any]) -> str:
     samples = summary["samples"]
     return (
-        f"Fidelity {summary['fidelity']:.4f}, simulated on {samples['kept_back']:,} samples kept back "
+        f"Fidelity {summary['fidelity']:.4f} on {samples['kept_back']:,} samples kept back "
         f"from the {samples['fitted']:,} that the weights were fitted to:"
     )
 

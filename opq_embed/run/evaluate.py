@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 
 from opq_embed.errors import InputError
-from opq_embed.fit.blame import loss_shares
-from opq_embed.fit.calibration import Calibration
+from opq_embed.fit.blame import simulated_loss
 from opq_embed.fit.comparison import Comparison
-from opq_embed.fit.fidelity import Judge, mean_loss
 from opq_embed.fit.simulate import Runs, Simulation, one_thread
 from opq_embed.folder.index import ModelFolder, open_model
 from opq_embed.ir.execute import Values, run_graph
@@ -22,7 +20,6 @@ from opq_embed.run.model import Model
 
 _BATCH_ELEMENTS = 1 << 21  # of inputs and outputs
 _MOST_IN_A_BATCH = 256
-_SIMULATED_SAMPLES = 256
 _NOTABLE_SATURATION = 0.01
 
 
@@ -38,20 +35,16 @@ def evaluate(
         raise InputError(
             f"{opened.path}: --stream carries state between samples, and this model keeps none: drop it"
         )
-    samples = read_samples(data, opened.source_graph)
+    samples, plan = read_samples(data, opened.source_graph), opened.plan
     with one_thread():
-        calibration = Calibration(opened.graph, samples, stream)
         outputs, saturated = _compare(opened, samples, stream, progress)
-        runs = calibration.for_probes(_SIMULATED_SAMPLES)
-        judge, plan = Judge(opened.graph, runs), opened.plan
-        (terms,) = judge.measure(runs, [Simulation(opened.graph, plan.weights, plan.encodings)])
-        shares = loss_shares(judge, plan, runs, progress)
+        loss, shares = simulated_loss(opened.graph, plan, samples, stream, progress)
     return {
         "name": opened.name,
         "samples": len(samples),
         "stream": stream,
         "outputs": outputs,
-        "fidelity": max(1 - mean_loss(terms), 0),
+        "fidelity": max(1 - loss, 0),
         "culprits": [
             {
                 "name": name,

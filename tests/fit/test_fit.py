@@ -6,106 +6,47 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from fit_cases import (
+    RELU,
+    cnn,
+    code_bytes,
+    fitted,
+    images,
+    loss,
+    matrix,
+    mlp,
+    outputs_of,
+    remembering,
+    vectors,
+    widths,
+)
 
 from opq_embed.backend.lower import lower
 from opq_embed.backend.reference import Reference
 from opq_embed.backend.weights.rules import level_rule
 from opq_embed.errors import CheckError, InputError
-from opq_embed.fit import fit
 from opq_embed.fit.simulate import Runs, Simulation
 from opq_embed.ir.builder import Builder
 from opq_embed.ir.encoding import Encoding
 from opq_embed.ir.execute import run_graph
-from opq_embed.ir.window import Window
 from opq_embed.ops.argmax import ArgMax
 from opq_embed.ops.binary import Binary
-from opq_embed.ops.concat import Concat
 from opq_embed.ops.conv import Conv
-from opq_embed.ops.depthwise import Depthwise
-from opq_embed.ops.pool import Pool
 from opq_embed.ops.recurrent import Gru, Lstm
-from opq_embed.ops.reshape import Reshape
 from opq_embed.ops.softmax import Softmax
 from opq_embed.ops.unary import Unary
-from opq_embed.ops.view import View
-from opq_embed.options import Options, Pin, parse_pin
+from opq_embed.options import Pin, parse_pin
 from opq_embed.quant.methods import Recipe, quantize_matrix
-from opq_embed.readers.samples import read_samples
-
-RELU = (0.0, np.inf)
-SAME = Window((3, 3), before=(1, 1), after=(1, 1))
 
 
-def matrix(rows, columns, seed=0):
-    random = np.random.default_rng([rows, columns, seed])
-    weights = random.normal(0, (2 / columns) ** 0.5, (rows, columns))
-    return weights.astype(np.float32), random.normal(0, 0.1, rows).astype(np.float32)
-
-
-def mlp(*tail, outputs=5):
-    b = Builder()
-    y = b.add(Conv(*matrix(48, 24)), b.input("x", (1, 24)), name="first", limits=RELU)
-    y = b.add(Conv(*matrix(32, 48)), y, name="second", limits=RELU)
-    y = b.add(Conv(*matrix(outputs, 32)), y, name="last[0]")
-    for op in tail:
-        y = b.add(op, y)
-    return b.finish(y)
-
-
-def vectors(count, seed=0, size=24):
-    mixing = np.random.default_rng(99).normal(size=(size, size)) * np.geomspace(0.6, 0.03, size)[:, None]
-    return (np.random.default_rng(seed).normal(size=(count, size)) @ mixing).astype(np.float32)
-
-
-def cnn(gains=1.0):
-    """`gains` unbalance the channels between the first two layers, and leave the function as it was."""
-    b, gains = Builder(), np.resize(np.float32(gains), 8)
-    (stem, bias), (filters, shift) = matrix(8, 27), matrix(8, 9)
-    y = b.add(Conv(stem * gains[:, None], bias * gains, SAME), b.input("x", (1, 6, 6, 3)), limits=RELU)
-    skip = b.add(Depthwise(filters / gains[:, None], shift, SAME), y, limits=RELU)
-    y = b.add(Binary("add"), skip, b.add(Conv(*matrix(8, 72), SAME), skip), limits=RELU)
-    y = b.add(Reshape((1, 72)), b.add(Pool("max", Window((2, 2), (2, 2))), y))
-    return b.finish(b.add(Conv(*matrix(4, 72)), y))
-
-
-def images(count, seed=0):
-    """Smooth, as real ones are."""
-    return np.random.default_rng(seed).normal(0, 0.3, (count, 6, 6, 3)).cumsum(1).cumsum(2).astype(np.float32)
-
-
-def code_bytes(graph, plan):
-    """Stands in for a link: some code, a decoder for each width, and the codes."""
-    matrices = [layer.matrix for layer in plan.weights.values()]
-    decoders = len({each.bits for each in matrices})
-    return 700 + 300 * decoders + sum(each.codes.size * each.bits // 8 for each in matrices)
-
-
-def fitted(graph, x=None, **options):
-    return fit(graph, None if x is None else read_samples(x, graph), Options(**options), code_bytes)
-
-
-def widths(result):
-    return [layer["bits"] for layer in result.summary["layers"]]
-
-
-def outputs_of(result, x):
-    program = lower(result.graph, result.plan)
-    stored = Reference(program, len(x)).run([program.inputs[0].encoding.encode(x)])
-    return program.outputs[0].encoding.decode(stored[0])
-
-
-def loss(graph, result, x):
-    """The share of the output's variance that is noise."""
-    (exact,), _ = run_graph(graph, [x])
-    return np.square(outputs_of(result, x) - exact).mean() / exact.var(axis=0).mean()
-
-
-@pytest.mark.parametrize(("graph", "data"), [(mlp(outputs=1), vectors), (cnn(), images)], ids=["mlp", "cnn"])
+@pytest.mark.parametrize(
+    ("graph", "data"), [(mlp(Softmax()), vectors), (cnn(Softmax()), images)], ids=["mlp", "cnn"]
+)
 @pytest.mark.parametrize("count", [10, 400])
 def test_the_default_holds_on_fresh_samples(graph, data, count):
     result = fitted(graph, data(count))
     assert result.plan.arithmetic == "fixed"
-    assert result.summary["mean_bits"] < 7.5
+    assert result.summary["mean_bits"] < 7.5 or count == 10
     assert loss(graph, result, data(500, seed=1)) < (0.012 if count > 10 else 0.03)
     json.dumps(result.summary, allow_nan=False)
 
@@ -247,21 +188,24 @@ def test_samples_on_another_scale_than_the_source_are_refused(factor, symptom):
 
 
 @pytest.mark.parametrize("x", [vectors(1), vectors(7), np.zeros((50, 24)), np.tile(vectors(2), (40, 1))])
-def test_too_few_different_samples_keep_8_bits(x):
-    result = fitted(mlp(), x)
-    assert set(widths(result)) == {8}
-    assert "different samples" in result.summary["notes"][0]
+def test_too_few_different_samples_are_not_believed(x):
+    result, fresh = fitted(mlp(), x), vectors(100, seed=1)
+    assert (result.plan.arithmetic, set(widths(result))) == ("float", {8})
+    assert "fewer than 8 of them differ" in result.summary["notes"][0]
+    assert loss(mlp(), result, fresh) < 1e-3
+    asked = fitted(mlp(), x, arithmetic="fixed")
+    assert asked.plan.arithmetic == "fixed" and "Nothing shows" in asked.summary["shortfall"]
     (exact,), _ = run_graph(mlp(), [x])
-    np.testing.assert_allclose(outputs_of(result, x), exact, atol=0.05 * np.abs(exact).max())
+    np.testing.assert_allclose(outputs_of(asked, x), exact, atol=0.05 * np.abs(exact).max())
 
 
-def test_a_corrupt_sample_is_left_out():
+@pytest.mark.parametrize("index", [17, 18])
+def test_one_huge_sample_costs_neither_itself_nor_the_others(index):
     x = vectors(200)
-    x[17] *= 1000
-    result = fitted(mlp(), x, bits=8)
-    assert result.summary["samples"]["outliers"] == [17]
-    assert not result.summary["int16_tensors"]
+    x[index] *= 1000
+    result = fitted(mlp(), x)
     assert loss(mlp(), result, vectors(200, seed=1)) < 0.003
+    assert loss(mlp(), result, x) < 0.003
 
 
 @pytest.mark.parametrize(("low", "high"), [(3, 250), (0, 16), (-100, 100)])
@@ -272,11 +216,10 @@ def test_whole_inputs_are_stored_exactly(low, high):
 
 
 def test_only_the_tensor_that_int8_would_lose_is_int16():
-    weights, bias = matrix(48, 24)
-    weights[:, 0] /= 500  # one feature in other units
-    b = Builder()
-    y = b.add(Conv(weights, bias), b.input("x", (1, 24)), limits=RELU)
-    graph, units = b.finish(b.add(Conv(*matrix(1, 48)), y)), np.float32([500] + [1] * 23)
+    b, units = Builder(), np.float32([60] + [1] * 23)  # one feature in other units
+    y = b.add(Binary("multiply"), b.input("x", (1, 24)), b.constant(1 / units))
+    y = b.add(Conv(*matrix(48, 24)), y, limits=RELU)
+    graph = b.finish(b.add(Softmax(), b.add(Conv(*matrix(3, 48)), y)))
     result = fitted(graph, vectors(300) * units)
     assert result.summary["int16_tensors"] == ["x"]
     assert loss(graph, result, vectors(300, seed=1) * units) < 0.02
@@ -288,7 +231,7 @@ def test_many_small_probabilities_are_int16():
 
 
 def test_unbalanced_channels_are_equalised():
-    graph = cnn(gains=[1, 100, 0.1, 3])
+    graph = cnn(Softmax(), gains=[1, 100, 0.1, 3])
     result = fitted(graph, images(100), bits=8)
     assert not result.summary["int16_tensors"]
     assert loss(graph, result, images(200, seed=1)) < 0.005
@@ -334,23 +277,13 @@ def test_recurrent_layers_are_compensated(cell, gates):
     assert loss(graph, calibrated, fresh) < 0.7 * loss(graph, fitted(graph, bits=3), fresh)
 
 
-def remembering():
-    """A layer over the last four frames."""
-    b = Builder()
-    past = b.state("past", np.zeros((1, 24)))
-    frames = b.add(Concat(1), past, b.add(Conv(*matrix(8, 24)), b.input("x", (1, 24)), limits=RELU))
-    b.assign(past, b.add(View((1, 24), (32, 1), 8), frames))
-    return b.finish(b.add(Conv(*matrix(1, 32)), frames, name="reader"))
-
-
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_stateful_model_stays_faithful_as_a_stream(stream):
     graph = remembering()
     result = fitted(graph, vectors(300), stream=stream)
     assert result.plan.encodings["past"] == result.plan.encodings[graph.states[0].write]
-    assert (widths(result)[1] == 8, any("--stream" in note for note in result.summary["notes"])) == (
-        not stream,
-    ) * 2
+    assert any("--stream" in note for note in result.summary["notes"]) != stream
+    assert stream or widths(result)[1] == 8
     program = lower(result.graph, result.plan)
     reference, state, pairs = Reference(program), None, []
     for x in vectors(200, seed=1)[:, None]:

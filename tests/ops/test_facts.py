@@ -18,6 +18,7 @@ from opq_embed.ops.conv import Conv
 from opq_embed.ops.depthwise import Depthwise
 from opq_embed.ops.linear import LinearOp
 from opq_embed.ops.pad import Pad
+from opq_embed.ops.rescale import Rescale
 from opq_embed.ops.reshape import Reshape
 from opq_embed.ops.softmax import Softmax
 from opq_embed.ops.unary import Entry, Unary
@@ -34,6 +35,8 @@ CASES = [
     Case(Depthwise(values(3, 6), values(3), UNEVEN), [IMAGE]),
     Case(Reshape((1, 3, 7, 6)), [IMAGE]),
     Case(Softmax(), [IMAGE]),
+    Case(Rescale(np.array([-2.0]), np.array([0.5]), is_entry=True), [IMAGE]),
+    Case(Rescale(values(3), values(3), is_entry=False), [IMAGE]),
 ]
 
 

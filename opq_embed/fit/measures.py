@@ -1,0 +1,217 @@
+"""What one output loses on each sample, and how much of that is allowed.
+
+Two kinds of loss are measured:
+
+- the share of the output's variance that is noise. A classifier is measured on its logits, where every sample
+  tells;
+- for classes and detections, one minus the squared overlap of the two distributions, (Σ√(pq))². When small,
+  that is half their Kullback-Leibler divergence: the top-1 that a calibrated two-class model expects to lose.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+
+from opq_embed.fit import policy
+from opq_embed.fit.heads import Head
+from opq_embed.ir.execute import Values, clamped
+from opq_embed.ir.graph import Graph, Meaning
+from opq_embed.ops.softmax import Softmax
+
+_WIDEST_LOGITS = 8.0  # standard deviation. Scores that spread further are softened, or none would be in doubt
+_TOTAL_LOSS = 1e6
+_TINY = 1e-300
+
+
+@dataclass(frozen=True, eq=False)
+class Measure:
+    what: str
+    losses: np.ndarray  # [samples], or [samples, channels]
+    allowed: float | np.ndarray  # for the mean over the samples
+    _: KW_ONLY
+    strictness: float = 1.0  # the search aims at this many times less
+    is_fidelity: bool = False  # a share of the output, so that one minus it is a fidelity
+    minds_each_sample: bool = False
+    on_boundary: np.ndarray | float = 0.0  # what each sample would lose if it lay on a decision boundary
+
+
+class Logits:
+    def __init__(self, graph: Graph, head: Head, seen: Values, allowed: float) -> None:
+        self.graph, self.head, self.allowed = graph, head, allowed
+        y = self._informative(seen)
+        self._centre, variance = _spread(y)
+        self._signal = float(variance.mean()) or float(np.square(y).mean()) + _TINY
+        self._softening = min(1, _WIDEST_LOGITS / math.sqrt(self._signal))
+        self._tail_signal = max(float(seen[head.output].var(axis=0).mean()), allowed**2)
+
+    def _informative(self, values: Values) -> np.ndarray:
+        y = values[self.head.judged].astype(np.float64)
+        y = y.reshape(len(y), -1) if self.head.meaning is Meaning.SCORES or y.ndim == 1 else y
+        # A softmax is blind to a shift of all its inputs.
+        return y if self.head.meaning is Meaning.DETECTIONS else y - y.mean(axis=-1, keepdims=True)
+
+    def measures(self, exact: Values, rough: Values) -> Iterator[Measure]:
+        name, wanted, given = repr(self.head.output), self._informative(exact), self._informative(rough)
+        noise = _by_sample(_noise(wanted, given, self._centre, self._signal))
+        yield Measure(f"the logits of {name}", noise, self.allowed, is_fidelity=True, minds_each_sample=True)
+        softening = self._softening if self.head.meaning is Meaning.SCORES else 1
+        lost, on_boundary = self._decision_losses(wanted * softening, given * softening)
+        yield Measure(
+            f"the decisions of {name}",
+            lost,
+            self.allowed,
+            is_fidelity=True,
+            minds_each_sample=True,
+            on_boundary=on_boundary,
+        )
+        if self.head.tail:
+            errors = rough[self.head.output] - self._finished(rough[self.head.judged])
+            lost = errors != 0 if self.head.is_label else np.square(errors) / self._tail_signal
+            yield Measure(f"the steps from its logits to {name}", _by_sample(lost), self.allowed)
+
+    def _finished(self, logits: np.ndarray) -> np.ndarray:
+        """The output that these logits would give in float."""
+        tensors, values = self.graph.tensors, {self.head.judged: logits}
+        for node in self.head.tail:
+            inputs = [
+                values[name]
+                if (x := tensors[name].constant) is None
+                else np.broadcast_to(x, (len(logits), *x.shape))
+                for name in node.inputs
+            ]
+            values[node.outputs[0]] = clamped(tensors[node.outputs[0]], node.op.run(*inputs)[0])
+        return values[self.head.output]
+
+    def _decision_losses(self, wanted: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self.head.meaning is Meaning.DETECTIONS:
+            wanted, given = (np.stack([logits, np.zeros_like(logits)], axis=-1) for logits in (wanted, given))
+        wanted, given = (logits.reshape(len(logits), -1, logits.shape[-1]) for logits in (wanted, given))
+        p, q = (Softmax().run(logits / policy.TEMPERATURE)[0] for logits in (wanted, given))
+        lost = policy.TEMPERATURE * np.clip(1 - np.square(np.sqrt(p * q).sum(axis=-1)), 0, 1)
+        leaders = np.take_along_axis(given - wanted, wanted.argsort(axis=-1)[..., -2:], axis=-1)
+        on_boundary = (1 - 1 / np.cosh(np.ptp(leaders, axis=-1) / 2)) / 2
+        return np.fmin(lost, 1).mean(axis=1), np.fmin(on_boundary, 1).mean(axis=1) / lost.shape[1]
+
+
+class Quantities:
+    """Each channel is judged on its own scale. `asked` is a loss that replaces the defaults."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        head: Head,
+        seen: Values,
+        unusual: Values,
+        targets: np.ndarray | None,
+        asked: float | None,
+    ) -> None:
+        self.head, y = head, seen[head.output].astype(np.float64)
+        self._axis = _channel_axis(y)
+        y = self._by_channel(y)
+        self._centre, variances = _spread(y)
+        variance = _floored(y, variances.mean(axis=0))
+        self._signal, self._base, self.strictness = variance, asked or policy.ALLOWED_LOSS, 1.0
+        self._allowed = np.full(len(variance), self._base)
+
+        def distance(other: np.ndarray | None) -> np.ndarray | None:
+            """The mean square, if the output follows `other` more closely than chance would have it."""
+            if other is None or other.size != y.size:
+                return None
+            other = self._by_channel(other.reshape(seen[head.output].shape).astype(np.float64))
+            squares = np.square(y - other).mean(axis=(0, 1))
+            by_chance = y.var(axis=0).mean(axis=0) + other.var(axis=0).mean(axis=0) + _TINY
+            return np.maximum(squares, 1e-8 * variance) if np.mean(squares / by_chance) < 0.75 else None
+
+        own_error = distance(targets)
+        copied, residual = next(
+            ((x, d) for x in graph.inputs if (d := distance(seen[x])) is not None), ("", None)
+        )
+        if residual is not None:  # an autoencoder or a filter is there for how it differs from its input
+            self._signal = np.clip(residual, 1e-4 * variance, variance)
+        if asked or (copied and _has_bottleneck(graph, copied, head.output)):
+            return
+        if own_error is not None:
+            self._allowed = np.minimum(policy.OWN_ERROR_SHARE * own_error / self._signal, self._base)
+        elif y[0].size > policy.MAP_VALUES:
+            self._allowed = np.minimum(policy.MAP_LOSS * variance / self._signal, self._base)
+        else:
+            share = self._base if self._is_alarm(y, unusual) else policy.REGRESSOR_LOSS
+            self._allowed = np.minimum(share * variance / self._signal, self._base)
+            self.strictness = float(self._allowed.max()) / policy.REGRESSOR_AIM
+
+    def _by_channel(self, y: np.ndarray) -> np.ndarray:
+        """[samples, positions, channels]"""
+        y = np.moveaxis(y[..., None], self._axis, -1)
+        return y.reshape(len(y), -1, y.shape[-1])
+
+    def _is_alarm(self, y: np.ndarray, unusual: Values) -> bool:
+        """Its samples' variance is then only that of its noise floor."""
+        if self.head.output not in unusual:
+            return False
+        reach = np.nanmax(np.abs(self._by_channel(unusual[self.head.output]) - self._centre), initial=0)
+        return bool(reach > policy.ALARM_GAIN * np.abs(y - self._centre).max())
+
+    def measures(self, exact: Values, rough: Values) -> Iterator[Measure]:
+        name = f"output {self.head.output!r}"
+        wanted, given = (
+            self._by_channel(each[self.head.output].astype(np.float64)) for each in (exact, rough)
+        )
+        noise, strictness = _noise(wanted, given, self._centre, self._signal).mean(axis=1), self.strictness
+        yield Measure(name, noise.mean(axis=1), self._base, is_fidelity=True)
+        yield Measure(
+            name, (noise / self._allowed).mean(axis=1), 1, strictness=strictness, minds_each_sample=True
+        )
+        yield Measure(name, noise, policy.WORST_CHANNEL * self._allowed, strictness=strictness)
+
+
+def _has_bottleneck(graph: Graph, source: str, output: str) -> bool:
+    """Then the model is an autoencoder, whose own error is its distance from its input."""
+    wide = {source}
+    for node in graph.nodes:
+        if wide.intersection(node.inputs):
+            wide.update(
+                name for name in node.outputs if graph.tensors[name].size >= graph.tensors[output].size
+            )
+    return output not in wide
+
+
+def _by_sample(losses: np.ndarray) -> np.ndarray:
+    return losses.reshape(len(losses), -1).mean(axis=1)
+
+
+def _noise(
+    wanted: np.ndarray, given: np.ndarray, centre: np.ndarray, signal: np.ndarray | float
+) -> np.ndarray:
+    """As a share of the signal or, for a value more than four deviations out, of its own size."""
+    return np.fmin(
+        np.square(given - wanted) / np.maximum(signal, np.square(wanted - centre) / 16), _TOTAL_LOSS
+    )
+
+
+def _spread(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The centre and variance over the samples. A few loud ones must not excuse noise on all the rest."""
+    variance, loudness = y.var(axis=0), _by_sample(np.square(y - np.median(y, axis=0)))
+    usual = y[np.argsort(loudness, kind="stable")[: max(len(y) - math.ceil(len(y) / 50), 1)]]
+    if 2 * usual.var(axis=0).mean() > variance.mean():
+        return y.mean(axis=0), variance
+    return usual.mean(axis=0), np.maximum(2 * usual.var(axis=0), 1e-4 * variance)
+
+
+def _floored(y: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """A channel that mostly rests, as behind a ReLU, is judged on the scale of the others."""
+    rests = np.median(np.abs(y - np.median(y, axis=0)), axis=(0, 1)) == 0
+    sizes = np.square(y).mean(axis=(0, 1))
+    typical = np.median(variance[~rests]) if not rests.all() else variance.mean() or sizes.mean()
+    return np.maximum(variance, np.where(rests, typical, 1e-10 * sizes)) + _TINY  # the last is float32's own
+
+
+def _channel_axis(y: np.ndarray) -> int:
+    """Of the axes longer than one, the first or the last: whichever holds more different sizes."""
+    variance, axes = y.var(axis=0, keepdims=True), [axis for axis in range(1, y.ndim) if y.shape[axis] > 1]
+
+    def unevenness(axis: int) -> float:
+        return float(np.log(_by_sample(np.moveaxis(variance, axis, 0)) + _TINY).std())
+
+    return max((axes[-1], axes[0]), key=unevenness) if axes else -1

@@ -1,0 +1,269 @@
+"""Kinds of model that careless defaults damage. Each is scored on the numpy reference, on fresh samples."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from fit_cases import (
+    RELU,
+    SAME,
+    cnn,
+    code_bytes,
+    fitted,
+    images,
+    loss,
+    matrix,
+    mlp,
+    outputs_of,
+    vectors,
+    widths,
+)
+
+from opq_embed.backend.lower import lower
+from opq_embed.backend.reference import Reference
+from opq_embed.errors import InputError
+from opq_embed.fit import fit, verdict
+from opq_embed.fit.ports import with_float_ports
+from opq_embed.fit.simulate import Runs
+from opq_embed.fit.state import closed, evident_pairs, named_pairs
+from opq_embed.ir.builder import Builder
+from opq_embed.ir.execute import run_graph
+from opq_embed.ir.window import Window
+from opq_embed.ops.binary import Binary
+from opq_embed.ops.concat import Concat
+from opq_embed.ops.conv import Conv
+from opq_embed.ops.pool import Pool
+from opq_embed.ops.recurrent import Gru
+from opq_embed.ops.reshape import Reshape
+from opq_embed.ops.softmax import Softmax
+from opq_embed.ops.unary import Unary
+from opq_embed.ops.view import View
+from opq_embed.options import Options
+from opq_embed.readers.samples import read_samples
+
+SIZES = np.geomspace(1e-3, 1e3, 24)
+CENTRES = SIZES * np.resize([0, 100, -30], 24)
+
+
+def worst_channel(graph, result, x):
+    """The noise of the output's worst channel, in its own deviations."""
+    (exact,), _ = run_graph(graph, [x])
+    errors, exact = (
+        each.reshape(-1, exact.shape[-1]).astype(float) for each in (outputs_of(result, x) - exact, exact)
+    )
+    return (np.sqrt(np.square(errors).mean(axis=0)) / exact.std(axis=0)).max()
+
+
+def port_types(result):
+    return [result.plan.encodings[name].type for name in (*result.graph.inputs, *result.graph.outputs)]
+
+
+def scaler_first(is_folded):
+    b, (weights, bias) = Builder(), matrix(32, 24)
+    y = b.input("x", (1, 24))
+    if is_folded:
+        weights, bias = np.float32(weights / SIZES), np.float32(bias - weights @ (CENTRES / SIZES))
+    else:
+        y = b.add(
+            Binary("multiply"), b.add(Binary("subtract"), y, b.constant(CENTRES)), b.constant(1 / SIZES)
+        )
+    y = b.add(Conv(weights, bias), y, limits=RELU)
+    return b.finish(b.add(Softmax(), b.add(Conv(*matrix(3, 32)), y)))
+
+
+@pytest.mark.parametrize("bits", [None, 6])
+@pytest.mark.parametrize("is_folded", [False, True])
+def test_inputs_in_their_own_units(is_folded, bits):
+    graph = scaler_first(is_folded)
+    result = fitted(graph, vectors(300) * SIZES + CENTRES, bits=bits)
+    assert port_types(result)[0] == "float32" and max(widths(result)) <= 8
+    assert loss(graph, result, vectors(500, seed=1) * SIZES + CENTRES) < 0.015
+
+
+@pytest.mark.parametrize("is_folded", [False, True])
+def test_inputs_in_their_own_units_with_no_samples(is_folded):
+    graph = scaler_first(is_folded)
+    result = fitted(graph)
+    assert widths(result) == [32 if is_folded else 8, 8]
+    assert loss(graph, result, vectors(500, seed=1) * SIZES + CENTRES) < 0.001
+
+
+def test_outputs_in_their_own_units():
+    b, (weights, bias) = Builder(), matrix(4, 32)
+    y = b.add(Conv(*matrix(32, 24)), b.input("x", (1, 24)), limits=RELU)
+    graph = b.finish(b.add(Conv(np.float32(weights * SIZES[::7, None]), np.float32(bias + CENTRES[::7])), y))
+    result = fitted(graph, vectors(400))
+    assert port_types(result) == ["int16", "float32"]
+    assert worst_channel(graph, result, vectors(500, seed=1)) < 0.01
+
+
+def tangled_ports():
+    """Inputs that are moved, joined, scaled, padded and pooled, and an output that is joined and scaled."""
+    b = Builder()
+    first, other = b.input("first", (1, 2, 4, 4)), b.input("other", (1, 4, 4, 1))
+    scaled = b.add(Binary("subtract"), b.constant([[[3.0]], [[-40.0]]]), first)
+    x = b.add(Concat(3), b.add(View((1, 4, 4, 2), (32, 4, 1, 16)), scaled), other)
+    padded = b.add(Conv(*matrix(2, 27), SAME), x, limits=RELU)
+    plain = b.add(Binary("multiply"), b.add(Conv(*matrix(2, 3)), x), b.constant([5.0, -0.1]))
+    pooled = b.add(Pool("average", Window()), b.add(Binary("add"), x, b.constant(1.0), limits=(0.0, 9.0)))
+    return b.finish(b.add(Reshape((1, 16, 7)), b.add(Concat(3), padded, plain, pooled)))
+
+
+def test_float_ports_keep_a_graphs_meaning():
+    graph, random = tangled_ports(), np.random.default_rng(0)
+    x = [random.normal(5, 2, (40, *shape)).astype(np.float32) for shape in graph.shapes(graph.inputs)]
+    rewritten, floats = with_float_ports(graph, Runs([x]), graph.inputs, graph.outputs)
+    assert floats >= {*graph.inputs, *graph.outputs}
+    assert (rewritten.inputs, rewritten.outputs) == (graph.inputs, graph.outputs)
+    np.testing.assert_allclose(run_graph(rewritten, x)[0], run_graph(graph, x)[0], atol=2e-4)
+
+
+def test_a_regressor_is_judged_strictly_or_by_its_own_error():
+    graph, x, fresh = mlp(outputs=1), vectors(600), vectors(500, seed=1)
+    (exact,), _ = run_graph(graph, [x])
+    strict = fitted(graph, x)
+    assert strict.plan.arithmetic == "fixed" and worst_channel(graph, strict, fresh) < 0.008
+    y = exact + np.random.default_rng(0).normal(0, 0.3 * exact.std(), exact.shape)
+    lenient = fitted(graph, {"x": x, "y": y})
+    assert lenient.summary["mean_bits"] < strict.summary["mean_bits"] - 1
+    assert worst_channel(graph, lenient, fresh) < 0.3 * 0.3
+
+
+def test_scores_are_logits_only_where_labels_or_their_values_show_it():
+    b, random = Builder(), np.random.default_rng(0)
+    weights, bias = matrix(5, 24)
+    graph, labels = (
+        b.finish(b.add(Conv(3 * weights, bias), b.input("x", (1, 24)))),
+        random.integers(5, size=400),
+    )
+    clustered = 3 * np.linalg.pinv(3 * weights).T[labels] * 3 + random.normal(0, 0.3, (400, 24))
+
+    def is_strict(samples):
+        return any("judged strictly" in note for note in fitted(graph, samples).summary["notes"])
+
+    assert is_strict(vectors(400))
+    assert not is_strict({"x": vectors(400), "y": labels})
+    assert not is_strict(clustered)
+
+
+def test_a_rare_loud_class_survives_a_large_file():
+    x, loud = vectors(20_000), vectors(200, seed=1) * 40
+    x[::4001] *= 40
+    graph = mlp(Softmax())
+    (exact,), _ = run_graph(graph, [loud])
+    assert np.mean(outputs_of(fitted(graph, x), loud).argmax(-1) == exact.argmax(-1)) > 0.93
+
+
+@pytest.mark.parametrize("count", [100, 5000])
+def test_a_score_rises_far_beyond_its_samples(count):
+    basis, b = np.linalg.qr(np.random.default_rng(0).normal(size=(24, 3)))[0].astype(np.float32), Builder()
+    x = b.input("x", (1, 24))
+    code = b.add(Conv(basis.T.copy(), np.zeros(3, np.float32)), x)
+    error = b.add(Binary("subtract"), b.add(Conv(basis, np.zeros(24, np.float32)), code), x)
+    squares = b.add(Binary("multiply"), error, error)
+    graph = b.finish(b.add(Conv(np.ones((1, 24), np.float32), np.zeros(1, np.float32)), squares))
+    random = np.random.default_rng(1)
+    normal = random.normal(0, 3, (count, 3)) @ basis.T + random.normal(0, 0.05, (count, 24))
+    result, faulty = fitted(graph, normal), normal[:24] + 1.5 * np.eye(24)
+    assert result.plan.arithmetic == "fixed"
+    np.testing.assert_allclose(outputs_of(result, faulty), run_graph(graph, [faulty])[0][0], rtol=0.1)
+
+
+def test_a_regressor_follows_inputs_beyond_its_samples():
+    graph, random = mlp(outputs=1), np.random.default_rng(0)
+    result = fitted(graph, random.uniform(-1, 1, (4000, 24)))
+    assert worst_channel(graph, result, random.uniform(-2, 2, (300, 24))) < 0.02
+
+
+def unstorable():
+    """A small difference between large values, inside the model."""
+    b, (weights, bias) = Builder(), matrix(8, 24)
+    y = b.add(Unary("leaky_relu", 0.5), b.add(Conv(weights, bias + 3e4), b.input("x", (1, 24))))
+    y = b.add(Unary("tanh"), b.add(Binary("subtract"), y, b.constant(3e4)))
+    return b.finish(b.add(Conv(*matrix(1, 8)), y, name="last"))
+
+
+def test_what_no_integer_program_can_do_is_done_in_float():
+    result = fitted(unstorable(), vectors(300))
+    assert result.plan.arithmetic == "float" and result.summary["shortfall"] is None
+    assert worst_channel(unstorable(), result, vectors(300, seed=1)) < 0.02
+
+
+def test_options_are_obeyed_and_what_they_lose_is_said():
+    summary = fitted(unstorable(), vectors(300), arithmetic="fixed").summary
+    assert summary["arithmetic"] == "fixed"
+    assert "rounded activations" in summary["shortfall"] and "--arithmetic float" in summary["shortfall"]
+    summary = fitted(mlp(Softmax()), vectors(300), bits=2).summary
+    assert "2-bit weights of layer" in summary["shortfall"] and "--pin" in summary["shortfall"]
+    assert fitted(mlp(Softmax()), vectors(300), bits=8).summary["shortfall"] is None
+
+
+def test_the_verdict_is_the_programs_and_not_the_simulations(monkeypatch):
+    def faulty(graph, plan, core):
+        if plan.arithmetic == "fixed":
+            plan = replace(
+                plan, weights={name: replace(x, bias=x.bias + 1) for name, x in plan.weights.items()}
+            )
+        return lowered(graph, plan, core)
+
+    assert fitted(cnn(Softmax()), images(60)).plan.arithmetic == "fixed"
+    lowered = verdict.lower
+    monkeypatch.setattr(verdict, "lower", faulty)
+    assert fitted(cnn(Softmax()), images(60)).plan.arithmetic == "float"
+
+
+def with_state_ports(is_fused):
+    b = Builder()
+    x, past = b.input("x", (1, 1, 24)), b.input("h", (1, 12))
+    if is_fused:
+        state = b.add(
+            Reshape((1, 12)), b.add(Gru(*matrix(36, 12)), b.add(Conv(*matrix(36, 24)), x), past), name="next"
+        )
+    else:
+        fresh = b.add(Conv(*matrix(12, 24)), b.add(Reshape((1, 24)), x))
+        state = b.add(Binary("add"), b.add(Binary("multiply"), past, b.constant(0.95)), fresh, name="next")
+    return b.finish([b.add(Conv(*matrix(1, 12)), state, name="y"), state])
+
+
+@pytest.mark.parametrize("is_kept", [False, True])
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_state_ports_are_fed_back_though_their_samples_are_zeros(is_fused, is_kept):
+    graph, samples = with_state_ports(is_fused), {"x": vectors(400), "h": np.zeros((400, 12))}
+    stateful = closed(graph, named_pairs(graph, ["h:next"]))
+    result = fitted(stateful if is_kept else graph, samples)
+    program = lower(result.graph, result.plan)
+    assert result.plan.arithmetic == "fixed" and len(program.inputs) == len(program.outputs) == 2 - is_kept
+    assert result.plan.encodings["h"] == result.plan.encodings["next"]
+    reference, state, pairs = Reference(program), None, []
+    stored = [port.encoding.encode(np.zeros((1, 12))) for port in program.inputs[1:]]
+    for x in vectors(300, seed=1)[:, None]:
+        (exact,), state = run_graph(stateful, [x], state)
+        y, *stored = reference.run([program.inputs[0].encoding.encode(x), *stored])
+        pairs.append((exact.item(), program.outputs[0].encoding.decode(y).item()))
+    exact, rough = np.transpose(pairs)
+    assert np.std(rough - exact) < 0.02 * exact.std()
+
+
+def test_two_inputs_and_their_two_results_are_no_state():
+    b = Builder()
+    x = [b.input(name, (1, 24)) for name in ("left", "right")]
+    both = b.add(Concat(1), *x)
+    graph = b.finish([b.add(Conv(*matrix(24, 48, seed)), both) for seed in (0, 1)])
+    assert not evident_pairs(graph, read_samples([vectors(50), vectors(50, seed=1)], graph))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [(["h"], "INPUT:OUTPUT.*'next'"), (["x:next"], "one shape"), (["h:next", "h:next"], "already paired")],
+)
+def test_a_wrong_pair_is_refused(settings, message):
+    with pytest.raises(InputError, match=message):
+        named_pairs(with_state_ports(True), settings)
+
+
+def test_a_constant_input_is_not_believed():
+    b = Builder()
+    both = b.add(Concat(1), b.input("x", (1, 24)), b.input("mode", (1, 2)))
+    graph = b.finish(b.add(Softmax(), b.add(Conv(*matrix(4, 26)), both)))
+    result = fit(graph, read_samples([vectors(100), np.zeros((100, 2))], graph), Options(), code_bytes)
+    assert result.plan.arithmetic == "float" and "'mode' is the same" in result.summary["notes"][0]
