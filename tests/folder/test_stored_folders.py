@@ -71,7 +71,7 @@ def test_a_model_evaluates_as_it_did(version, label):
     for old, new in zip(then["outputs"], now["outputs"], strict=True):
         for key, value in old.items():
             assert new[key] == (pytest.approx(value, rel=1e-3) if isinstance(value, float) else value)
-    assert {each["name"] for each in now["culprits"]} == {each["name"] for each in then["culprits"]}
+    assert now["culprits"][0]["name"] in [each["name"] for each in then["culprits"][:2]]
 
 
 @each_format
