@@ -19,6 +19,7 @@ LAYOUTS = {
     "2 bits": Options(bits=2),
     "3 bits": Options(bits=3),
     "4 bits": Options(bits=4),
+    "6 bits": Options(bits=6),
     "8 bits": Options(bits=8),
     "4 bits, groups of 32": Options(bits=4, group_size=32),
     "4 bits, affine groups of 32": Options(bits=4, group_size=32, method="affine"),

@@ -1,50 +1,128 @@
-/* A float dense layer on one vector, four rows at a time. Levels meet the inputs as they are, and a row's
- * scale multiplies its sum. The codes come column by column within a tile. */
+/* A quantized matrix times one float vector, four rows at a time, for dense and recurrent layers. Levels meet
+ * the inputs as they are, and a row's scale multiplies its sum. The codes come column by column within a
+ * tile. */
 #ifndef OPQ_DENSE_FLOATING_H
 #define OPQ_DENSE_FLOATING_H
 
-#include "weights/codes.h"
+#include "arch/helium/floats.h"
 #include "core/floats.h"
+#include "weights/codes.h"
 
 typedef struct {
     const void *codes;
     const int16_t *levels; /* NULL where a level is its code less half the number of codes */
     const float *scales, *biases;
-    uint32_t input, output, columns, rows;
+    uint32_t columns;
+} opq_float_matrix_t;
+
+OPQ_INLINE void opq_float_tile(const opq_float_matrix_t *matrix, uint32_t tile, const opq_f32_t *x,
+                               float *sums, int bits, int has_levels)
+{
+    const opq_f32_t *const end = x + matrix->columns;
+    const int16_t *const levels = matrix->levels;
+    uint32_t position = tile * matrix->columns * 4 * (uint32_t)bits;
+    const uint8_t *bytes = (const uint8_t *)matrix->codes + (8 % bits ? 0 : position / 8);
+    sums[0] = sums[1] = sums[2] = sums[3] = 0; /* an initializer may call memset */
+    for (; x != end; x++) {
+        uint32_t codes[4];
+        float products[4];
+        if (8 % bits) {
+            opq_four_codes(bytes, position, (uint32_t)bits, codes), position += 4 * (uint32_t)bits;
+        } else {
+            OPQ_UNROLL for (int row = 0; row < 4; row++)
+            {
+                codes[row] = (uint32_t)bytes[row * bits / 8] >> row * bits % 8 & ((1u << bits) - 1);
+            }
+            bytes += bits / 2;
+        }
+        OPQ_UNROLL for (int row = 0; row < 4; row++)
+        {
+            products[row] =
+                (float)(has_levels ? levels[codes[row]] : (int32_t)codes[row] - (1 << (bits - 1)));
+        }
+        OPQ_UNROLL for (int row = 0; row < 4; row++) { products[row] = opq_product(products[row], *x); }
+        OPQ_UNROLL for (int row = 0; row < 4; row++)
+        {
+            sums[row] += products[row];
+#if OPQ_HAS_HELIUM_FLOATS
+            __asm("" : "+t"(sums[row])); /* or GCC adds in lanes, which takes subnormal numbers for zero */
+#endif
+        }
+    }
+}
+
+#if OPQ_HAS_HELIUM_FLOATS
+/* The same with a row in each lane, for inputs that are coarse. */
+OPQ_INLINE void opq_float_tile_lanes(const opq_float_matrix_t *matrix, uint32_t tile, const opq_f32_t *x,
+                                     float *sums, int bits, int has_levels)
+{
+    typedef uint32_t OPQ_ALIASING __attribute__((aligned(1))) loose32_t;
+    const opq_f32_t *const end = x + matrix->columns;
+    const int16_t *const levels = matrix->levels;
+    const int32x4_t shifts = (int32x4_t){0, -1, -2, -3} * bits;
+    uint32_t nibble = tile * matrix->columns * (uint32_t)bits;
+    const uint8_t *bytes = (const uint8_t *)matrix->codes + (bits % 2 ? 0 : nibble / 2);
+    float32x4_t totals = vdupq_n_f32(0);
+    do {
+        uint32x4_t codes;
+        if (bits == 8) {
+            codes = vldrbq_u32(bytes);
+        } else {
+            const uint32_t word = bits % 2 ? *(const loose32_t *)(bytes + nibble / 2) >> nibble % 2 * 4
+                                           : *(const loose32_t *)bytes;
+            codes = vshlq_u32(vdupq_n_u32(word), shifts) & ((1u << bits) - 1);
+        }
+        const int32x4_t found = has_levels ? vldrhq_gather_shifted_offset_s32(levels, codes)
+                                           : (int32x4_t)codes - (1 << (bits - 1));
+        totals = opq_add_products(totals, vcvtq_f32_s32(found), *x);
+        nibble += (uint32_t)bits, bytes += bits % 2 ? 0 : bits / 2;
+    } while (++x != end);
+    vstrwq_f32(sums, totals);
+}
+#endif
+
+/* Writes rows `first` to `end` - 1 at their places in `out`. */
+typedef void opq_float_rows_of_t(const opq_float_matrix_t *matrix, uint32_t first, uint32_t end,
+                                 const opq_f32_t *x, opq_f32_t *out);
+
+OPQ_INLINE void opq_float_rows_of(const opq_float_matrix_t *matrix, uint32_t first, uint32_t end,
+                                  const opq_f32_t *x, opq_f32_t *out, int bits, int has_levels)
+{
+#if OPQ_HAS_HELIUM_FLOATS
+    const int is_coarse = opq_is_coarse((const float *)x, matrix->columns);
+#endif
+    for (uint32_t tile = first / 4; 4 * tile < end; tile++) {
+        float sums[4];
+#if OPQ_HAS_HELIUM_FLOATS
+        if (is_coarse) {
+            opq_float_tile_lanes(matrix, tile, x, sums, bits, has_levels);
+        } else
+#endif
+        {
+            opq_float_tile(matrix, tile, x, sums, bits, has_levels);
+        }
+        for (uint32_t row = 4 * tile; row < 4 * tile + 4 && row < end; row++) {
+            if (row >= first) {
+                out[row] = opq_product(sums[0], matrix->scales[row]) + matrix->biases[row];
+            }
+            sums[0] = sums[1], sums[1] = sums[2], sums[2] = sums[3];
+        }
+    }
+}
+
+typedef struct {
+    opq_float_matrix_t matrix;
+    opq_float_rows_of_t *rows_of;
+    uint32_t input, output, rows;
     float low, high;
 } opq_float_dense_t;
 
-OPQ_INLINE void opq_float_dense(const opq_float_dense_t *step, void *arena, int bits, int has_levels)
+OPQ_FUNCTION void opq_float_dense(const opq_float_dense_t *step, void *arena)
 {
-    const opq_f32_t *const input = opq_at(arena, step->input), *const end = input + step->columns;
-    const uint8_t *bytes = step->codes;
-    const int16_t *const levels = step->levels;
     opq_f32_t *const out = opq_at(arena, step->output);
-    uint32_t position = 0;
-    for (uint32_t row = 0; row < step->rows; row += 4) {
-        float sums[4];
-        sums[0] = sums[1] = sums[2] = sums[3] = 0; /* an initializer may call memset */
-        for (const opq_f32_t *x = input; x != end; x++) {
-            uint32_t codes[4];
-            float products[4];
-            if (8 % bits) {
-                opq_four_codes(bytes, position, (uint32_t)bits, codes), position += 4 * (uint32_t)bits;
-            } else {
-                OPQ_UNROLL for (int index = 0; index < 4; index++) codes[index] =
-                    (uint32_t)bytes[index * bits / 8] >> index * bits % 8 & ((1u << bits) - 1);
-                bytes += bits / 2;
-            }
-            OPQ_UNROLL for (int index = 0; index < 4; index++) products[index] =
-                (float)(has_levels ? levels[codes[index]] : (int32_t)codes[index] - (1 << (bits - 1)));
-            OPQ_UNROLL for (int index = 0; index < 4; index++) products[index] =
-                opq_product(products[index], *x);
-            OPQ_UNROLL for (int index = 0; index < 4; index++) sums[index] += products[index];
-        }
-        for (uint32_t at = row; at < row + 4 && at < step->rows; at++) {
-            out[at] =
-                opq_clampf(opq_product(sums[0], step->scales[at]) + step->biases[at], step->low, step->high);
-            sums[0] = sums[1], sums[1] = sums[2], sums[2] = sums[3];
-        }
+    step->rows_of(&step->matrix, 0, step->rows, opq_at(arena, step->input), out);
+    for (uint32_t row = 0; row < step->rows; row++) {
+        out[row] = opq_clampf(out[row], step->low, step->high);
     }
 }
 

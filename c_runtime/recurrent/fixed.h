@@ -70,7 +70,7 @@ OPQ_INLINE opq_lanes_t opq_tanh_q15(const int16_t *table, opq_lanes_t x)
 /* x times a gate. */
 OPQ_INLINE opq_lanes_t opq_gated(opq_lanes_t x, opq_lanes_t gate)
 {
-    return opq_high_lanes(x, gate) + ((x + 1) >> 1);
+    return opq_add_high((x + 1) >> 1, x, gate);
 }
 
 /* The same for at most 16 bits, rounded and less `shift` bits, of which 16 are the gate's. */
@@ -116,7 +116,7 @@ OPQ_INLINE void opq_fill_gate(const opq_turn_t *turn, uint32_t gate, uint32_t fi
         if (kind == OPQ_RESET_GATE) {
             x = opq_gated(x, opq_load_lanes(out, 2)) + projected_bias;
         }
-        x += opq_high_lanes(projected_gain, input);
+        x = opq_add_high(x, projected_gain, input);
         opq_store_lanes(
             out, kind == OPQ_RELU_GATE ? OPQ_SATURATE_LANES(x & ~(x >> 31), 16) : opq_tanh_q15(table, x),
             OPQ_LANES, 2);
@@ -165,7 +165,8 @@ OPQ_INLINE void opq_read_state(const opq_scaled_t *tensor, void *arena, uint32_t
     const opq_lanes_t multiplier = opq_every_lane(tensor->term.multiplier);
     const int32_t bias = tensor->term.bias, shift = tensor->shift;
     do {
-        const opq_lanes_t x = (opq_high_lanes(multiplier, opq_load_lanes(from, 2)) + bias) >> shift;
+        const opq_lanes_t x =
+            opq_add_high(opq_every_lane(bias), multiplier, opq_load_lanes(from, 2)) >> shift;
         opq_store_lanes(to, bytes == 2 ? OPQ_SATURATE_LANES(x, 16) : x, OPQ_LANES, bytes);
         to += OPQ_LANES * bytes;
     } while ((from += OPQ_LANES) < end);
@@ -210,7 +211,8 @@ OPQ_INLINE void opq_emit_as(const opq_scaled_t *sequence, const opq_turn_t *turn
     const opq_i16_t *from = turn->next, *const end = from + units;
     uint8_t *to = turn->sequence;
     do {
-        const opq_lanes_t x = (opq_high_lanes(multiplier, opq_load_lanes(from, 2)) + bias) >> shift;
+        const opq_lanes_t x =
+            opq_add_high(opq_every_lane(bias), multiplier, opq_load_lanes(from, 2)) >> shift;
         opq_write_lanes(to, x, (uint32_t)(end - from), bytes);
         to += OPQ_LANES * bytes;
     } while ((from += OPQ_LANES) < end);

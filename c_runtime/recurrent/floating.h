@@ -3,47 +3,58 @@
 #define OPQ_RECURRENT_FLOATING_H
 
 #include "core/float_math.h"
+#include "dense/floating.h"
 #include "weights/rows_float.h"
 
 typedef struct {
-    opq_float_rows_t rows;
+    opq_float_matrix_t matrix;
+    opq_float_rows_of_t *rows_of;
     opq_operand_t projected, first_hidden;
     uint32_t sequence;
-    uint32_t spare;         /* scratch for a GRU's reset state */
-    uint32_t decoded, kept; /* scratch for `kept` rows that are decoded once, and one for the others */
-    uint32_t steps, batch;
+    uint32_t recalled; /* scratch for every row's product, then a GRU's reset state */
+    uint32_t units, steps, batch;
     uint32_t mask;      /* [steps, batch]: a step runs if its value is above a half */
     uint8_t mask_bytes; /* of an element, or 0 if there is no mask */
     uint8_t reverse;
+    /* Where `rows_of` is NULL, the weights are in `rows`, and `decoded` is scratch for one of those. */
+    void (*general)(const opq_float_rows_t *rows, uint32_t first, uint32_t end, const opq_f32_t *state,
+                    opq_f32_t *out, opq_f32_t *decoded);
+    opq_float_rows_t rows;
+    uint32_t decoded;
 } opq_recurrent_float_t;
 
-OPQ_INLINE void opq_keep_float_rows(const opq_recurrent_float_t *layer, void *arena)
+OPQ_FUNCTION void opq_recall_general_rows(const opq_float_rows_t *rows, uint32_t first, uint32_t end,
+                                          const opq_f32_t *state, opq_f32_t *out, opq_f32_t *decoded)
 {
-    opq_f32_t *decoded = opq_at(arena, layer->decoded);
-    for (uint32_t row = 0; row < layer->kept; row++)
-        opq_decode_float_row(&layer->rows, row, decoded + row * layer->rows.columns);
+    for (uint32_t row = first; row < end; row++) {
+        out[row] = opq_dot_float_row(rows, row, opq_decode_float_row(rows, row, decoded), state);
+    }
 }
 
-/* A row of the recurrent matrix times the state, with its bias. */
-OPQ_FUNCTION float opq_recallf(const opq_recurrent_float_t *layer, void *arena, uint32_t row,
-                               const opq_f32_t *state)
+/* The rows of gates `first` to `end` - 1 times the state, with their biases. Returns the place of row 0. */
+OPQ_INLINE opq_f32_t *opq_recallf(const opq_recurrent_float_t *layer, void *arena, uint32_t first,
+                                  uint32_t end, const opq_f32_t *state)
 {
-    const uint32_t slot = row < layer->kept ? row : layer->kept;
-    opq_f32_t *decoded = opq_at(arena, layer->decoded + 4 * slot * layer->rows.columns);
-    const opq_f32_t *weights = row < layer->kept ? decoded : opq_decode_float_row(&layer->rows, row, decoded);
-    return opq_dot_float_row(&layer->rows, row, weights, state);
+    opq_f32_t *const out = opq_at(arena, layer->recalled);
+    if (layer->rows_of) {
+        layer->rows_of(&layer->matrix, first * layer->units, end * layer->units, state, out);
+    } else {
+        layer->general(&layer->rows, first * layer->units, end * layer->units, state, out,
+                       opq_at(arena, layer->decoded));
+    }
+    return out;
 }
 
 /* Where a turn's vector starts in the output sequence. */
 OPQ_INLINE uint32_t opq_float_moment(const opq_recurrent_float_t *layer, uint32_t turn, uint32_t item)
 {
-    return ((layer->reverse ? layer->steps - 1 - turn : turn) * layer->batch + item) * layer->rows.columns;
+    return ((layer->reverse ? layer->steps - 1 - turn : turn) * layer->batch + item) * layer->units;
 }
 
 OPQ_INLINE int opq_is_masked(const opq_recurrent_float_t *layer, void *arena, uint32_t moment)
 {
     const opq_f32_t *mask = opq_at(arena, layer->mask);
-    return layer->mask_bytes && !(mask[moment / layer->rows.columns] > 0.5f);
+    return layer->mask_bytes && !(mask[moment / layer->units] > 0.5f);
 }
 
 typedef struct {
@@ -56,9 +67,8 @@ typedef struct {
 OPQ_INLINE void opq_lstm_float(const opq_lstm_float_t *step, void *arena)
 {
     const opq_recurrent_float_t *layer = &step->layer;
-    const uint32_t units = layer->rows.columns;
+    const uint32_t units = layer->units;
     const opq_f32_t *projected = opq_operand(&layer->projected, arena);
-    opq_keep_float_rows(layer, arena);
     for (uint32_t item = 0; item < layer->batch; item++) {
         const opq_f32_t *hidden = (const opq_f32_t *)opq_operand(&layer->first_hidden, arena) + item * units;
         const opq_f32_t *cells = (const opq_f32_t *)opq_operand(&step->first_cell, arena) + item * units;
@@ -67,6 +77,7 @@ OPQ_INLINE void opq_lstm_float(const opq_lstm_float_t *step, void *arena)
             const uint32_t moment = opq_float_moment(layer, turn, item);
             opq_f32_t *next = opq_at(arena, layer->sequence + 4 * moment);
             const int is_masked = opq_is_masked(layer, arena, moment);
+            const opq_f32_t *const recalled = opq_recallf(layer, arena, 0, 4, hidden);
             for (uint32_t unit = 0; unit < units; unit++) {
                 if (is_masked) {
                     next[unit] = hidden[unit], next_cells[unit] = cells[unit];
@@ -75,7 +86,7 @@ OPQ_INLINE void opq_lstm_float(const opq_lstm_float_t *step, void *arena)
                 }
                 float gates[4];
                 for (uint32_t gate = 0, row = unit; gate < 4; gate++, row += units) {
-                    const float sum = projected[4 * moment + row] + opq_recallf(layer, arena, row, hidden);
+                    const float sum = projected[4 * moment + row] + recalled[row];
                     gates[gate] = gate == 2 ? opq_tanhf(sum) : opq_sigmoidf(sum);
                 }
                 const float cell = opq_product(gates[1], cells[unit]) + opq_product(gates[0], gates[2]);
@@ -89,9 +100,7 @@ OPQ_INLINE void opq_lstm_float(const opq_lstm_float_t *step, void *arena)
 
 OPQ_INLINE void opq_gru_float(const opq_recurrent_float_t *layer, void *arena, int linear_before_reset)
 {
-    const uint32_t units = layer->rows.columns;
-    opq_f32_t *reset = opq_at(arena, layer->spare);
-    opq_keep_float_rows(layer, arena);
+    const uint32_t units = layer->units;
     for (uint32_t item = 0; item < layer->batch; item++) {
         const opq_f32_t *hidden = (const opq_f32_t *)opq_operand(&layer->first_hidden, arena) + item * units;
         for (uint32_t turn = 0; turn < layer->steps; turn++) {
@@ -100,15 +109,18 @@ OPQ_INLINE void opq_gru_float(const opq_recurrent_float_t *layer, void *arena, i
                 (const opq_f32_t *)opq_operand(&layer->projected, arena) + 3 * moment;
             opq_f32_t *next = opq_at(arena, layer->sequence + 4 * moment);
             const int is_masked = opq_is_masked(layer, arena, moment);
+            opq_f32_t *const recalled = opq_recallf(layer, arena, 0, 2, hidden), *const reset =
+                                                                                     recalled + 3 * units;
             for (uint32_t unit = 0, row = units; unit < units; unit++, row++) {
-                const float r = opq_sigmoidf(projected[row] + opq_recallf(layer, arena, row, hidden));
+                const float r = opq_sigmoidf(projected[row] + recalled[row]);
                 reset[unit] = linear_before_reset ? r : r * hidden[unit];
             }
+            opq_recallf(layer, arena, 2, 3, linear_before_reset ? hidden : reset);
             for (uint32_t unit = 0, row = 2 * units; unit < units; unit++, row++) {
-                const float recalled = opq_recallf(layer, arena, row, linear_before_reset ? hidden : reset);
-                const float n = opq_tanhf(
-                    projected[row] + (linear_before_reset ? opq_product(reset[unit], recalled) : recalled));
-                const float z = opq_sigmoidf(projected[unit] + opq_recallf(layer, arena, unit, hidden));
+                const float n =
+                    opq_tanhf(projected[row] + (linear_before_reset ? opq_product(reset[unit], recalled[row])
+                                                                    : recalled[row]));
+                const float z = opq_sigmoidf(projected[unit] + recalled[unit]);
                 next[unit] = is_masked ? hidden[unit] : n + opq_product(z, hidden[unit] - n);
             }
             hidden = next;
@@ -118,17 +130,17 @@ OPQ_INLINE void opq_gru_float(const opq_recurrent_float_t *layer, void *arena, i
 
 OPQ_INLINE void opq_rnn_float(const opq_recurrent_float_t *layer, void *arena, int is_relu)
 {
-    const uint32_t units = layer->rows.columns;
+    const uint32_t units = layer->units;
     const opq_f32_t *projected = opq_operand(&layer->projected, arena);
-    opq_keep_float_rows(layer, arena);
     for (uint32_t item = 0; item < layer->batch; item++) {
         const opq_f32_t *hidden = (const opq_f32_t *)opq_operand(&layer->first_hidden, arena) + item * units;
         for (uint32_t turn = 0; turn < layer->steps; turn++) {
             const uint32_t moment = opq_float_moment(layer, turn, item);
             const int is_masked = opq_is_masked(layer, arena, moment);
             opq_f32_t *next = opq_at(arena, layer->sequence + 4 * moment);
+            const opq_f32_t *const recalled = opq_recallf(layer, arena, 0, 1, hidden);
             for (uint32_t unit = 0; unit < units; unit++) {
-                const float sum = projected[moment + unit] + opq_recallf(layer, arena, unit, hidden);
+                const float sum = projected[moment + unit] + recalled[unit];
                 next[unit] = is_masked ? hidden[unit] : !is_relu ? opq_tanhf(sum) : sum < 0 ? 0 : sum;
             }
             hidden = next;

@@ -111,4 +111,14 @@ OPQ_INLINE int32_t opq_saturate_17(int32_t x)
 #define OPQ_SATURATE_LANES(x, bits) ((bits) == 17 ? opq_saturate_17(x) : opq_saturate(x, (bits) / 8))
 #endif
 
+OPQ_INLINE opq_lanes_t opq_add_high(opq_lanes_t sum, opq_lanes_t wide, opq_lanes_t narrow)
+{
+#if OPQ_HAS_DSP && !OPQ_HAS_HELIUM
+    __asm("smlawb %0, %1, %2, %3" : "=r"(sum) : "r"(wide), "r"(narrow), "r"(sum));
+    return sum;
+#else
+    return sum + opq_high_lanes(wide, narrow);
+#endif
+}
+
 #endif

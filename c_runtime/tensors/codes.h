@@ -18,9 +18,9 @@ OPQ_INLINE uint32_t opq_code_at(const uint8_t *codes, uint32_t column, uint32_t 
     return word >> shift & ((1u << bits) - 1);
 }
 
-/* The same in a block: eight codes, which fill `bits` bytes. `index` and `bits` are compile-time constants.
- */
-OPQ_INLINE uint32_t opq_block_code(const uint8_t *block, uint32_t index, uint32_t bits)
+/* `count` neighbouring codes of a block, which is eight codes in `bits` bytes. They are in one half of it,
+ * and have at most 8 bits in all. Only `block` is not a compile-time constant. */
+OPQ_INLINE uint32_t opq_block_codes(const uint8_t *block, uint32_t index, uint32_t count, uint32_t bits)
 {
 #if defined(__ARM_FEATURE_UNALIGNED) && defined(__GNUC__)
     typedef uint16_t OPQ_ALIASING __attribute__((aligned(1))) loose16_t;
@@ -29,10 +29,15 @@ OPQ_INLINE uint32_t opq_block_code(const uint8_t *block, uint32_t index, uint32_
         const uint32_t byte = index < 4 ? 0 : bits - (bits < 4 ? 2 : 4);
         const void *const start = block + byte;
         const uint32_t word = bits < 4 ? *(const loose16_t *)start : *(const loose32_t *)start;
-        return word >> (index * bits - 8 * byte) & ((1u << bits) - 1);
+        return word >> (index * bits - 8 * byte) & ((1u << count * bits) - 1);
     }
 #endif
-    return opq_code_at(block, index, bits);
+    return opq_code_at(block, index / count, count * bits);
+}
+
+OPQ_INLINE uint32_t opq_block_code(const uint8_t *block, uint32_t index, uint32_t bits)
+{
+    return opq_block_codes(block, index, 1, bits);
 }
 
 /* How many whole blocks start at `column`. Micro-kernels take those, and the codes around them go singly. */

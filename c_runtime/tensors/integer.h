@@ -1,4 +1,4 @@
-/* Dequantizing and multiplying tensors in integers. Each function is one driver over micro-kernels.
+/* Dequantizing tensors in integers, and the scaling that products share.
  *
  * A scale becomes the integer trunc(scale * 2^(shift - exponent)). Sums are exact in 64 bits and rounded
  * once. The tensor's exponent and shift were chosen from its weights, so that no input can overflow anything.
@@ -8,12 +8,10 @@
 
 #include "tensors/codes.h"
 
-/* Levels of 16 bits times inputs of 8 bits: this many blocks fit a 32-bit sum. */
-#define OPQ_MOST_BLOCKS 32u
-
-OPQ_INLINE int32_t opq_signed_shift(uint32_t magnitude, int32_t left, uint32_t negative)
+/* A multiplier is below 2^31, so a mantissa that fills the word is never shifted left. */
+OPQ_INLINE int32_t opq_signed_shift(uint32_t magnitude, int32_t right, uint32_t negative)
 {
-    const uint32_t shifted = left >= 0 ? magnitude << (left & 31) : left > -32 ? magnitude >> -left : 0;
+    const uint32_t shifted = (uint32_t)right < 32 ? magnitude >> right : 0;
     return (int32_t)(negative ? 0 - shifted : shifted);
 }
 
@@ -24,8 +22,11 @@ OPQ_INLINE int32_t opq_float_multiplier(const opq_tensor_t *tensor, const float 
 {
     const uint32_t word = opq_word_at(real);
     const int32_t biased = (int32_t)(word >> 23 & 0xff);
-    const uint32_t mantissa = (word & 0x7fffff) | (biased ? 0x800000 : 0);
-    return opq_signed_shift(mantissa, opq_max(biased, 1) - 150 + tensor->shift - tensor->exponent,
+    const int32_t right = 158 - tensor->shift + tensor->exponent - biased;
+    if (biased) {
+        return opq_signed_shift(word << 8 | 0x80000000u, right, word >> 31);
+    }
+    return opq_signed_shift(right < 0 ? word << 9 << (-right & 31) : word << 9, opq_max(right, 0),
                             word >> 31);
 }
 
@@ -35,10 +36,9 @@ OPQ_INLINE int32_t opq_group_multiplier(const opq_tensor_t *tensor, uint32_t gro
     int32_t power;
     if (!tensor->group_scales) return opq_float_multiplier(tensor, tensor->scales + group);
     half = tensor->group_scales[group];
-    power = (int32_t)((opq_word_at(tensor->scales) >> 23) + (half >> 10 & 31)) - 127 - 25;
-    return half ? opq_signed_shift((half & 0x3ff) | 0x400, power + tensor->shift - tensor->exponent,
-                                   half >> 15)
-                : 0;
+    power = (int32_t)((opq_word_at(tensor->scales) >> 23) + (half >> 10 & 31)) - 127 - 46;
+    return opq_signed_shift(half ? half << 21 | 0x80000000u : 0, tensor->exponent - tensor->shift - power,
+                            half >> 15);
 }
 
 /* To nearest, ties upwards. */
@@ -71,90 +71,6 @@ OPQ_INLINE void opq_unpack_row_int(const opq_tensor_t *tensor, uint32_t row, int
             }
             column += blocks ? 8 * blocks : 1;
         } while (column < end);
-    }
-}
-
-#if OPQ_HAS_DSP && defined(__ARM_FEATURE_UNALIGNED)
-/* Four products. Compilers keep the loads apart, and only neighbouring loads overlap. */
-OPQ_INLINE int32_t opq_add_four(int32_t sum, const int16_t *levels, const int8_t **x, uint32_t a, uint32_t b,
-                                uint32_t c, uint32_t d)
-{
-    uint32_t even, odd;
-    __asm("ldr %[odd], [%[x]], #4\n\t"
-          "ldrh %[a], [%[levels], %[a], lsl #1]\n\t"
-          "ldrh %[b], [%[levels], %[b], lsl #1]\n\t"
-          "ldrh %[c], [%[levels], %[c], lsl #1]\n\t"
-          "ldrh %[d], [%[levels], %[d], lsl #1]\n\t"
-          "sxtb16 %[even], %[odd]\n\t"
-          "sxtb16 %[odd], %[odd], ror #8\n\t"
-          "smlabb %[sum], %[a], %[even], %[sum]\n\t"
-          "smlabb %[sum], %[b], %[odd], %[sum]\n\t"
-          "smlabt %[sum], %[c], %[even], %[sum]\n\t"
-          "smlabt %[sum], %[d], %[odd], %[sum]"
-          : [sum] "+&r"(sum), [x] "+&r"(*x), [a] "+&r"(a), [b] "+&r"(b), [c] "+&r"(c), [d] "+&r"(d),
-            [even] "=&r"(even), [odd] "=&r"(odd)
-          : [levels] "r"(levels)
-          : "memory");
-    return sum;
-}
-#endif
-
-typedef int32_t opq_dot_int_t(const uint8_t *block, uint32_t blocks, const int16_t *levels, const int8_t *x,
-                              int32_t zero);
-
-/* `bits` and `affine` are compile-time constants, and there is at least one block. */
-OPQ_INLINE int32_t opq_dot_int(const uint8_t *block, uint32_t blocks, const int16_t *levels, const int8_t *x,
-                               int32_t zero, uint32_t bits, int affine)
-{
-    const uint8_t *const end = block + blocks * bits;
-    int32_t sum = 0;
-    do {
-#if OPQ_HAS_DSP && defined(__ARM_FEATURE_UNALIGNED)
-        if (!affine) {
-            OPQ_UNROLL
-            for (uint32_t i = 0; i < 8; i += 4)
-                sum = opq_add_four(sum, levels, &x, opq_block_code(block, i, bits),
-                                   opq_block_code(block, i + 1, bits), opq_block_code(block, i + 2, bits),
-                                   opq_block_code(block, i + 3, bits));
-            continue;
-        }
-#endif
-        OPQ_UNROLL
-        for (uint32_t i = 0; i < 8; i++) {
-            const uint32_t code = opq_block_code(block, i, bits);
-            sum += (affine ? (int32_t)code - zero : levels[code]) * x[i];
-        }
-        x += 8;
-    } while ((block += bits) != end);
-    return sum;
-}
-
-OPQ_INLINE void opq_multiply_int(const opq_tensor_t *tensor, const int8_t *x, int32_t *y, opq_dot_int_t *dot)
-{
-    const uint32_t columns = tensor->columns, bits = tensor->bits;
-    for (uint32_t row = 0; row < tensor->rows; row++) {
-        const uint8_t *const codes = opq_row_codes(tensor, row);
-        int64_t total = 0;
-        for (uint32_t column = 0, group = opq_first_group(tensor, row); column < columns; group++) {
-            const uint32_t end = opq_span_end(column, tensor->group_size, columns);
-            const int32_t multiplier = opq_group_multiplier(tensor, group);
-            const int32_t zero = tensor->zeros ? tensor->zeros[group] : 0;
-            do {
-                uint32_t blocks = opq_whole_blocks(column, end);
-                int32_t sum = 0;
-                if (blocks) {
-                    if (blocks > OPQ_MOST_BLOCKS) blocks = OPQ_MOST_BLOCKS;
-                    sum = dot(codes + column / 8 * bits, blocks, tensor->levels, x + column, zero);
-                    column += 8 * blocks;
-                } else {
-                    do sum += opq_level(tensor, opq_code_at(codes, column, bits), zero) * x[column];
-                    while (++column % 8 && column < end);
-                }
-                total += (int64_t)sum * multiplier;
-            } while (column < end);
-        }
-        y[row] = opq_round_total(total, tensor->shift);
-        OPQ_HIDE(row); /* or, for rows with no columns, this becomes memset */
     }
 }
 

@@ -56,7 +56,7 @@ def function_context(
 ) -> dict[str, Any]:
     """The templates' variables. An `arithmetic` of None gives the float and the integer functions."""
     floats, integers = arithmetic != "fixed", arithmetic != "float"
-    headers = [*["tensors/floating.h"] * floats, *["tensors/integer.h"] * integers, *headers]
+    headers = [*["tensors/floating.h"] * floats, *["tensors/product.h"] * integers, *headers]
     # Each output has a type of its own, as its functions serve only the widths that it uses.
     tensor_type = runtime_source(["tensors/type.h"])
     includes, _, typedef = tensor_type.partition("\n\n")

@@ -1,5 +1,7 @@
 """The dense micro-kernels, through dense and recurrent layers: twins against floats, and C against twins."""
 
+from dataclasses import replace
+
 import numpy as np
 import ops_tester
 import pytest
@@ -97,6 +99,17 @@ def test_families_give_the_same_bits(dense):
     first, *others = (Reference(lower(graph, plan, core), len(inputs[0])).run(inputs) for core in BOARDS)
     for outputs in others:
         assert all(np.array_equal(a, b) for a, b in zip(first, outputs, strict=True))
+
+
+def test_helium_keeps_subnormal_floats(need_board):
+    graph, plan, inputs, _ = build([Case((1, 21), 6, recipe=Recipe(bits)) for bits in WIDTHS], "float")
+    unbiased = {name: replace(layer, bias=0 * layer.bias) for name, layer in plan.weights.items()}
+    for values in inputs:
+        values *= np.float32([1, 1e-30, 1e-39, 1e-42, 0])[:, None, None]
+    program = lower(graph, replace(plan, weights=unbiased), need_board("cortex-m55").core)
+    outputs = np.abs(Reference(program, len(inputs[0])).run(inputs)[0][2])
+    assert 0 < outputs.max() < 1e-37
+    assert check_program(program, "cortex-m55", inputs)
 
 
 @pytest.mark.parametrize("name", BOARDS)

@@ -388,6 +388,6 @@ def test_the_commands_and_that_they_repeat_themselves(tmp_path, capsys, need_boa
     profile = json.loads(capsys.readouterr().out)
     assert [call["function"] for call in profile["calls"]] == ["row", "matvec", "row_int", "matvec_int"]
     assert all(2 * call["weights"] < call["instructions"] <= call["cycles"] for call in profile["calls"])
-    assert 64 <= profile["stack"] < 400
+    assert 1024 <= profile["stack"] <= 2200  # as docs/tensors.md says
     assert main(["profile", str(tmp_path / "first")]) == 0
     assert "matvec_int" in capsys.readouterr().out

@@ -4,52 +4,67 @@ import numpy as np
 
 from opq_embed.backend.conv.general import finish, output_fields
 from opq_embed.backend.offers import Layer, Offer
-from opq_embed.backend.weights.rows import apply_rows, level_table, packed_codes, unpacked_codes
+from opq_embed.backend.weights.rows import apply_rows, level_table, packed_codes
 from opq_embed.ir.graph import Node
 from opq_embed.ir.lowering import Lowering
-from opq_embed.ir.program import Constant, Function
+from opq_embed.ir.plan import LayerWeights
+from opq_embed.ir.program import Constant, Fields, Function, Implied
 from opq_embed.ir.twins import Memory, Step, twin
 
 TILE_ROWS = 4
 
 
+def takes_float_weights(weights: LayerWeights | None) -> bool:
+    return weights is not None and weights.matrix.zeros is None and weights.matrix.scales.shape[1] == 1
+
+
 def offer_float_dense(layer: Layer) -> Offer | None:
-    weights = layer.lowering.plan.weights.get(layer.node.name)
+    node, lowering = layer.node, layer.lowering
     # One pixel of a convolution must keep the order in which that adds.
-    if layer.lowering.weight_uses[layer.node.name] > 1 or not layer.geometry.is_one_vector or weights is None:
+    is_dense = lowering.weight_uses[node.name] == 1 and layer.geometry.is_one_vector
+    if not is_dense or not takes_float_weights(lowering.plan.weights.get(node.name)):
         return None
-    if weights.matrix.zeros is not None or weights.matrix.scales.shape[1] > 1:
-        return None
-    return Offer(layer.cycles("float_dense"), lambda: _lower(layer.node, layer.lowering))
+    return Offer(layer.cycles("float_dense"), lambda: _lower(node, lowering))
+
+
+def float_matrix_fields(layer: LayerWeights) -> Fields:
+    """An `opq_float_matrix_t`, and the function that multiplies it."""
+    matrix, levels = layer.matrix, level_table(layer.matrix)
+    rows, columns = matrix.codes.shape
+    tiles = np.pad(matrix.codes, ((0, -rows % TILE_ROWS), (0, 0))).reshape(-1, TILE_ROWS, columns)
+    return {
+        "matrix": {
+            "codes": packed_codes(tiles.swapaxes(1, 2), matrix.bits),
+            "levels": levels,
+            "scales": Constant("scales", matrix.scales.astype(np.float32).ravel()),
+            "biases": Constant("biases", np.asarray(layer.bias, np.float32)),
+            "columns": columns,
+            "meaning": Implied((matrix.levels, matrix.codes)),
+        },
+        "rows_of": Function("opq_float_rows_of", "dense/floating.h", (matrix.bits, int(levels is not None))),
+    }
 
 
 def _lower(node: Node, lowering: Lowering) -> None:
     layer = lowering.plan.weights[node.name]
-    matrix, levels = layer.matrix, level_table(layer.matrix)
-    rows, columns = matrix.codes.shape
-    tiles = np.pad(matrix.codes, ((0, -rows % TILE_ROWS), (0, 0))).reshape(-1, TILE_ROWS, columns)
-    fields = {
-        "codes": packed_codes(tiles.swapaxes(1, 2), matrix.bits),
-        "levels": levels,
-        "scales": Constant("scales", matrix.scales.astype(np.float32).ravel()),
-        "biases": Constant("biases", np.asarray(layer.bias, np.float32)),
+    fields = float_matrix_fields(layer) | {
         "input": lowering.place(node.inputs[0]),
         "output": lowering.place(node.outputs[0]),
-        "columns": columns,
-        "rows": rows,
+        "rows": len(layer.bias),
         **output_fields(node, lowering),
     }
-    kernel = Function("opq_float_dense", "dense/floating.h", (matrix.bits, int(levels is not None)))
-    lowering.call(node, kernel, fields, macs=rows * columns)
+    lowering.call(node, Function("opq_float_dense", "dense/floating.h"), fields, macs=layer.matrix.codes.size)
+
+
+def float_matrix_rows(matrix: Fields, inputs: np.ndarray) -> np.ndarray:
+    """The twin of `opq_float_rows_of`, from [..., columns] to [..., rows]."""
+    levels, codes = matrix["meaning"].value
+    unbiased = {"biases": Constant("biases", np.zeros(len(codes), np.float32))}
+    sums = apply_rows(unbiased, inputs, levels.astype(np.float32)[codes])
+    return sums * matrix["scales"].values + matrix["biases"].values
 
 
 @twin("opq_float_dense")
-def float_dense(step: Step, memory: Memory, bits: int, has_levels: int) -> None:
-    tiles = unpacked_codes(
-        {"codes": step.codes, "bits": bits}, -(-step.rows // TILE_ROWS), TILE_ROWS * step.columns
-    )
-    codes = tiles.reshape(len(tiles), -1, TILE_ROWS).swapaxes(1, 2).reshape(-1, step.columns)[: step.rows]
-    levels = step.levels.values[codes] if has_levels else codes.astype(np.int16) - 2 ** (bits - 1)
-    unbiased = {"biases": Constant("biases", np.zeros(step.rows, np.float32))}
-    sums = apply_rows(unbiased, memory.view(step.input, "float32", step.columns), levels.astype(np.float32))
-    memory.write(step.output, finish(step, sums * step.scales.values + step.biases.values))
+def float_dense(step: Step, memory: Memory) -> None:
+    inputs = memory.view(step.input, "float32", step.matrix["columns"])
+    memory.write(step.output, finish(step, float_matrix_rows(step.matrix, inputs)))

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from opq_embed.backend.dense.floating import float_matrix_fields, takes_float_weights
 from opq_embed.backend.offers import Layer, Offer
 from opq_embed.backend.recurrent.gates import GateRows, gate_rows, is_rectified
 from opq_embed.backend.weights.rows import lower_rows
@@ -27,8 +28,10 @@ def offer_recurrent(layer: Layer) -> Offer:
     assert isinstance(op, Recurrent)
     lower = _lower_lstm if isinstance(op, Lstm) else _lower_gru if isinstance(op, Gru) else _lower_rnn
     if lowering.is_float:
+        is_fast = takes_float_weights(lowering.plan.weights.get(node.name))
         return Offer(
-            layer.cycles("float_recurrent"), lambda: lower(node, lowering, _float_fields(op, node, lowering))
+            layer.cycles("float_dense" if is_fast else "float_recurrent"),
+            lambda: lower(node, lowering, _float_fields(op, node, lowering)),
         )
     rows = gate_rows(layer, _state(op, node, lowering))
     turn = rows.cycles + len(op.weights) * lowering.core.costs["recurrent"]["row"]
@@ -95,19 +98,23 @@ def _order(op: Recurrent, node: Node, lowering: Lowering) -> Fields:
 
 
 def _float_fields(op: Recurrent, node: Node, lowering: Lowering) -> Fields:
-    row_bytes, kept = 4 * op.units, 0
-    if node.name in lowering.plan.weights and op.uses(lowering.shape(node.inputs[0])) > 1:
-        # Rows that are used again stay decoded, as far as there is room.
-        kept = min(max((lowering.room or {}).get(node.name, 0) // row_bytes - 2, 0), len(op.weights))
-    scratch = lowering.scratch((kept + 2) * row_bytes)
-    return {
-        "rows": lower_rows(node, lowering, FLOAT, FLOAT),
+    scratch = lowering.scratch(4 * (len(op.weights) + op.units))
+    fields: Fields = {
         "projected": lowering.operand(node.inputs[0]),
         "first_hidden": lowering.operand(node.inputs[1]),
         "sequence": lowering.place(node.outputs[0]),
-        "spare": scratch,
-        "decoded": scratch.moved(row_bytes),
-        "kept": kept,
+        "recalled": scratch,
+        "units": op.units,
+    }
+    if takes_float_weights(lowering.plan.weights.get(node.name)):
+        return fields | float_matrix_fields(lowering.plan.weights[node.name])
+    general = Function("opq_recall_general_rows", "recurrent/floating.h")
+    rows = lower_rows(node, lowering, FLOAT, FLOAT)
+    return fields | {
+        "rows_of": None,
+        "general": general,
+        "rows": rows,
+        "decoded": lowering.scratch(4 * op.units),
     }
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from opq_embed.backend.dense.floating import float_matrix_rows
 from opq_embed.backend.dense.matrix import matrix_sums
 from opq_embed.backend.weights.rows import apply_rows, decode_rows
 from opq_embed.ir import arith
@@ -125,8 +126,9 @@ def _rnn(step: Step, memory: Memory, is_relu: int) -> None:
 class _FloatLayer(_Layer):
     def __init__(self, fields: Fields, memory: Memory) -> None:
         super().__init__(fields, memory)
-        self.weights = decode_rows(self.step.rows)
-        rows, units = self.weights.shape
+        self.general_weights = None if self.step.rows_of else decode_rows(self.step.rows)
+        rows = len((self.step.matrix if self.step.rows_of else self.step.rows)["biases"].values)
+        units = self.step.units
         steps, batch = self.step.steps, self.step.batch
         self.projected = self.read(self.step.projected, (steps, batch, rows))
         self.first_hidden = self.read(self.step.first_hidden, (batch, units))
@@ -136,7 +138,9 @@ class _FloatLayer(_Layer):
         return self.memory.operand(operand, np.float32, int(np.prod(shape))).reshape(-1, *shape)
 
     def recall(self, state: np.ndarray) -> np.ndarray:
-        return apply_rows(self.step.rows, state, self.weights)
+        if self.general_weights is None:
+            return float_matrix_rows(self.step.matrix, state)
+        return apply_rows(self.step.rows, state, self.general_weights)
 
 
 @twin("opq_lstm_float")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from opq_embed.ir.graph import WeightedOp
 from opq_embed.ops.conv import Conv
+from opq_embed.ops.recurrent import Recurrent
 
 # Two weights share a multiply on cores without SIMD, for as long as their sums fit 16 bits.
 SMALL_LEVEL_LIMITS = {2: 9, 3: 15, 4: 25, 5: 31}
@@ -18,8 +19,8 @@ class LevelRule:
 
 
 def level_rule(op: WeightedOp, uses: int, bits: int) -> LevelRule:
-    if not isinstance(op, Conv):
+    if not isinstance(op, Conv | Recurrent):
         return LevelRule(127, linear=bits > 6)
-    if uses == 1:
+    if uses == 1 or isinstance(op, Recurrent):  # the dense micro-kernels
         return LevelRule(63 if bits <= 4 else 127, linear=bits > 4)
     return LevelRule(SMALL_LEVEL_LIMITS.get(bits, 127), linear=bits > 5 or (bits > 4 and uses < MANY_USES))
