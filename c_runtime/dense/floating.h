@@ -15,8 +15,8 @@ typedef struct {
     uint32_t columns;
 } opq_float_matrix_t;
 
-OPQ_INLINE void opq_float_tile(const opq_float_matrix_t *matrix, uint32_t tile, const opq_f32_t *x,
-                               float *sums, int bits, int has_levels)
+OPQ_INLINE void opq_sum_float_tile(const opq_float_matrix_t *matrix, uint32_t tile, const opq_f32_t *x,
+                                   float *sums, int bits, int has_levels)
 {
     const opq_f32_t *const end = x + matrix->columns;
     const int16_t *const levels = matrix->levels;
@@ -53,8 +53,8 @@ OPQ_INLINE void opq_float_tile(const opq_float_matrix_t *matrix, uint32_t tile, 
 
 #if OPQ_HAS_HELIUM_FLOATS
 /* The same with a row in each lane, for inputs that are coarse. */
-OPQ_INLINE void opq_float_tile_lanes(const opq_float_matrix_t *matrix, uint32_t tile, const opq_f32_t *x,
-                                     float *sums, int bits, int has_levels)
+OPQ_INLINE void opq_sum_float_lanes(const opq_float_matrix_t *matrix, uint32_t tile, const opq_f32_t *x,
+                                    float *sums, int bits, int has_levels)
 {
     typedef uint32_t OPQ_ALIASING __attribute__((aligned(1))) loose32_t;
     const opq_f32_t *const end = x + matrix->columns;
@@ -95,11 +95,11 @@ OPQ_INLINE void opq_float_rows_of(const opq_float_matrix_t *matrix, uint32_t fir
         float sums[4];
 #if OPQ_HAS_HELIUM_FLOATS
         if (is_coarse) {
-            opq_float_tile_lanes(matrix, tile, x, sums, bits, has_levels);
+            opq_sum_float_lanes(matrix, tile, x, sums, bits, has_levels);
         } else
 #endif
         {
-            opq_float_tile(matrix, tile, x, sums, bits, has_levels);
+            opq_sum_float_tile(matrix, tile, x, sums, bits, has_levels);
         }
         for (uint32_t row = 4 * tile; row < 4 * tile + 4 && row < end; row++) {
             if (row >= first) {
