@@ -59,22 +59,22 @@ typedef struct {
 } opq_turn_t;
 
 /* x has 13 bits below the point. */
-OPQ_INLINE opq_lanes_t opq_tanh_q15(const int16_t *table, opq_lanes_t x)
+OPQ_INLINE opq_values_t opq_tanh_q15(const int16_t *table, opq_values_t x)
 {
-    const opq_lanes_t within = OPQ_SATURATE_LANES(x, 17), index = within >> 8;
-    const opq_lanes_t low = opq_look_up_lanes(table + 256, index),
-                      high = opq_look_up_lanes(table + 257, index);
+    const opq_values_t within = OPQ_SATURATE_LANES(x, 17), index = within >> 8;
+    const opq_values_t low = opq_look_up_lanes(table + 256, index),
+                       high = opq_look_up_lanes(table + 257, index);
     return low + (((high - low) * (within & 255) + 128) >> 8);
 }
 
 /* x times a gate. */
-OPQ_INLINE opq_lanes_t opq_gated(opq_lanes_t x, opq_lanes_t gate)
+OPQ_INLINE opq_values_t opq_gated(opq_values_t x, opq_values_t gate)
 {
     return opq_add_high((x + 1) >> 1, x, gate);
 }
 
 /* The same for at most 16 bits, rounded and less `shift` bits, of which 16 are the gate's. */
-OPQ_INLINE opq_lanes_t opq_gated_short(opq_lanes_t x, opq_lanes_t gate, int32_t shift)
+OPQ_INLINE opq_values_t opq_gated_short(opq_values_t x, opq_values_t gate, int32_t shift)
 {
     return ((x * (gate + 32768) >> (shift - 1)) + 1) >> 1;
 }
@@ -102,17 +102,17 @@ OPQ_INLINE void opq_fill_gate(const opq_turn_t *turn, uint32_t gate, uint32_t fi
     const uint32_t base = (uint32_t)turn->matvec.total * (uint32_t)layer->matrix.weights.lowest;
     const int32_t *gains = layer->gains + row, *biases = layer->biases + row;
     const int32_t projected_bias = layer->projected_bias;
-    const opq_lanes_t projected_gain =
+    const opq_values_t projected_gain =
         opq_every_lane(layer->projected_gain * (gate == layer->candidate ? 2 : 1));
     const opq_i16_t *projected = turn->projected + gate * units + first;
     const int16_t *const table = layer->tanh;
     const uint32_t *sum = sums, *const end = sums + count;
     do {
-        const opq_lanes_t heights = opq_load_lanes(sum, 4), gain = opq_load_lanes(gains, 4);
-        const opq_lanes_t bias = opq_load_lanes(biases, 4), input = opq_load_lanes(projected, 2);
+        const opq_values_t heights = opq_load_lanes(sum, 4), gain = opq_load_lanes(gains, 4);
+        const opq_values_t bias = opq_load_lanes(biases, 4), input = opq_load_lanes(projected, 2);
         OPQ_IN_ORDER();
-        opq_lanes_t x =
-            opq_gain_lanes((opq_lanes_t)((opq_wrapping_lanes_t)heights * step + base), gain) + bias;
+        opq_values_t x =
+            opq_gain_lanes((opq_values_t)((opq_wrapping_values_t)heights * step + base), gain) + bias;
         if (kind == OPQ_RESET_GATE) {
             x = opq_gated(x, opq_load_lanes(out, 2)) + projected_bias;
         }
@@ -162,10 +162,10 @@ OPQ_INLINE void opq_read_state(const opq_scaled_t *tensor, void *arena, uint32_t
     const opq_i16_t *from = (const opq_i16_t *)opq_operand(&tensor->at, arena) + item * units, *const end =
                                                                                                    from +
                                                                                                    units;
-    const opq_lanes_t multiplier = opq_every_lane(tensor->term.multiplier);
+    const opq_values_t multiplier = opq_every_lane(tensor->term.multiplier);
     const int32_t bias = tensor->term.bias, shift = tensor->shift;
     do {
-        const opq_lanes_t x =
+        const opq_values_t x =
             opq_add_high(opq_every_lane(bias), multiplier, opq_load_lanes(from, 2)) >> shift;
         opq_store_lanes(to, bytes == 2 ? OPQ_SATURATE_LANES(x, 16) : x, OPQ_LANES, bytes);
         to += OPQ_LANES * bytes;
@@ -195,7 +195,7 @@ OPQ_INLINE int opq_start_turn(opq_turn_t *turn, const opq_recurrent_t *layer, vo
 }
 
 /* Saturates to a tensor of `bytes` bytes, of which `left` values remain. */
-OPQ_INLINE void opq_write_lanes(uint8_t *to, opq_lanes_t x, uint32_t left, int bytes)
+OPQ_INLINE void opq_write_lanes(uint8_t *to, opq_values_t x, uint32_t left, int bytes)
 {
     if (bytes == 1) {
         opq_store_lanes(to, OPQ_SATURATE_LANES(x, 8), left, 1);
@@ -206,12 +206,12 @@ OPQ_INLINE void opq_write_lanes(uint8_t *to, opq_lanes_t x, uint32_t left, int b
 
 OPQ_INLINE void opq_emit_as(const opq_scaled_t *sequence, const opq_turn_t *turn, uint32_t units, int bytes)
 {
-    const opq_lanes_t multiplier = opq_every_lane(sequence->term.multiplier);
+    const opq_values_t multiplier = opq_every_lane(sequence->term.multiplier);
     const int32_t bias = sequence->term.bias, shift = sequence->shift;
     const opq_i16_t *from = turn->next, *const end = from + units;
     uint8_t *to = turn->sequence;
     do {
-        const opq_lanes_t x =
+        const opq_values_t x =
             opq_add_high(opq_every_lane(bias), multiplier, opq_load_lanes(from, 2)) >> shift;
         opq_write_lanes(to, x, (uint32_t)(end - from), bytes);
         to += OPQ_LANES * bytes;
@@ -244,11 +244,11 @@ OPQ_FUNCTION void opq_update_cells(const opq_lstm_t *step, const int16_t *gates,
     const int16_t *const table = step->layer.tanh, *const end = gates + count;
     const int32_t clip = step->cell_clip, shift = 16 + step->layer.hidden_shift;
     do {
-        const opq_lanes_t i = opq_load_lanes(gates, 2), f = opq_load_lanes(gates + OPQ_BATCH_ROWS, 2);
-        const opq_lanes_t g = opq_load_lanes(gates + 2 * OPQ_BATCH_ROWS, 2);
-        const opq_lanes_t o = opq_load_lanes(gates + 3 * OPQ_BATCH_ROWS, 2), old = opq_load_lanes(cells, 4);
+        const opq_values_t i = opq_load_lanes(gates, 2), f = opq_load_lanes(gates + OPQ_BATCH_ROWS, 2);
+        const opq_values_t g = opq_load_lanes(gates + 2 * OPQ_BATCH_ROWS, 2);
+        const opq_values_t o = opq_load_lanes(gates + 3 * OPQ_BATCH_ROWS, 2), old = opq_load_lanes(cells, 4);
         OPQ_IN_ORDER();
-        const opq_lanes_t cell = opq_clamp_lanes(opq_gated(old, f) + opq_gated_short(g, i, 15), clip);
+        const opq_values_t cell = opq_clamp_lanes(opq_gated(old, f) + opq_gated_short(g, i, 15), clip);
         opq_store_lanes(cells, cell, OPQ_LANES, 4);
         opq_store_lanes(next, opq_gated_short(opq_tanh_q15(table, (cell + 4) >> 3), o, shift), OPQ_LANES, 2);
         cells += OPQ_LANES, next += OPQ_LANES;
@@ -260,9 +260,9 @@ OPQ_INLINE void opq_write_last_cells(const opq_lstm_t *step, const opq_i32_t *ce
     const opq_i32_t *const end = cells + step->layer.matrix.columns;
     const int32_t reach = step->last_reach, gain = step->last_gain, bytes = step->last_bytes;
     const int32_t shift = step->last_factor.shift, zero = step->last_factor.zero;
-    const opq_lanes_t multiplier = opq_every_lane(step->last_factor.multiplier);
+    const opq_values_t multiplier = opq_every_lane(step->last_factor.multiplier);
     do {
-        const opq_lanes_t x =
+        const opq_values_t x =
             opq_high_lanes(opq_clamp_lanes(opq_load_lanes(cells, 4), reach) * gain, multiplier);
         opq_write_lanes(to, ((x + ((int32_t)1 << shift >> 1)) >> shift) + zero, (uint32_t)(end - cells),
                         bytes);
@@ -303,8 +303,8 @@ OPQ_INLINE void opq_blend(const opq_recurrent_t *layer, const opq_i16_t *hidden,
     const opq_i16_t *const end = hidden + layer->matrix.columns;
     const int32_t shift = layer->hidden_shift, half = (int32_t)1 << shift >> 1;
     do {
-        const opq_lanes_t old = opq_load_lanes(hidden, 2), z = opq_load_lanes(updates, 2);
-        const opq_lanes_t n = (opq_load_lanes(next, 2) + half) >> shift;
+        const opq_values_t old = opq_load_lanes(hidden, 2), z = opq_load_lanes(updates, 2);
+        const opq_values_t n = (opq_load_lanes(next, 2) + half) >> shift;
         opq_store_lanes(next, n + (((old - n) * ((z + 32768) >> 1) + 16384) >> 15), OPQ_LANES, 2);
         updates += OPQ_LANES, next += OPQ_LANES;
     } while ((hidden += OPQ_LANES) < end);

@@ -360,8 +360,8 @@ def test_refusals(tmp_path, source, options, message):
 def test_a_flash_budget_is_met_and_used(tmp_path, need_board):
     need_board("cortex-m4f")
     source = {"large": noise(100, 400), "small": noise(30, 100), "bias": noise(30)}
-    folder = compiled(tmp_path, source, flash=26_000, arithmetic="fixed")
-    assert 22_000 < footprint.measure(folder, (), find_board("cortex-m4f")).flash <= 26_000
+    folder = compiled(tmp_path, source, flash=28_000, arithmetic="fixed")
+    assert 24_000 < footprint.measure(folder, (), find_board("cortex-m4f")).flash <= 28_000
     large, small, _ = (row["bits"] for row in folder.summary["tensors"])
     assert large == 4 < small  # bits are cheaper in the small tensor
     with pytest.raises(CheckError, match="at least") as refusal:
