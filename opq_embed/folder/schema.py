@@ -59,6 +59,7 @@ RECORDS = {
     "Conv": Record("ops.conv:Conv", "weights bias window source_weights"),
     "Depthwise": Record("ops.depthwise:Depthwise", "weights bias window source_weights"),
     "Gru": Record("ops.recurrent:Gru", "weights bias reverse linear_before_reset source_weights"),
+    "Interpolate": Record("ops.interpolate:Interpolate", "down across"),
     "Lstm": Record("ops.recurrent:Lstm", "weights bias reverse cell_clip source_weights"),
     "Pad": Record("ops.pad:Pad", "before after value"),
     "Pool": Record("ops.pool:Pool", "function window counted"),

@@ -11,6 +11,7 @@ from opq_embed.ops.argmax import ArgMax
 from opq_embed.ops.axes import row_major
 from opq_embed.ops.binary import FUNCTIONS, Binary
 from opq_embed.ops.concat import Concat
+from opq_embed.ops.interpolate import ONE, Interpolate
 from opq_embed.ops.pad import Pad
 from opq_embed.ops.pool import Pool
 from opq_embed.ops.recurrent import Gru, Lstm, Rnn
@@ -90,6 +91,19 @@ def pool():
     yield Case(Pool("max", Window((3, 3))), [(1, 4, 4, 17)], "b=")
     yield Case(Pool("max", Window((1, 3), (2**31, 1), (2**31, 1))), [(1, 2, 4, 4)], "b=")
     yield Case(Pool("average", Window((20, 20))), [(1, 20, 20, 4)], "bb")
+    yield from interpolation()
+
+
+def interpolation():
+    def places(extent, count):
+        return np.rint(np.clip((np.arange(count) + 0.5) * extent / count - 0.5, 0, extent - 1) * ONE).astype(
+            "u4"
+        )
+
+    for shape, (height, width) in (((1, 3, 4, 8), (6, 16)), ((2, 5, 4, 3), (3, 7)), ((1, 1, 5, 4), (1, 11))):
+        op = Interpolate(places(shape[1], height), places(shape[2], width))
+        yield from (Case(op, [shape], types, steps=(0.6, 2.5)) for types in ("b=", "h="))
+    yield Case(op, [shape], "hb")
 
 
 def scores():
