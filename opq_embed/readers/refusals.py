@@ -70,4 +70,4 @@ def _line(refusal: Refusal, is_unique: bool) -> str:
 
 
 def _printable(text: str) -> str:
-    return "".join(each if each.isprintable() else "?" for each in text[:200])
+    return "".join(each if each.isprintable() else "?" for each in str(text)[:200])

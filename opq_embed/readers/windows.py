@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +16,7 @@ from opq_embed.ops.pool import Pool
 from opq_embed.readers import capacity, moves
 from opq_embed.readers.constants import Constant, real
 from opq_embed.readers.layers import layer_weights
-from opq_embed.readers.values import Value, apply
+from opq_embed.readers.values import Value, apply, move_axis, reshape
 
 
 def pair(values: Sequence[int], filler: int) -> tuple[int, int]:
@@ -142,3 +142,25 @@ def pool(x: Value, function: str, window: Window, counted: tuple[int, int, int, 
         if not ((taps >= -counted[axis]) & (taps < x.shape[1 + axis] + counted[2 + axis])).any(axis=1).all():
             raise InputError(f"pads={[*window.before, *window.after]} leave a window with nothing to pool")
     return x if window == Window() else apply(Pool(function, window, counted), x)[0]
+
+
+def through_depth(x: Value, window: Window, function: Callable[[Value], Value]) -> Value:
+    """A 3-D convolution of [batch, depth, height, width, channels], by a 2-D `function` of stacked slices.
+
+    `window` slides across the depth. Each channel becomes one for each of its taps.
+    """
+    x = moves.pad(x, [0, window.before[1], 0, 0, 0], [0, window.after[1], 0, 0, 0])
+    starts = np.arange(0, x.shape[1] - window.span[1] + 1, window.stride[1])
+    if not len(starts):
+        raise InputError(f"a window of {window.span[1]} does not fit a padded depth of {x.shape[1]}")
+    capacity.check_shape((len(starts), window.size[1]))
+    slices = move_axis(
+        moves.take(x, 1, starts[:, None] + np.arange(window.size[1]) * window.dilation[1]), 2, -1
+    )
+    y = function(reshape(slices, (-1, *x.shape[2:4], x.shape[4] * window.size[1])))
+    return reshape(y, (x.shape[0], len(starts), *y.shape[1:]))
+
+
+def flat_filters(weights: Constant) -> Constant:
+    """[outputs, depth, height, width, inputs] as the 2-D weights that `through_depth` needs."""
+    return np.moveaxis(weights, 1, -1).reshape(len(weights), *weights.shape[2:4], -1)

@@ -14,6 +14,8 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import test_readers_integers as integer_cases
+import test_readers_onnx as onnx_cases
 import test_readers_tflite as tflite_cases
 from source_graphs import RandomGraph
 from source_models import read, run_ours
@@ -32,8 +34,30 @@ class OutOfTime(BaseException):
 def originals():
     for case in tflite_cases.CASES[::2]:
         yield ".tflite", tflite_cases.single_operator(*case.values).bytes()
-    for make in (tflite_cases.lstm_model, tflite_cases.streaming_model, tflite_cases.gru_loop) * 4:
-        yield ".tflite", make().bytes()
+    for name in [
+        "lstm_model",
+        "streaming_model",
+        "gru_loop",
+        "rnn_model",
+        "svdf_model",
+        "dilated_model",
+        "list_loop",
+    ] * 3:
+        yield ".tflite", getattr(tflite_cases, name)().bytes()
+    yield ".tflite", tflite_cases.signed_model("other", "serving_default").bytes()
+    yield ".tflite", tflite_cases.dilated_model(rank=1).bytes()
+    makers = (
+        onnx_cases.sequence_model,
+        onnx_cases.linear_model,
+        onnx_cases.recurrent_model,
+        onnx_cases.rnn_loop,
+    )
+    for model, outputs in (
+        *(make() for make in (*makers, integer_cases.dynamic_model) * 2),
+        *map(integer_cases.static_model, integer_cases.STATIC),
+        *map(onnx_cases.formula_model, onnx_cases.FORMULAS),
+    ):
+        yield ".onnx", model.proto(*outputs).SerializeToString()
     for seed in range(60):
         graph = RandomGraph(seed, steps=4)
         yield ".onnx", graph.model.proto(*graph.outputs).SerializeToString()

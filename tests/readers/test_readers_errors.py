@@ -106,12 +106,12 @@ def test_bad_external_data(location, message, tmp_path):
 def test_one_message_lists_every_unsupported_onnx_node(tmp_path):
     m = OnnxModel()
     x = m.Erf(m.input([1, 2, 4, 4]), name="gelu")
-    x = m.Resize(m.Relu(x), "", [1.0, 1, 2, 2], mode="linear", name="up")
+    x = m.Resize(m.Relu(x), "", [1.0, 1, 2, 2], mode="cubic", name="up")
     x = m.Relu(m.MatMul(x, x, name="attention"), slope=2, name="act")
     x = m.Sqrt(m.Mystery(x, domain="vendor", name="odd"), name="root")
     assert refusal(m.save(tmp_path, x)).splitlines()[1:-1] == [
         "  'gelu' (Erf): the operator is not supported",
-        "  'up' (Resize): mode=linear is not supported",
+        "  'up' (Resize): mode=cubic is not supported",
         "  'attention' (MatMul): both sides are computed at run time, but one must be constant",
         "  'act' (Relu): slope=2 is not supported",
         "  'odd' (vendor.Mystery): the operator is not supported",

@@ -308,3 +308,94 @@ def linear_model(transform="SOFTMAX", labels=(4, -2, 9)):
 def test_linear_models(transform, labels, tmp_path):
     m, outputs = linear_model(transform, labels)
     checked(m.save(tmp_path, *outputs))
+
+
+def recurrent_model(operator="LSTM", activations=("Sigmoid", "Relu", "Relu"), **attributes):
+    m, gates = OnnxModel(), {"LSTM": 4, "GRU": 3, "RNN": 1}[operator]
+    operands = [
+        m.input([4, 2, 5]),
+        weights(2, 3 * gates, 5) / 2,
+        weights(2, 3 * gates, 3) / 2,
+        weights(2, 6 * gates),
+    ]
+    operands += ["", weights(2, 2, 3)] + ["", weights(2, 9)] * (operator == "LSTM")
+    attributes |= {"activations": 2 * activations, "hidden_size": 3, "direction": "bidirectional"}
+    return m, getattr(m, operator)(*operands, outputs=2 + (operator == "LSTM"), **attributes)
+
+
+HARD = {"activation_alpha": [0.2, 0.3], "activation_beta": [0.5, 0.4]}
+
+
+@pytest.mark.parametrize(
+    ("operator", "activations", "attributes", "layers"),
+    [
+        ("LSTM", ["Sigmoid", "Tanh", "Tanh"], {}, 0),
+        ("LSTM", ["HardSigmoid", "Relu", "Tanh"], HARD, 0),
+        ("GRU", ["HardSigmoid", "Tanh"], HARD, 0),
+        ("GRU", ["Sigmoid", "Relu"], {"linear_before_reset": 1}, 0),
+        ("RNN", ["Sigmoid"], {}, 0),
+        ("RNN", ["Tanh"], {}, 2),
+        ("RNN", ["Relu"], {}, 2),
+    ],
+)
+def test_recurrent_layers_with_peepholes_or_other_activations(
+    operator, activations, attributes, layers, tmp_path
+):
+    m, outputs = recurrent_model(operator, activations, **attributes)
+    assert kinds(checked(m.save(tmp_path, *outputs))).count(operator.title()) == layers
+
+
+def rnn_loop(activation="Relu"):
+    m, body = OnnxModel(), OnnxModel()
+    x, step, again = m.input([9, 1, 4], "x"), body.input([], type=np.int64), body.input([], type=bool)
+    hidden = body.input([1, 3])
+    total = body.Add(body.MatMul(body.Gather(x, step), weights(4, 3)), body.MatMul(hidden, weights(3, 3) / 3))
+    total = body.Add(total, weights(3))
+    hidden = body.Clip(total, 0.0, 50.0) if activation == "Clip" else getattr(body, activation)(total)
+    inner = onnx.compose.add_prefix_graph(
+        body.proto(body.Identity(again), hidden, body.Identity(hidden)).graph, "body."
+    )
+    inner.node[0].input[0] = x
+    return m, m.Loop(9, True, weights(1, 3), body=inner, outputs=2)
+
+
+@pytest.mark.parametrize(
+    ("activation", "layers"), [("Tanh", 1), ("Relu", 1), ("Clip", 0), ("Identity", 0), ("Sigmoid", 0)]
+)
+def test_a_loop_becomes_a_plain_rnn_only_if_it_is_one(activation, layers, tmp_path):
+    m, outputs = rnn_loop(activation)
+    assert kinds(checked(m.save(tmp_path, *outputs))).count("Rnn") == layers
+
+
+FORMULAS = {
+    "block": lambda m, x: m.ScatterND(
+        x, np.moveaxis(np.mgrid[:2, 1:3], 0, -1), m.Tanh(m.Slice(x, [0], [2], [1]))
+    ),
+    "scatter": lambda m, x: m.ScatterND(x, [[1, 2], [0, -1], [1, 0]], weights(3, 4)),
+    "elements": lambda m, x: m.GatherElements(x, np.arange(12).reshape(2, 2, 3) % 3 - 1, axis=1),
+    "top": lambda m, x: m.TopK(x, [1], axis=1, largest=0, outputs=2),
+    "triangle": lambda m, x: m.Trilu(x, 1, upper=0),
+    "product": lambda m, x: m.ReduceProd(x, axes=[1, 2], keepdims=0),
+    "einsum": lambda m, x: m.Einsum(weights(4, 5, 3), x, equation="cdt,btc->db"),
+    "einsum_implicit": lambda m, x: m.Einsum(x, weights(4, 5), equation="...c,cd"),
+    "einsum_outer": lambda m, x: m.Einsum(x, weights(3, 5), equation="btc,td->dtb"),
+    "linear_1d": lambda m, x: m.Resize(x, "", "", [2, 3, 9], mode="linear"),
+    "volume": lambda m, x: m.Conv(
+        m.Reshape(x, [1, 2, 3, 2, 2]),
+        weights(4, 1, 2, 1, 2),
+        group=2,
+        pads=[1, 0, 0, 2, 0, 1],
+        strides=[2, 1, 1],
+    ),
+}
+
+
+def formula_model(name):
+    m = OnnxModel()
+    return m, np.ravel(FORMULAS[name](m, m.input([2, 3, 4]))).tolist()
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+def test_operators_that_are_made_of_others(name, tmp_path):
+    m, outputs = formula_model(name)
+    checked(m.save(tmp_path, *outputs))

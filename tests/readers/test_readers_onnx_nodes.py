@@ -29,6 +29,8 @@ NEVER_ALONE = {
     "Scaler",
     "Shape",
     "Size",
+    "TopK",
+    "Trilu",
     "ZipMap",
 }
 
@@ -36,7 +38,7 @@ NEVER_ALONE = {
 @pytest.fixture(scope="module")
 def cases():
     """By operator. The package builds them when their modules are imported, so only ours are."""
-    stems = {name.lower() for name in OPERATORS} | {"batchnorm"}
+    stems = {name.lower() for name in OPERATORS} | {"batchnorm", "cumsum"}
     with warnings.catch_warnings(action="ignore"):
         for module in pkgutil.walk_packages(node_cases.__path__, f"{node_cases.__name__}."):
             if module.name.rpartition(".")[2].replace("_", "") in stems:

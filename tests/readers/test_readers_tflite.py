@@ -13,6 +13,7 @@ from source_models import (
     read,
     run_litert,
     run_ours,
+    run_source,
     schema,
 )
 
@@ -90,6 +91,31 @@ CASES = [
         )
         for size, (a, h) in itertools.product(([14, 18], [10, 4]), ((0, 0), (0, 1), (1, 0)))
     ),
+    *(
+        case("RESIZE_BILINEAR", X, size, options="ResizeBilinear", alignCorners=a, halfPixelCenters=h)
+        for size, (a, h) in itertools.product(([14, 18], [7, 4], [1, 1]), ((0, 0), (0, 1), (1, 0)))
+    ),
+    *(
+        case(
+            "CONV_3D",
+            X,
+            weights(3, 2, 3, 2, 4),
+            weights(4),
+            shape=(2, 6, 5, 4, 2),
+            options="Conv3D",
+            **window,
+        )
+        for window in (
+            {"padding": SAME, "strideD": 2, "strideH": 1, "strideW": 2},
+            {"padding": VALID, "strideD": 1, "strideH": 2, "strideW": 1, "dilationDFactor": 2},
+        )
+    ),
+    *(case("CUMSUM", X, [1], options="Cumsum", exclusive=e, reverse=r) for e in (0, 1) for r in (0, 1)),
+    case("REDUCE_PROD", X, [1, -1], options="Reducer"),
+    case("GATHER_ND", X, [[[0, 6], [0, 2]], [[0, 2], [0, 0]]]),
+    case("DYNAMIC_UPDATE_SLICE", X, weights(1, 2, 6, 3), [0, 9, 0, 1]),
+    case("REVERSE_SEQUENCE", X, [7, 1, 3, 0], options="ReverseSequence", seqDim=1, batchDim=3),
+    case("TOPK_V2", X, np.int32(1), outputs=2),
     case("SUB", weights(2, 1, 1, 4), X, options="Sub", fusedActivationFunction=RELU6),
     case("ADD_N", X, X, weights(*IMAGE)),
     case("LEAKY_RELU", options="LeakyRelu", alpha=0.3),
@@ -141,7 +167,8 @@ def assert_matches_litert(path, runs=1, **choices):
 def single_operator(name, inputs, shape, options, outputs):
     model = TfliteModel()
     x = model.input(shape)
-    results = [model.tensor(type="int32" if name.startswith("ARG_") else "float32") for _ in range(outputs)]
+    is_index = [name.startswith("ARG_"), name == "TOPK_V2", False, False]
+    results = [model.tensor(type="int32" if each else "float32") for each in is_index[:outputs]]
     model.add(name, [x if each is X else each for each in inputs], options, results)
     return model
 
@@ -337,33 +364,57 @@ def test_infinite_padding_becomes_that_of_max_pooling(tmp_path):
     assert kinds(assert_matches_litert(model.save(tmp_path))) == ["Pool"]
 
 
-def lstm_model(time_major=False, cell_clip=0.0, coupled=False, peepholes=False, steps=4):
+def lstm_model(
+    time_major=False, cell_clip=0.0, coupled=False, peepholes=False, steps=4, function=TANH, projected=False
+):
     model = TfliteModel()
 
     def gates(*shape):
         return [-1 if coupled else weights(*shape), *weights(3, *shape)]
 
-    state = [model.tensor((2, 3), variable=True) for _ in range(2)]
-    x = model.input((steps, 2, 5) if time_major else (2, steps, 5))
+    outputs = 2 if projected else 3
+    state = [model.tensor((2, units), variable=True) for units in (outputs, 3)]
+    x = model.input(((steps, 2, 5) if time_major else (2, steps, 5)) if steps else (2, 5))
     inputs = [
         x,
         *gates(3, 5),
-        *gates(3, 3),
-        *(weights(3, 3) if peepholes else [-1] * 3),
+        *gates(3, outputs),
+        *(gates(3)[:3] if peepholes else [-1] * 3),
         *gates(3),
-        -1,
-        -1,
+        *((weights(2, 3), weights(2)) if projected else (-1, -1)),
         *state,
     ]
-    options = {"fusedActivationFunction": TANH, "timeMajor": time_major, "cellClip": cell_clip}
-    model.add("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, ("UnidirectionalSequenceLSTM", options))
+    options = {"fusedActivationFunction": function, "cellClip": cell_clip, "projClip": 0.9}
+    if steps:
+        options["timeMajor"] = time_major
+    model.add(
+        *(
+            ("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, ("UnidirectionalSequenceLSTM", options))
+            if steps
+            else ("LSTM", inputs, ("LSTM", options))
+        )
+    )
     return model
 
 
-@pytest.mark.parametrize("variant", [{}, {"time_major": True}, {"cell_clip": 0.4}, {"coupled": True}])
+@pytest.mark.parametrize(
+    "variant",
+    [
+        {},
+        {"time_major": True},
+        {"cell_clip": 0.4},
+        {"coupled": True},
+        {"function": RELU6, "cell_clip": 2.0},
+        {"peepholes": True, "coupled": True},
+        {"peepholes": True, "projected": True},
+    ],
+)
 def test_lstm_keeps_its_state_in_a_stream_or_if_it_takes_one_step(variant, tmp_path):
     assert len(assert_matches_litert(lstm_model(**variant).save(tmp_path), runs=3, stream=True).states) == 2
-    assert len(assert_matches_litert(lstm_model(**variant, steps=1).save(tmp_path), runs=3).states) == 2
+    for steps in (1, None) if "time_major" not in variant else (1,):
+        assert (
+            len(assert_matches_litert(lstm_model(**variant, steps=steps).save(tmp_path), runs=3).states) == 2
+        )
 
 
 @pytest.mark.parametrize("time_major", [False, True])
@@ -376,9 +427,50 @@ def test_lstm_over_a_window_starts_each_run_afresh(time_major, tmp_path):
         assert_close(ours, theirs)
 
 
-def test_lstm_with_peepholes_is_refused(tmp_path):
-    with pytest.raises(InputError, match=r"\(UNIDIRECTIONAL_SEQUENCE_LSTM\): it has peepholes"):
-        read(lstm_model(peepholes=True).save(tmp_path))
+def rnn_model(shape=(2, 4, 5), function=TANH):
+    model, is_sequence = TfliteModel(), len(shape) == 3
+    inputs = [
+        model.input(shape),
+        weights(3, 5),
+        weights(3, 3) / 3,
+        weights(3),
+        model.tensor((2, 3), variable=True),
+    ]
+    options = "SequenceRNN" if is_sequence else "RNN", {"fusedActivationFunction": function}
+    model.add("UNIDIRECTIONAL_SEQUENCE_RNN" if is_sequence else "RNN", inputs, options)
+    return model
+
+
+@pytest.mark.parametrize("function", [TANH, RELU])
+def test_plain_rnn(function, tmp_path):
+    assert not assert_matches_litert(rnn_model(function=function).save(tmp_path)).states
+    assert assert_matches_litert(rnn_model(function=function).save(tmp_path), runs=3, stream=True).states
+    assert assert_matches_litert(rnn_model((2, 5), function).save(tmp_path), runs=3).states
+
+
+def dilated_model(rank=2, stride=1):
+    """As the converter writes it when the batch is dynamic."""
+    model, block = TfliteModel(), [2, 3][-rank:]
+    x = model.input((1, *(7, 10)[-rank:], 2))
+    x = model.add(
+        "SPACE_TO_BATCH_ND", [x, block, [[2, 3], [3, 5]][-rank:]], outputs=[model.tensor((3, 6, 2))]
+    )
+    if rank == 1:
+        x = model.add("EXPAND_DIMS", [x, [-3]], outputs=[model.tensor((3, 1, 6, 2))])
+    window = "Conv2D", {"padding": VALID, "strideH": 1, "strideW": stride}
+    x = model.add(
+        "CONV_2D", [x, weights(4, 2 * rank - 1, 3, 2), weights(4)], window, [model.tensor((3, 1, 4, 4))]
+    )
+    if rank == 1:
+        x = model.add("RESHAPE", [x, [3, -1, 4]], outputs=[model.tensor((3, 4, 4))])
+    model.add("BATCH_TO_SPACE_ND", [x, block, [[0, 1], [0, 2]][-rank:]])
+    return model
+
+
+@pytest.mark.parametrize("rank", [1, 2])
+def test_a_convolution_between_moves_to_the_batch_is_dilated(rank, tmp_path):
+    assert set(kinds(assert_matches_litert(dilated_model(rank).save(tmp_path)))) <= {"Conv", "Reshape"}
+    assert "View" in kinds(assert_matches_litert(dilated_model(rank, stride=2).save(tmp_path)))
 
 
 def svdf_model(rank=2, memory=4, quantized=False):
@@ -497,6 +589,54 @@ def gru_loop(candidate="TANH", steps=5):
 @pytest.mark.parametrize(("candidate", "layers"), [("TANH", 1), ("LOGISTIC", 0), ("RELU", 0)])
 def test_a_loop_becomes_a_gru_only_if_it_is_one(candidate, layers, tmp_path):
     assert kinds(assert_matches_litert(gru_loop(candidate).save(tmp_path))).count("Gru") == layers
+
+
+def list_loop(steps=5, masked=False):
+    """As Keras 3 exports a SimpleRNN whose batch is dynamic. The masked steps give zeros."""
+    model = TfliteModel()
+
+    def carried(make):
+        types = "int32", "variant", "float32", "float32", "bool"
+        shapes = (), (), (1, 3), (steps, 1, 4), (steps, 1, 1)
+        return [make(shape, type=type) for shape, type in zip(shapes[: 4 + masked], types, strict=False)]
+
+    def flex(action, inputs, type):
+        y = model.add("CUSTOM", inputs, outputs=[model.tensor(type=type)])
+        model.model.operatorCodes[-1].customCode = f"FlexTensorList{action}"
+        return y
+
+    x = model.input((steps, 1, 4))
+    starts = [np.int32(0), flex("Reserve", [[-1, 3], np.int32(steps)], "variant"), np.zeros((1, 3)), x]
+    if masked:
+        first = model.add("SLICE", [x, [0, 0, 0], [steps, 1, 1]])
+        starts.append(model.add("GREATER", [first, np.float32(0)], outputs=[model.tensor(type="bool")]))
+    options = "While", {"condSubgraphIndex": 1, "bodySubgraphIndex": 2}
+    results = model.add("WHILE", starts, options, carried(model.tensor))
+    model.graph.outputs = [flex("Stack", [results[1], [-1, 3]], "float32"), results[2]]
+    model.begin_subgraph()
+    model.add("LESS", [carried(model.input)[0], np.int32(steps)], outputs=[model.tensor(type="bool")])
+    model.begin_subgraph()
+    step, items, hidden, *passed_on = carried(model.input)
+    sums = [
+        model.add("FULLY_CONNECTED", [y, weights(3, depth) / 2, weights(3)], ("FullyConnected", {}))
+        for y, depth in ((model.add("GATHER", [passed_on[0], step], ("Gather", {})), 4), (hidden, 3))
+    ]
+    shown = new = model.add("TANH", [model.add("ADD", sums, ("Add", {}))])
+    if masked:
+        mask = model.add("GATHER", [passed_on[1], step], ("Gather", {}), [model.tensor(type="bool")])
+        shown, new = (model.add("SELECT_V2", [mask, new, other]) for other in (np.zeros((1, 3)), hidden))
+    following = model.add("ADD", [step, np.int32(1)], ("Add", {}), [model.tensor(type="int32")])
+    model.graph.outputs = [following, flex("SetItem", [items, step, shown], "variant"), new, *passed_on]
+    return model
+
+
+@pytest.mark.parametrize("masked", [False])
+def test_a_loop_that_fills_a_list_becomes_one_layer(masked, tmp_path):
+    path = list_loop(masked=masked).save(tmp_path)
+    graph = read(path)
+    runs = random_runs(graph, 8)
+    assert len(graph.layers) == 2
+    assert distance(graph, run_ours(graph, runs), run_source(path, runs)) < 1e-5
 
 
 def test_shape_arithmetic_is_folded(tmp_path):

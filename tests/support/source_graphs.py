@@ -162,6 +162,7 @@ class RandomGraph:
                 x,
                 "",
                 [1.0, 1.0, self.pick(1.0, 2.0, 1.5), self.pick(2.0, 3.0)],
+                mode=self.pick("nearest", "linear"),
                 nearest_mode=self.pick("floor", "ceil", "round_prefer_floor", "round_prefer_ceil"),
                 coordinate_transformation_mode=self.pick("asymmetric", "half_pixel", "align_corners"),
             )

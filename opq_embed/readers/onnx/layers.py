@@ -6,17 +6,17 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from opq_embed.errors import InputError
 from opq_embed.ir.window import Window
-from opq_embed.readers import layers, moves, recurrent, windows
+from opq_embed.readers import layers, moves, sums, windows
 from opq_embed.readers.constants import Constant, finite, integers, real, scaled
 from opq_embed.readers.onnx.types import reads, real_value
 from opq_embed.readers.translation import SourceNode, require
-from opq_embed.readers.values import Value, axis_of, move_axis, reshape, transpose
+from opq_embed.readers.values import Value, axis_of, move_axis, reshape
 
 Ints = list[int] | None
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""]
@@ -25,7 +25,7 @@ AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""]
 def _to_image(x: Value) -> Value:
     """[batch, channels, (height,) width] as [batch, height, width, channels]; weights likewise."""
     if x.ndim not in (3, 4):
-        raise InputError(f"it is {x.ndim - 2}-D, and only 1-D and 2-D are supported")
+        raise InputError(f"it is {x.ndim - 2}-D, and that is not supported")
     last = move_axis(x, 1, -1)
     return last if x.ndim == 4 else moves.unsqueeze(last, 1)
 
@@ -47,6 +47,12 @@ def _window(
     return replace(window, before=windows.pair(pads[:rank], 0), after=windows.pair(pads[rank:], 0))
 
 
+def _depth_and_plane(**lists: Ints) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A 3-D window's attributes, as those of one along its first axis and one across the other two."""
+    along = {name: each and each[::3] for name, each in lists.items()}
+    return along, {name: each and each[1:3] + each[4:] for name, each in lists.items()}
+
+
 @reads("Conv")
 def conv(
     x: Value,
@@ -61,9 +67,19 @@ def conv(
     pads: Ints = None,
     strides: Ints = None,
 ) -> Value:
-    """1-D and 2-D."""
-    image, size = _to_image(x), list(weights.shape[2:])
+    """1-D to 3-D."""
+    size = list(weights.shape[2:])
     require(kernel_shape=(kernel_shape, [None, size]), group=(group, [x.shape[1] // weights.shape[1]]))
+    if x.ndim == 5:
+        along, across = _depth_and_plane(size=size, strides=strides, dilations=dilations, pads=pads)
+        filters = windows.flat_filters(np.moveaxis(weights, 1, -1))
+        depth = _window(moves.expand(np.zeros(()), (1, 1, x.shape[2], 1)), auto_pad=auto_pad, **along)
+
+        def plane(image: Value) -> Value:
+            return windows.convolution(image, filters, bias, _window(image, auto_pad=auto_pad, **across))
+
+        return move_axis(windows.through_depth(move_axis(x, 1, -1), depth, plane), -1, 1)
+    image = _to_image(x)
     window = _window(image, size, strides, dilations, pads, auto_pad)
     return _from_image(windows.convolution(image, np.asarray(_to_image(weights)), bias, window), x.ndim)
 
@@ -127,7 +143,21 @@ def pool(
     storage_order: int = 0,
     strides: Ints = None,
 ) -> Value:
-    """1-D and 2-D. No output of indices, which is all that `storage_order` applies to."""
+    """1-D to 3-D. No output of indices, which is all that `storage_order` applies to."""
+    if x.ndim == 5:
+        if ceil_mode and count_include_pad and max(dilations or [1]) > 1:
+            raise InputError("runtimes disagree on ceil_mode with count_include_pad and dilations")
+        along, across = _depth_and_plane(
+            kernel_shape=kernel_shape, strides=strides, dilations=dilations, pads=pads
+        )
+        each = functools.partial(
+            pool, node=node, auto_pad=auto_pad, ceil_mode=ceil_mode, count_include_pad=count_include_pad
+        )
+        (batch, channels, depth), planes = x.shape[:3], move_axis(x, 2, 1)
+        y = each(reshape(planes, (-1, channels, *x.shape[3:])), **across)
+        lines = reshape(move_axis(y, 1, -1), (batch, depth, -1))
+        lines = move_axis(each(move_axis(lines, -1, 1), **along), 1, -1)
+        return move_axis(reshape(lines, (batch, -1, *y.shape[2:], channels)), -1, 1)
     image = _to_image(x)
     window = _window(image, kernel_shape, strides, dilations, pads, auto_pad)
     counted = (*window.before, *window.after) if count_include_pad else (0, 0, 0, 0)
@@ -151,7 +181,7 @@ def global_pool(x: Value, /, *, node: SourceNode) -> Value:
     return layers.reduce(x, "max" if "Max" in node.operator else "average", range(2, x.ndim), keep=True)
 
 
-@reads("ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin")
+@reads("ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceL1", "ReduceProd")
 def reduce(
     x: Value,
     /,
@@ -161,9 +191,13 @@ def reduce(
     keepdims: int = 1,
     noop_with_empty_axes: int = 0,
 ) -> Value:
-    chosen = [] if axes is None else integers(axes)
+    chosen = ([] if axes is None else integers(axes)) or range(0 if noop_with_empty_axes else x.ndim)
     function = node.operator.removeprefix("Reduce").lower().replace("mean", "average")
-    return layers.reduce(x, function, chosen or range(0 if noop_with_empty_axes else x.ndim), bool(keepdims))
+    if function == "prod":
+        return sums.product(x, chosen, bool(keepdims))
+    if function == "l1":
+        x, function = layers.unary(x, "leaky_relu", -1), "sum"
+    return layers.reduce(x, function, chosen, bool(keepdims))
 
 
 @reads("Gemm", label="dense")
@@ -274,6 +308,18 @@ def elu(x: Value, /, *, alpha: float = 1.0) -> Value:
     return layers.elu(x, alpha)
 
 
+@reads("Selu")
+def selu(x: Value, /, *, alpha: float = 1.6732632, gamma: float = 1.050701) -> Value:
+    return layers.binary("multiply", layers.elu(x, alpha), gamma)
+
+
+@reads("Celu")
+def celu(x: Value, /, *, alpha: float = 1.0) -> Value:
+    if alpha <= 0:
+        raise InputError(f"alpha={alpha} is not supported")
+    return layers.binary("multiply", layers.elu(layers.binary("multiply", x, 1 / alpha)), alpha)
+
+
 @reads("HardSigmoid", label="hard_sigmoid")
 def hard_sigmoid(x: Value, /, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
     return layers.clamp(layers.affine(x, alpha, beta), 0, 1)
@@ -291,107 +337,3 @@ def softmax(x: Value, /, *, node: SourceNode, axis: int | None = None) -> Value:
         return layers.softmax(x, -1 if axis is None else axis, log)
     start = axis_of(1 if axis is None else axis, x.ndim)  # older opsets flatten from the axis on
     return reshape(layers.softmax(reshape(x, (*x.shape[:start], -1)), -1, log), x.shape)
-
-
-@reads("LSTM")
-def lstm(
-    x: Value,
-    weights: Constant,
-    recurrence: Constant,
-    bias: Constant | None = None,
-    sequence_lens: Constant | None = None,
-    hidden: Value | None = None,
-    cell: Value | None = None,
-    peepholes: Constant | None = None,
-    /,
-    *,
-    activations: list[str] | None = None,
-    direction: str = "forward",
-    hidden_size: int | None = None,
-    input_forget: Literal[0] = 0,
-    layout: Literal[0, 1] = 0,
-) -> list[Value]:
-    """Either or both directions. Default activations; no peepholes or shorter sequences."""
-    require(activations=(_lower(activations), [[], ["sigmoid", "tanh", "tanh"] * len(weights)]))
-    require(hidden_size=(hidden_size, [None, recurrence.shape[2]]))
-    if peepholes is not None and real(peepholes).any():
-        raise InputError("its input 'P' (peepholes) is not supported")
-    gates = np.arange(weights.shape[1]).reshape(4, -1)[[0, 2, 3, 1]].ravel()  # from i, o, f, c
-
-    def one_way(index: int, x: Value, states: list[Value], reverse: bool) -> list[Value]:
-        total = None if bias is None else finite(bias)[index].reshape(2, -1).sum(axis=0)[gates]
-        return recurrent.lstm(
-            x, (weights[index][gates], total), recurrence[index][gates], states[0], states[1], reverse
-        )
-
-    return _directions(one_way, x, [hidden, cell], recurrence, sequence_lens, direction, layout)
-
-
-@reads("GRU")
-def gru(
-    x: Value,
-    weights: Constant,
-    recurrence: Constant,
-    bias: Constant | None = None,
-    sequence_lens: Constant | None = None,
-    hidden: Value | None = None,
-    /,
-    *,
-    activations: list[str] | None = None,
-    direction: str = "forward",
-    hidden_size: int | None = None,
-    layout: Literal[0, 1] = 0,
-    linear_before_reset: int = 0,
-) -> list[Value]:
-    """Either or both directions. Default activations; no shorter sequences."""
-    require(activations=(_lower(activations), [[], ["sigmoid", "tanh"] * len(weights)]))
-    require(hidden_size=(hidden_size, [None, recurrence.shape[2]]))
-
-    def one_way(index: int, x: Value, states: list[Value], reverse: bool) -> list[Value]:
-        inward, across = (None, None) if bias is None else bias[index].reshape(2, -1)
-        return recurrent.gru(
-            x,
-            (weights[index], inward),
-            (recurrence[index], across),
-            states[0],
-            reverse,
-            bool(linear_before_reset),
-        )
-
-    return _directions(one_way, x, [hidden], recurrence, sequence_lens, direction, layout)
-
-
-def _lower(names: list[str] | None) -> list[str]:
-    return [name.lower() for name in names or []]
-
-
-def _directions(
-    one_way: Callable[[int, Value, list[Value], bool], list[Value]],
-    x: Value,
-    states: list[Value | None],
-    recurrence: Constant,
-    sequence_lens: Constant | None,
-    direction: str,
-    layout: int,
-) -> list[Value]:
-    require(direction=(direction, ["bidirectional"] if len(recurrence) == 2 else ["forward", "reverse"]))
-
-    axes = (1, 0, 2) if layout else (0, 1, 2)
-    x = transpose(x, axes)
-    if sequence_lens is not None and (sequence_lens != x.shape[0]).any():
-        raise InputError("its input 'sequence_lens' cuts a sequence short, which is not supported")
-    zeros = moves.expand(np.zeros((), np.float32), (len(recurrence), x.shape[1], recurrence.shape[2]))
-    starts = [zeros if state is None else transpose(state, axes) for state in states]
-    ways = [
-        one_way(
-            index,
-            x,
-            [moves.take(start, 0, np.array(index)) for start in starts],
-            index > 0 or direction == "reverse",
-        )
-        for index in range(len(recurrence))
-    ]
-    sequence, *last = (
-        moves.concatenate([moves.unsqueeze(y, -3) for y in both], -3) for both in zip(*ways, strict=True)
-    )
-    return [transpose(sequence, (2, 0, 1, 3)) if layout else sequence, *(transpose(y, axes) for y in last)]

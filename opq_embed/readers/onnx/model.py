@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+import opq_embed.readers.onnx.indexing
 import opq_embed.readers.onnx.layers
 import opq_embed.readers.onnx.moves  # noqa: F401  (they fill OPERATORS)
 from opq_embed.errors import InputError
@@ -168,7 +169,7 @@ class _Reader:
             at_run_time(x) or isinstance(x, tuple | dynamic.Dynamic) for x in map(scope.get, _reads(node))
         )
         for name in node.output:
-            scope[name] = Lost.CONSTANT if is_static else self.translation.stand_in(self.inferred.get(name))
+            scope[name] = Lost.CONSTANT if is_static else self.translation.stand_in(self.inferred_shape(name))
         if source.place not in self.passed_over:
             self.passed_over.add(source.place)
             given = [x if at_run_time(x) else Lost.CONSTANT for x in map(scope.get, node.input)]
@@ -253,7 +254,12 @@ class _Reader:
 
         start = [np.array(0, np.int64), np.array(True) if condition is None else condition, *own]
         start += [*[np.zeros(0, np.float32)] * scans, *captured.values()]
-        return self.translation.loop(Loop(continues, step), start)[2 : first_scan + scans]
+        booleans = [
+            first_scan + scans + index
+            for index, name in enumerate(captured)
+            if name in self.types and self.types[name].elem_type == onnx.TensorProto.BOOL
+        ]
+        return self.translation.loop(Loop(continues, step, booleans), start)[2 : first_scan + scans]
 
     @cached_property
     def read_names(self) -> set[str]:
@@ -262,9 +268,15 @@ class _Reader:
             ""
         }
 
+    def inferred_shape(self, name: str) -> list[int] | None:
+        """Of a float tensor, to carry on with after a refusal."""
+        type = self.types.get(name)
+        is_known = type and type.elem_type == onnx.TensorProto.FLOAT and type.HasField("shape")
+        return [axis.dim_value for axis in type.shape.dim] if type and is_known else None
+
     @cached_property
-    def inferred(self) -> dict[str, list[int]]:
-        """The shapes of float tensors by ONNX's own inference, to carry on with after a refusal."""
+    def types(self) -> dict[str, onnx.TypeProto.Tensor]:
+        """By ONNX's own inference."""
         for port in self.model.graph.input:
             for axis, extent in zip(
                 port.type.tensor_type.shape.dim, self.shapes.get(port.name, ()), strict=False
@@ -277,12 +289,7 @@ class _Reader:
             graph = onnx.shape_inference.infer_shapes(self.model).graph
         except (*onnx_file.ONNX_FAULTS, *MALFORMED):
             return {}
-        types = {each.name: each.type.tensor_type for each in (*graph.value_info, *graph.output)}
-        return {
-            name: [axis.dim_value for axis in type.shape.dim]
-            for name, type in types.items()
-            if type.elem_type == onnx.TensorProto.FLOAT and type.HasField("shape")
-        }
+        return {each.name: each.type.tensor_type for each in (*graph.input, *graph.value_info, *graph.output)}
 
 
 def _port(port: onnx.ValueInfoProto) -> Port:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from opq_embed.errors import InputError
-from opq_embed.readers import capacity, moves
+from opq_embed.readers import capacity, moves, resizing
 from opq_embed.readers.constants import Constant, integers, real
 from opq_embed.readers.onnx.types import reads, real_value
 from opq_embed.readers.translation import SourceNode, require
@@ -181,10 +181,11 @@ def space_to_depth(x: Value, /, *, blocksize: int, mode: Literal["DCR", "CRD"] =
     )
 
 
+Mode = Literal["nearest", "linear", "bilinear"]
+
+
 @reads("Upsample", label="resize", moves=True)
-def upsample(
-    x: Value, /, scales: Constant, *, node: SourceNode, mode: Literal["nearest"] = "nearest"
-) -> Value:
+def upsample(x: Value, /, scales: Constant, *, node: SourceNode, mode: Mode = "nearest") -> Value:
     return resize(x, np.asarray(scales), node=node, mode=mode)
 
 
@@ -213,7 +214,7 @@ def resize(
     /,
     *,
     node: SourceNode,
-    mode: Literal["nearest"] = "nearest",
+    mode: Mode = "nearest",
     coordinate_transformation_mode: Transformation = "half_pixel",
     nearest_mode: Literal["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"] = "round_prefer_floor",
     axes: list[int] | None = None,
@@ -223,7 +224,7 @@ def resize(
     cubic_coeff_a: float = -0.75,
     extrapolation_value: float = 0.0,
 ) -> Value:
-    """The last three attributes apply only to modes that are refused."""
+    """The last three attributes make no difference in these modes."""
 
     is_old = node.opset < 11 or node.operator == "Upsample"
     if is_old:
@@ -241,11 +242,17 @@ def resize(
     else:
         raise InputError("it has neither scales nor sizes")
     capacity.check_shape(integers(counts))
-    for axis, count, factor in zip(chosen, integers(counts), factors, strict=True):
-        places = _source_places(coordinate_transformation_mode, x.shape[axis], count, factor)
-        rounding = _ROUNDINGS[("ceil" if factor < 1 else "floor") if is_old else nearest_mode]
-        if factor != 1:
-            x = moves.take(x, axis, np.clip(rounding(places), 0, x.shape[axis] - 1).astype(np.int64))
+    places = {
+        axis: _source_places(coordinate_transformation_mode, x.shape[axis], count, factor)
+        for axis, count, factor in zip(chosen, integers(counts), factors, strict=True)
+        if factor != 1
+    }
+    if mode != "nearest":
+        return resizing.interpolate(x, places)
+    for axis, wanted in places.items():
+        shrinks = factors[list(chosen).index(axis)] < 1
+        rounding = _ROUNDINGS[("ceil" if shrinks else "floor") if is_old else nearest_mode]
+        x = moves.take(x, axis, np.clip(rounding(wanted), 0, x.shape[axis] - 1).astype(np.int64))
     return x
 
 

@@ -13,6 +13,7 @@ from opq_embed.errors import InputError
 from opq_embed.readers import layers, moves
 from opq_embed.readers.constants import Constant, real, scaled
 from opq_embed.readers.onnx import layers as plain
+from opq_embed.readers.onnx.recurrent import lstm
 from opq_embed.readers.onnx.types import INDEX, dequantize, quantize, reads
 from opq_embed.readers.translation import Function, SourceNode
 from opq_embed.readers.values import Activation, Value, move_axis
@@ -222,7 +223,7 @@ def dynamic_matmul(
     return layers.matmul(x, _weights(weights, scale, zero, -1), bias)
 
 
-@_reads("com.microsoft.DynamicQuantizeLSTM", label="lstm", like=plain.lstm)
+@_reads("com.microsoft.DynamicQuantizeLSTM", label="lstm", like=lstm)
 def dynamic_lstm(
     x: Value,
     weights: Constant,
@@ -244,4 +245,4 @@ def dynamic_lstm(
         np.stack([_weights(*way, -1).T for way in zip(*parts, strict=True)])
         for parts in ((weights, weight_scale, weight_zero), (recurrence, recurrence_scale, recurrence_zero))
     )
-    return plain.lstm(x, inward, across, bias, sequence_lens, hidden, cell, peepholes, **attributes)
+    return lstm(x, inward, across, bias, sequence_lens, hidden, cell, peepholes, **attributes)

@@ -48,8 +48,7 @@ _ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
 }
 
 
-def fused(function: Fused, x: Value) -> Value:
-
+def fused(function: str, x: Value) -> Value:
     return _ACTIVATIONS[function](x)
 
 
@@ -80,6 +79,32 @@ def conv(
     return fused(
         fused_activation_function, windows.convolution(x, weights, bias, _padded(window, x, padding))
     )
+
+
+@reads("CONV_3D", label="conv")
+def conv_3d(
+    x: Value,
+    weights: Constant,
+    bias: Constant | None = None,
+    /,
+    *,
+    padding: Padding,
+    stride_d: int,
+    stride_h: int,
+    stride_w: int,
+    dilation_d_factor: int,
+    dilation_h_factor: int,
+    dilation_w_factor: int,
+    fused_activation_function: Fused,
+) -> Value:
+    depth = windows.sliding(weights.shape[:1], [stride_d], [dilation_d_factor])
+    depth = _padded(depth, moves.expand(np.zeros(()), (1, 1, x.shape[1], 1)), padding)
+    window = windows.sliding(weights.shape[1:3], (stride_h, stride_w), (dilation_h_factor, dilation_w_factor))
+    filters = windows.flat_filters(np.moveaxis(weights, -1, 0))
+    y = windows.through_depth(
+        x, depth, lambda image: windows.convolution(image, filters, bias, _padded(window, image, padding))
+    )
+    return fused(fused_activation_function, y)
 
 
 @reads("DEPTHWISE_CONV_2D", label="depthwise")

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+import opq_embed.readers.tflite.indexing
 import opq_embed.readers.tflite.lists
 import opq_embed.readers.tflite.moves  # noqa: F401  (they fill OPERATORS)
 from opq_embed.errors import InputError
@@ -22,6 +23,7 @@ from opq_embed.readers.constants import activation_encoding, finite, real
 from opq_embed.readers.loops import Loop
 from opq_embed.readers.moves import expand
 from opq_embed.readers.ports import Choices, fixed_inputs, fixed_shapes, scalar
+from opq_embed.readers.tflite.dilations import with_dilations
 from opq_embed.readers.tflite.file import File, FileOperator, FileTensor, Subgraph, parse
 from opq_embed.readers.tflite.layers import INPUTS_OF_BIAS, OPERATORS
 from opq_embed.readers.tflite.recurrent import STATE_INPUTS
@@ -32,7 +34,8 @@ Values = dict[int, Any]  # by tensor: a value, a variable's name, or `Lost` afte
 
 
 def read(path: Path, choices: Choices) -> Graph:
-    return _Reader(parse(path.read_bytes()), choices).read()
+    file = parse(path.read_bytes())
+    return _Reader(replace(file, subgraphs=[*map(with_dilations, file.subgraphs)]), choices).read()
 
 
 def _storage(encoding: Encoding | None) -> tuple[Limits, Encoding | None]:
@@ -273,7 +276,11 @@ class _Reader:
         return None
 
     def loop(self, condition: int, body: int, carried: list[Any]) -> list[Any]:
-        loop = Loop(lambda values: self.run(condition, values)[0], partial(self.run, body))
+        subgraph = self.file.subgraphs[body]
+        booleans = [
+            place for place, index in enumerate(subgraph.inputs) if subgraph.tensors[index].type == "bool"
+        ]
+        loop = Loop(lambda values: self.run(condition, values)[0], partial(self.run, body), booleans)
         return self.translation.loop(loop, carried)
 
     def read_variable(self, variable: str, tensor: FileTensor) -> Value:

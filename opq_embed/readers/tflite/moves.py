@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from opq_embed.errors import InputError
-from opq_embed.readers import capacity, moves
+from opq_embed.readers import capacity, moves, resizing
 from opq_embed.readers.constants import Constant, integers, real
 from opq_embed.readers.tflite.layers import Fused, fused, reads
 from opq_embed.readers.translation import SourceNode, require
@@ -170,6 +170,18 @@ def resize(
     return x
 
 
+@reads("RESIZE_BILINEAR", label="resize")
+def resize_bilinear(
+    x: Value, size: Constant, /, *, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Value:
+    capacity.check_shape(integers(size))
+    places, shift = {}, 0.5 * half_pixel_centers
+    for axis, count in zip((1, 2), integers(size), strict=True):
+        corner = int(align_corners and count > 1)
+        places[axis] = (np.arange(count) + shift) * (x.shape[axis] - corner) / (count - corner) - shift
+    return resizing.interpolate(x, places)
+
+
 @reads("DEPTH_TO_SPACE", moves=True)
 def depth_to_space(x: Value, /, *, block_size: int) -> Value:
     (batch, height, width, _), n = x.shape, block_size
@@ -244,9 +256,3 @@ def folded(*inputs: Value, node: SourceNode) -> Value:
         raise InputError("the operator is supported only on constants and shapes")
     capacity.check_shape(np.broadcast_shapes(*(x.shape for x in constants)))
     return np.asarray(_FOLDED[node.operator](*constants))
-
-
-@reads("REDUCE_PROD")
-def product(x: Constant, axes: Constant, /, *, keep_dims: bool = False) -> Value:
-    """Only of constants and shapes, at compile time."""
-    return np.asarray(np.prod(real(x), tuple(integers(axes)), keepdims=keep_dims))

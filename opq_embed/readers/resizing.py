@@ -1,0 +1,34 @@
+"""Resizing by linear interpolation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from opq_embed.errors import InputError
+from opq_embed.ops.interpolate import MOST_PIXELS, ONE, Interpolate
+from opq_embed.readers.values import Frame, Value, apply, reshape
+
+
+def interpolate(x: Value, places: Mapping[int, np.ndarray]) -> Value:
+    """By axis: where each result lies among the values of `x`. Past the ends, the last value holds."""
+    frame = Frame.of(x)
+    y, tables = frame.enter(x), {}
+    for axis, wanted in places.items():
+        if x.shape[axis] > MOST_PIXELS:
+            raise InputError(f"an axis of {x.shape[axis]:,} values is past the limit of {MOST_PIXELS:,}")
+        table = np.rint(np.clip(wanted.astype(np.float64), 0, x.shape[axis] - 1) * ONE).astype(np.uint32)
+        if not np.array_equal(table, np.arange(x.shape[axis]) * ONE):
+            tables[frame.places[axis]] = table
+    while tables:
+        # One step takes two axes that are neighbours in storage.
+        start = min(tables)
+        stop = start + 1 + (start + 1 in tables)
+        chosen = [tables.pop(axis) for axis in range(start, stop)]
+        before, after = y.shape[:start], y.shape[stop:]
+        image = reshape(y, (math.prod(before), *(1, *y.shape[start:stop])[-2:], math.prod(after)))
+        (y,) = apply(Interpolate(*(np.zeros(1, np.uint32), *chosen)[-2:]), image)
+        y = reshape(y, (*before, *map(len, chosen), *after))
+    return frame.leave(y)
