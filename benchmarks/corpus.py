@@ -9,38 +9,21 @@ import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
-
 import opq_embed
 from opq_embed.readers import MODEL_SUFFIXES
-from opq_embed.run.verify import verify_folder
 from opq_embed.target.board import find_board
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
-from source_models import distance, random_runs, read, run_source
-
-RUNS = 8
-SAMPLES = 24
+from source_checks import SourceCheck
 
 
 def row(path: Path, board: str) -> str:
-    graph = read(path, stream=True)
-    runs = random_runs(graph, RUNS)
-    expected = run_source(path, runs)
-    is_quantized = graph.tensors[graph.inputs[0]].source_encoding is not None
-    samples = [np.stack(arrays) for arrays in zip(*random_runs(graph, SAMPLES, seed=1), strict=True)]
-    fixed = {} if is_quantized else {"bits": 8, "calibration": samples}
-    errors = []
-    for options in ({"bits": 32}, fixed):
+    check, cells = SourceCheck(path), []
+    for arithmetic in ("float", "fixed"):
         with tempfile.TemporaryDirectory() as folder:
-            model = opq_embed.compile(
-                path, Path(folder) / "out", check=False, stream=bool(graph.states), **options
-            )
-            for place in (None, find_board(board)):
-                verify_folder(model.folder, place)
-            errors.append(distance(graph, [model.run(inputs) for inputs in runs], expected))
-    cells = [f"{error:.1f} steps" if is_quantized else f"{error:.1e}" for error in errors]
-    return f"| `{path.name}` | {len(graph.nodes)} | {' | '.join(cells)} |"
+            error = check.compiled_error(arithmetic, Path(folder) / "out", (None, find_board(board)))
+        cells.append(f"{error:.1f} steps" if check.is_quantized else f"{error:.1e}")
+    return f"| `{path.name}` | {len(check.graph.nodes)} | {' | '.join(cells)} |"
 
 
 def main() -> int:
