@@ -13,8 +13,6 @@ from opq_embed.fit.unsampled import harmed_layers
 from opq_embed.fit.widths import LinkedBytes, most_faithful, smallest, smallest_faithful
 from opq_embed.options import UNQUANTIZED, WIDTHS
 
-_DROWNED = 3  # past this many times the aim, the activations' noise hides what weights lose
-
 
 @dataclass(frozen=True, eq=False)
 class Choice:
@@ -59,7 +57,7 @@ def choose(planner: Planner, linked_bytes: LinkedBytes) -> Choice:
     tolerated = max(1, floor.miss + policy.WEIGHTS_SHARE) if is_own_loss else 1
     widest = {name: fixed.get(name, WIDTHS[-1]) for name in asked if name in fixed or name in free}
     mixes, least = None, None
-    if free and (options.fidelity or floor.doubted < _DROWNED):
+    if free and (options.fidelity or floor.doubted < policy.DROWNED):
         is_wary = (
             sum(map(len, planner.trials)) < policy.FEWEST_FOR_TWO_BITS
             and (options.fidelity or 1) >= 1 - policy.ALLOWED_LOSS

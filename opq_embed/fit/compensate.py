@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from opq_embed.errors import InputError
+from opq_embed.fit import policy
 from opq_embed.fit.simulate import Runs, with_weights
 from opq_embed.ir.encoding import Encoding
 from opq_embed.ir.execute import Execution, Values, clamped, starting_values
@@ -14,9 +15,6 @@ from opq_embed.ops.binary import Binary
 from opq_embed.ops.linear import LinearOp
 from opq_embed.progress import Progress
 from opq_embed.quant.moments import Moments, Objective
-
-# An error shared by all of a sample's pixels survives pooling, where others cancel. It counts this much more.
-_COHERENT_WEIGHT = 3.0
 
 
 def sweep(
@@ -50,7 +48,7 @@ def _objective(
         vectors, outputs = _observe(graph, node, op, exact.values, rough.values)
         moments.add(vectors, outputs)
         if uses > 1 and isinstance(op, LinearOp):
-            moments.add(_means(vectors, uses), _means(outputs, uses), _COHERENT_WEIGHT * uses)
+            moments.add(_means(vectors, uses), _means(outputs, uses), policy.COHERENT_WEIGHT * uses)
     try:
         return moments.objective()
     except OverflowError:

@@ -9,13 +9,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from opq_embed.fit import policy
 from opq_embed.fit.simulate import Runs, Simulation, with_weights
 from opq_embed.ir.graph import Graph, Node
 from opq_embed.ops.linear import LinearOp
 
-_HEADROOM = 2.0  # between a raised channel and the loudest
 _MOST_GAIN = 1024.0
-_LEAST_IMBALANCE = 0.5
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class _Link:
 def equalise(graph: Graph, runs: Runs) -> Graph:
     links = [link for node in graph.nodes if (link := _link(graph, node))]
     peaks = _channel_peaks(graph, runs, [link.tensor for link in links]) if links else {}
-    headroom = _HEADROOM * (1 + 16 / len(runs))  # few samples tell little of one channel's peak
+    headroom = policy.CHANNEL_HEADROOM * (1 + 16 / len(runs))  # few samples tell little of one channel's peak
     layers = {name: op for name, op in graph.layers.items() if isinstance(op, LinearOp)}
     for link in reversed(links):  # a reader's rows are settled before its columns are weighed
         peak = peaks[link.tensor]
@@ -40,7 +39,7 @@ def equalise(graph: Graph, runs: Runs) -> Graph:
         divisors = np.clip(
             np.maximum(headroom * peak / peak.max(), norms[peak.argmax()] / norms), 1 / _MOST_GAIN, 1
         )
-        if divisors.min() > _LEAST_IMBALANCE:
+        if divisors.min() > policy.LEAST_IMBALANCE:
             continue
         writer = layers[link.writer]
         layers[link.writer] = with_weights(writer, writer.weights / divisors[:, None], writer.bias / divisors)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opq_embed.errors import InputError
+from opq_embed.fit import policy
 from opq_embed.ir.encoding import Encoding
 from opq_embed.ir.graph import UNLIMITED, Graph, Interval
 from opq_embed.quant.ranges import RangeObserver
@@ -13,7 +14,6 @@ from opq_embed.readers.samples import Samples
 _BATCH_ELEMENTS = 1 << 21
 _MOST_SATURATED = 0.1  # of the values, for a quantized source
 _FEWEST_STEPS = 10
-_PILE = 50  # an extreme that one sample in this many reaches, and three at least, is a bound
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ def survey_inputs(graph: Graph, samples: Samples) -> tuple[dict[str, InputSurvey
         ends = np.clip(np.stack([lows[position], highs[position]], axis=1), *tensor.limits)
         observer.add(ends, count=len(ends) * tensor.size)
         piled = min(np.count_nonzero(lows[position] == low), np.count_nonzero(highs[position] == high))
-        is_bounded = piled >= max(3, len(samples) / _PILE)
+        is_bounded = piled >= max(3, len(samples) / policy.PILE)
         surveys[name] = InputSurvey(
             observer,
             bounds=(low, high) if is_bounded else UNLIMITED,

@@ -20,7 +20,6 @@ from opq_embed.ir.execute import Values, clamped
 from opq_embed.ir.graph import Graph, Meaning
 from opq_embed.ops.softmax import Softmax
 
-_WIDEST_LOGITS = 8.0  # standard deviation. Scores that spread further are softened, or none would be in doubt
 _TOTAL_LOSS = 1e6
 _TINY = 1e-300
 
@@ -43,7 +42,7 @@ class Logits:
         y = self._informative(seen)
         self._centre, variance = _spread(y)
         self._signal = float(variance.mean()) or float(np.square(y).mean()) + _TINY
-        self._softening = min(1, _WIDEST_LOGITS / math.sqrt(self._signal))
+        self._softening = min(1, policy.WIDEST_LOGITS / math.sqrt(self._signal))
         self._tail_signal = max(float(seen[head.output].var(axis=0).mean()), allowed**2)
 
     def _informative(self, values: Values) -> np.ndarray:

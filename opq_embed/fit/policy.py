@@ -13,10 +13,13 @@ WORST_SAMPLE = 32.0  # and for any one sample
 # What an output is taken to be.
 TEMPERATURE = 2.0  # few samples lie near a decision boundary; softer probabilities let more speak for it
 CONFIDENT_LOGIT = 2.0  # the lead that a classifier usually gives its answer
+WIDEST_LOGITS = 8.0  # deviation. Scores that spread further are softened, or none would be in doubt
 ALARM_GAIN = 8.0  # an output that unusual inputs move this much further than the samples do is a detector's
 
 # Samples.
 FEWEST_SAMPLES = 8  # different ones; fewer show neither ranges nor losses
+PILE = 50  # an input's extreme that one sample in this many reaches, and three at least, is its bound
+COHERENT_WEIGHT = 3.0  # of an error that all a sample's pixels share, as it survives pooling
 FEWEST_FOR_TWO_BITS = 32  # kept back. At 2 bits a layer is right only on inputs like its samples
 
 # Room for values beyond the samples.
@@ -26,14 +29,24 @@ INT8_HEADROOM = 2.0  # the most that int8 gives up to them. A tensor that needs 
 INT16_HEADROOM = 128.0
 CERTAIN_LOGIT = 6.0  # that a detector can always reach
 
+# A scale for each channel.
+UNEVEN_PORT = 4.0  # times its smallest channel: a port that spans less would gain under two bits
+QUIET_CHANNEL_GAIN = 16.0  # the most that a port's channel is raised past the size that its weights suggest
+CHANNEL_HEADROOM = 2.0  # between a raised channel of a hidden tensor and the loudest
+LEAST_IMBALANCE = 0.5  # a hidden tensor is left alone unless a channel is this small
+
 # Spending the allowed loss.
 ACTIVATION_SHARE = 0.6  # past this, tensors are promoted to int16
 PROMOTED_SHARE = 0.4  # until they lose this
 WEIGHTS_SHARE = 0.25  # that weights may add, however much the activations lose
+DROWNED = 3.0  # past this, the activations' noise hides what the weights lose
+TAIL_SHARE = 0.05  # for the probabilities behind a classifier's logits
 PORT_SHARE = 0.25  # past this at its best, a model tries a scale for each channel of its ports
 RISK_PRICE = 4.0  # over the root of the samples kept back: the share of flash that losing nothing is worth
+UNIFORM_DOUBT = 1.5  # one width for all gets a real fit if the model puts its loss within this factor
 SENSITIVITY_PRIOR = 0.25  # of the median weight's, which every weight is taken to have besides its own
 
 # With no samples.
 MADE_UP_MISS = 4.0  # times what is allowed: made-up inputs move the outputs less than real ones do
+LARGEST_BIAS = 8.0  # of a layer whose results are about 1. A larger one cancels an offset in its inputs
 COLUMN_ERROR = 0.05  # relative, for a layer that meets the raw inputs

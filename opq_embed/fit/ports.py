@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from opq_embed.fit import policy
 from opq_embed.fit.simulate import Runs, Simulation, with_weights
 from opq_embed.ir.graph import UNLIMITED, Graph, Node, Tensor
 from opq_embed.ops.binary import Binary
@@ -16,9 +17,6 @@ from opq_embed.ops.linear import LinearOp
 from opq_embed.ops.pad import Pad
 from opq_embed.ops.rescale import Rescale
 from opq_embed.passes.editor import Editor
-
-_UNEVEN = 4  # a port whose channels each span more than 1 / this of it would gain under two bits
-_MOST_GAIN = 16  # over the size at which a quiet channel's weights would be as large as the others'
 
 
 def uneven_ports(graph: Graph, runs: Runs, outputs: Collection[str]) -> tuple[list[str], list[str]]:
@@ -31,7 +29,9 @@ def uneven_ports(graph: Graph, runs: Runs, outputs: Collection[str]) -> tuple[li
             np.ptp(np.moveaxis(x, axis, 0).reshape(x.shape[axis], -1), axis=1) for axis in range(1, x.ndim)
         ]
         least = min((span[span > 0].min(initial=np.inf) for span in spans), default=np.ptp(x))
-        return not graph.tensors[name].source_encoding and _UNEVEN * least < max(x.max(), 0) - min(x.min(), 0)
+        return not graph.tensors[name].source_encoding and policy.UNEVEN_PORT * least < max(x.max(), 0) - min(
+            x.min(), 0
+        )
 
     return list(filter(is_uneven, graph.inputs)), list(filter(is_uneven, outputs))
 
@@ -150,7 +150,7 @@ class _Rewriter:
         # A channel that hardly moves in the samples may yet do so. Its weights tell its size in training.
         effects = (sizes * norms)[sizes * norms > 0]
         trained = (np.median(effects) if len(effects) else 1) / np.where(norms > 0, norms, np.inf)
-        sizes = np.where(sizes > 0, np.maximum(sizes, trained / _MOST_GAIN), trained)
+        sizes = np.where(sizes > 0, np.maximum(sizes, trained / policy.QUIET_CHANNEL_GAIN), trained)
         sizes[sizes == 0] = 1
         for layer, op in zip(layers, ops, strict=True):
             weights = op.weights.astype(np.float64)

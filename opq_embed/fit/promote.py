@@ -9,7 +9,6 @@ from opq_embed.fit.simulate import Simulation
 from opq_embed.ir.execute import rounded
 from opq_embed.options import WIDTHS
 
-_TAIL_SHARE = 0.05  # of the allowed loss
 _CYCLES_A_VALUE = 8  # that a wider tensor adds to the layers with no weights, and is charged for its RAM
 
 
@@ -19,7 +18,7 @@ def promote_tails(planner: Planner) -> None:
         return
     tails = [node.outputs[0] for head in planner.judge.heads for node in head.tail]
     values = Simulation(planner.graph).run(planner.calibration.chosen.first(64), tails) if tails else {}
-    allowed = _TAIL_SHARE * (
+    allowed = policy.TAIL_SHARE * (
         1 - planner.options.fidelity if planner.options.fidelity else policy.ALLOWED_LOSS
     )
     for name, y in values.items():

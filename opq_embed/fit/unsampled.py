@@ -18,7 +18,6 @@ from opq_embed.readers.samples import Samples
 _WORK = 1e9  # for one run over the made-up inputs
 _COUNTS = (4, 64)
 _MOST_FEATURES = 1024
-_LARGEST_BIAS = 8.0  # of a layer whose results are about 1. A larger one cancels an offset in its inputs
 
 
 def harmed_layers(graph: Graph, rounder: Rounder, layers: list[str]) -> list[str]:
@@ -64,7 +63,7 @@ def _may_meet_own_units(graph: Graph, node: Node, errors: np.ndarray) -> bool:
     if not isinstance(op, LinearOp):
         return False
     lost, whole = (each.squares_by_channel(channels) for each in (with_weights(op, errors, op.bias), op))
-    return bool((lost > policy.COLUMN_ERROR**2 * whole).any() or np.abs(op.bias).max() > _LARGEST_BIAS)
+    return bool((lost > policy.COLUMN_ERROR**2 * whole).any() or np.abs(op.bias).max() > policy.LARGEST_BIAS)
 
 
 def _made_up(graph: Graph, first: list[Node]) -> Samples:

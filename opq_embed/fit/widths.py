@@ -18,7 +18,6 @@ from opq_embed.options import WIDTHS
 LinkedBytes = Callable[[Graph, Plan], int]
 
 _COST_RESOLUTION = 1.025
-_UNIFORM_DOUBT = 1.5  # one width for all gets a real fit if the model puts its loss within this factor
 
 
 def smallest_faithful(planner: Planner, mixes: Mixes, goal: float, floor: float) -> Attempt:
@@ -93,7 +92,7 @@ def _uniform_rival(planner: Planner, mixes: Mixes, best: Attempt, cost: float) -
     if (
         affordable
         and planner.trials
-        and mixes.loss(affordable[-1]) < _UNIFORM_DOUBT * mixes.loss(best.widths)
+        and mixes.loss(affordable[-1]) < policy.UNIFORM_DOUBT * mixes.loss(best.widths)
     ):
         return planner.attempt(affordable[-1])
     return None
