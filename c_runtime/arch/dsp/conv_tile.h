@@ -38,7 +38,7 @@ typedef struct {
 
 /* The first step starts from the biases. The loop is then entered part of the way through, so that it ends on
  * the tile's last column. */
-__attribute__((naked)) OPQ_FUNCTION void opq_dsp_tile(OPQ_UNUSED const void *tile, OPQ_UNUSED const void *panel,
+OPQ_NAKED void opq_dsp_tile(OPQ_UNUSED const void *tile, OPQ_UNUSED const void *panel,
     OPQ_UNUSED uint32_t pitch, OPQ_UNUSED uint32_t pairs, OPQ_UNUSED int8_t *out, OPQ_UNUSED uint32_t stride)
 {
     __asm volatile(

@@ -96,7 +96,7 @@ OPQ_FUNCTION void opq_winograd_decode(const void *step, void *arena, uint32_t ro
 #define OPQ_WINOGRAD_SECTION \
     "ldr r2, [sp, #16]\n add r2, r0\n str r2, [sp, #8]\n adr.w r2, 3f + 1\n str r2, [sp, #12]\n ldr pc, [sp, #4]\n 3:"
 
-__attribute__((naked)) OPQ_FUNCTION void opq_winograd_tile(OPQ_UNUSED const void *tile, OPQ_UNUSED const void *panel,
+OPQ_NAKED void opq_winograd_tile(OPQ_UNUSED const void *tile, OPQ_UNUSED const void *panel,
     OPQ_UNUSED uint32_t section, OPQ_UNUSED uint32_t patches, OPQ_UNUSED int8_t *out, OPQ_UNUSED uint32_t stride)
 {
     __asm volatile(

@@ -29,7 +29,7 @@ OPQ_FUNCTION void opq_helium_decode(const void *step, void *arena, uint32_t row,
     "vqmovnb.s32 q0, q0\n vqmovnt.s32 q0, q1\n vqmovnb.s16 q0, q0\n vstrb.16 q0, [" out "]\n"
 
 /* Reads 16 bytes past the last row's end. An odd last pixel's partner is computed, and not stored. */
-__attribute__((naked)) OPQ_FUNCTION void opq_helium_tile(OPQ_UNUSED const void *tile, OPQ_UNUSED const void *panel,
+OPQ_NAKED void opq_helium_tile(OPQ_UNUSED const void *tile, OPQ_UNUSED const void *panel,
     OPQ_UNUSED uint32_t pitch, OPQ_UNUSED uint32_t count, OPQ_UNUSED int8_t *out, OPQ_UNUSED uint32_t stride)
 {
     __asm volatile(

@@ -34,7 +34,7 @@ typedef struct {
     "sw a4, .Lopq_at(a3)\n sw a5, .Lopq_at + 16(a3)\n .set .Lopq_at, .Lopq_at + 4\n .endr\n" \
     "add a2, a2, s0\n addi a3, a3, 32\n"
 
-__attribute__((naked)) OPQ_FUNCTION void opq_scalar_tile(OPQ_UNUSED const int8_t *x,
+OPQ_NAKED void opq_scalar_tile(OPQ_UNUSED const int8_t *x,
     OPQ_UNUSED const opq_lanes_t *start, OPQ_UNUSED const uint8_t *chunks, OPQ_UNUSED opq_lanes_t *sums,
     OPQ_UNUSED uint32_t pitch)
 {
@@ -72,7 +72,7 @@ __attribute__((naked)) OPQ_FUNCTION void opq_scalar_tile(OPQ_UNUSED const int8_t
 #define OPQ_PRODUCTS "ldm r1!, {r4-r7}\n muls r4, r3, r4\n add r8, r4\n muls r5, r3, r5\n add r9, r5\n" \
     "muls r6, r3, r6\n add r10, r6\n muls r7, r3, r7\n add r11, r7\n"
 
-__attribute__((naked)) OPQ_FUNCTION void opq_scalar_tile(OPQ_UNUSED const int8_t *x,
+OPQ_NAKED void opq_scalar_tile(OPQ_UNUSED const int8_t *x,
     OPQ_UNUSED const opq_lanes_t *start, OPQ_UNUSED const uint8_t *chunks, OPQ_UNUSED opq_lanes_t *sums,
     OPQ_UNUSED uint32_t pitch)
 {
