@@ -25,11 +25,13 @@ OPQ_FUNCTION void opq_fill_pair_table(const opq_weights_t *weights, opq_u32_t *t
     }
 }
 
-OPQ_FUNCTION void opq_expand_block(const opq_weights_t *weights, const uint32_t *block, uint32_t *pairs)
+/* An even `count` of pairs from bit `position` on, in the way of OPQ_ANY. */
+OPQ_FUNCTION void opq_expand_pairs(const opq_weights_t *weights, const void *block, uint32_t position,
+                                   uint32_t count, uint32_t *pairs)
 {
     const uint8_t *const heights = weights->heights;
     const uint32_t bits = weights->bits;
-    for (uint32_t position = 0; position != 32 * bits; position += 4 * bits, pairs += 2) {
+    for (const uint32_t *const end = pairs + count; pairs != end; position += 4 * bits, pairs += 2) {
         uint32_t found[4];
         opq_four_heights(block, position, bits, heights, found);
         pairs[0] = found[0] | found[1] << 16, pairs[1] = found[2] | found[3] << 16;
@@ -58,7 +60,7 @@ OPQ_INLINE const uint32_t *opq_block(const opq_pairs_t *pairs, const opq_weights
                                      uint32_t *expanded, int mode)
 {
     if (mode != OPQ_ANY) return pairs->block;
-    opq_expand_block(weights, pairs->block, expanded);
+    opq_expand_pairs(weights, pairs->block, 0, 16, expanded);
     return expanded;
 }
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from opq_embed.backend.conv.fast import offer_dsp_conv, offer_helium_conv, offer_scalar_conv
+from opq_embed.backend.conv.dsp import offer_dsp_conv
 from opq_embed.backend.conv.general import offer_float_conv, offer_general_conv
+from opq_embed.backend.conv.helium import offer_helium_conv
+from opq_embed.backend.conv.scalar import offer_scalar_conv
 from opq_embed.backend.conv.winograd import offer_winograd_conv
 from opq_embed.backend.dense.fixed import offer_dense, offer_long_dense
 from opq_embed.backend.dense.floating import offer_float_dense

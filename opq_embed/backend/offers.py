@@ -52,6 +52,7 @@ class Layer:
 class Offer:
     cycles: float
     lower: Callable[[], None]  # adds the calls; nothing changes until the offer is taken
+    trades: tuple[tuple[int, float], ...] = ()  # bytes of scratch and cycles, least scratch first
 
 
 Kernel = Callable[[Layer], Offer | None]  # None if it cannot compute the layer exactly

@@ -8,8 +8,11 @@ from builds import BOARDS, STRICT
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from product_cases import (
+    CONV_ENDINGS,
+    CONV_SHAPES,
     EVERY_KERNEL,
     KINDS,
+    MIXED_TYPES,
     SUITES,
     WIDTHS,
     WINOGRAD_SHAPES,
@@ -21,6 +24,7 @@ from product_cases import (
 from opq_embed.backend.lower import lower
 from opq_embed.backend.reference import Reference
 from opq_embed.backend.weights.layout import Layout
+from opq_embed.ir.core import support_table
 from opq_embed.ir.plan import LayerWeights
 from opq_embed.quant.methods import Recipe
 from opq_embed.run.compare import SANITIZERS, check_program
@@ -48,7 +52,9 @@ def test_twins_follow_floats_and_the_host_follows_twins(suite, core):
     name, graph, plan, inputs, expected = suite
     program = lower(graph, plan, core)
     assert_close_to_floats(program, inputs, expected)
-    if name in ("shapes", "widths") or core == "cortex-m4f":  # the general kernels are the same in every core
+    if (
+        name in ("shapes", "widths", "conv") or core == "cortex-m4f"
+    ):  # the general kernels are the same in every core
         assert check_program(program, inputs=inputs, flags=SANITIZERS)
 
 
@@ -68,17 +74,31 @@ def test_any_family_runs_on_any_core(need_board, name, core):
 
 @pytest.mark.parametrize("core", ONE_CORE_A_FAMILY)
 def test_ordinary_layers_get_the_fast_kernels(core):
-    graph, plan, _, _ = build([replace(case, recipe=Recipe(bits)) for case in KINDS for bits in WIDTHS])
+    cases = [replace(case, recipe=Recipe(bits)) for case in KINDS for bits in WIDTHS]
+    cases += [replace(case, types=types) for case in CONV_SHAPES for types in MIXED_TYPES]
+    graph, plan, _, _ = build(cases + CONV_ENDINGS)
     assert not [call.layer for call in lower(graph, plan, core).calls if "general" in call.kernel.name]
 
 
-def test_windows_three_wide_take_fewer_products_with_dsp():
-    graph, plan, _, _ = build(WINOGRAD_SHAPES)
-    assert {call.kernel.name for call in lower(graph, plan, "cortex-m4f").calls} == {"opq_winograd_conv"}
+def test_windows_of_three_by_three_take_fewer_products_with_dsp(need_board, monkeypatch):
+    def multiplies(cases):
+        graph, plan, inputs, _ = build(cases)
+        program = lower(graph, plan, "cortex-m4f")
+        assert {call.fields["multiply"].name for call in program.calls} == {"opq_winograd_multiply"}
+        return program, inputs
+
+    multiplies(WINOGRAD_SHAPES[:1])
+    # Shapes that it serves badly must still be right.
+    monkeypatch.setitem(support_table("costs")["m4"]["three_rows"], "mac", 100)
+    program, inputs = multiplies(WINOGRAD_SHAPES)
+    assert check_program(program, inputs=inputs, flags=SANITIZERS)
+    need_board("cortex-m4f")
+    assert check_program(program, "cortex-m4f", inputs)
 
 
-def test_families_give_the_same_bits():
-    graph, plan, inputs, _ = build(SUITES["shapes"][1])
+@pytest.mark.parametrize("name", ["shapes", "conv"])
+def test_families_give_the_same_bits(name):
+    graph, plan, inputs, _ = build(SUITES[name][1])
     first, *others = (
         Reference(lower(graph, plan, core), len(inputs[0])).run(inputs) for core in ONE_CORE_A_FAMILY
     )
@@ -123,6 +143,8 @@ def test_random_layers(cases, core):
     st.sampled_from(
         [
             Layout(4, (2, 0, 3, 1)),
+            Layout(3, (0, 2, 1, 3, 4, 6, 5, 7), block=24),
+            Layout(4, tuple(range(8)), block=128, lanes=16, bands=((0, 2), (1, 3))),
             Layout(8, (0,), lanes=2, lane_bytes=2, cancels=True),
             Layout(4, tuple(range(16)), block=128, lanes=8, lane_bytes=2, dealt=2),
         ]
@@ -132,7 +154,7 @@ def test_random_layers(cases, core):
 )
 def test_layouts_lose_no_code(layout, bits, shape):
     codes = np.random.default_rng(0).integers(0, 2**bits, shape, np.uint8)
-    unpacked = layout.unpack(layout.pack(codes, bits), bits, -(-shape[1] // layout.block_columns))
+    unpacked = layout.unpack(layout.pack(codes, bits), bits, -(-shape[1] // layout.block_columns), shape[1])
     assert np.array_equal(unpacked[: shape[0], : shape[1]], codes)
 
 

@@ -26,6 +26,8 @@ class Case:
     types: tuple = ("int8", "int8")
     linear: bool = False
     extreme: bool = False  # every weight at its row's largest magnitude
+    rectified: bool = False  # the input comes from a ReLU
+    faint: bool = False  # the first row hardly moves its output, so its bias is a huge number of sums
 
 
 def window(size, stride=(1, 1), dilation=(1, 1), before=(0, 0), after=None):
@@ -52,6 +54,7 @@ def build(cases, arithmetic="fixed", seed=0):
         if case.extreme:
             values = np.sign(values[:, :1]) * np.ones_like(values)
         values = (values * random.uniform(0.2, 1, (rows, 1))).astype(np.float32)
+        values[0] *= 1e-6 if case.faint else 1
         op = (Depthwise if is_depthwise else Conv)(
             values, random.normal(size=rows).astype(np.float32), case.window
         )
@@ -62,8 +65,12 @@ def build(cases, arithmetic="fixed", seed=0):
             weights[f"layer{index}"] = layer = LayerWeights(quantized(op, case, op.uses(case.shape)), op.bias)
             op = replace(op, weights=layer.matrix.dequantize())
 
-        encoding = Encoding.spanning(-random.uniform(0, 2), random.uniform(0.5, 2), case.types[0])
+        encoding = Encoding.spanning(
+            -random.uniform(0, 2) * (not case.rectified), random.uniform(0.5, 2), case.types[0]
+        )
         real = random.uniform(*encoding.storable, (SAMPLES, *case.shape))
+        if case.rectified:
+            real *= random.integers(0, 2, real.shape)
         real[0], real[1] = encoding.storable  # the inputs that come closest to overflow
         stored = encoding.encode(real)
         result = np.clip(op.run(encoding.decode(stored))[0], *limits)
@@ -118,14 +125,37 @@ GENERAL_RECIPES = [
     Recipe(3, "affine", group_size=4),
 ]
 WINOGRAD_SHAPES = [
-    Case((1, 6, 8, 8), 8, SAME),
-    Case((1, 5, 7, 12), 4, SAME),
-    Case((2, 6, 11, 16), 12, window((3, 3))),
-    Case((1, 33, 1, 24), 8, window((3, 1), before=(1, 0), after=(0, 0))),
-    Case((1, 9, 2, 8), 40, window((5, 3), before=(6, 1))),
-    Case((1, 4, 4, 64), 8, SAME, extreme=True),
+    Case((1, 6, 8, 16), 16, SAME),
+    Case((1, 7, 9, 24), 19, SAME),
+    Case((2, 6, 11, 20), 16, window((3, 3))),
+    Case((1, 9, 2, 36), 40, window((3, 3), before=(6, 1))),
+    Case((1, 1, 17, 8), 5, SAME),
+    Case((1, 8, 8, 32), 16, SAME, extreme=True),
+]
+MIXED_TYPES = [("int8", "int16"), ("int16", "int8"), ("int16", "int16")]
+# Rows of the same extreme level, whose lengths lie either side of each bound on a convolution's sums.
+LONG_ROWS = [
+    Case((3, columns), 9, recipe=Recipe(bits), types=types, extreme=True, rectified=rectified)
+    for bits, lengths in ((4, (80, 160, 170, 330, 700, 2700)), (8, (250, 500, 530)))
+    for columns in lengths
+    for types, rectified in ((("int8", "int8"), False), (("int8", "int8"), True), (MIXED_TYPES[0], False))
+] + [Case((3, columns), 5, recipe=Recipe(8), types=MIXED_TYPES[2], extreme=True) for columns in (500, 530)]
+CONV_ENDINGS = [
+    Case((1, 5, 4, 12), 11, recipe=Recipe(bits), types=types, rectified=rectified, faint=faint)
+    for bits, faint in ((3, False), (8, False), (4, True))
+    for types in (("int8", "int8"), *MIXED_TYPES)
+    for rectified in (False, True)
+]
+SMALL_PATCHES = [
+    Case((1, 12, 11, channels), 5, window(size, before=(1, 1)), types=(type, "int8"), rectified=rectified)
+    for channels, size in ((1, (3, 3)), (3, (3, 3)), (2, (2, 3)), (1, (5, 5)))
+    for type, rectified in (("int8", False), ("int8", True), ("int16", False))
 ]
 SUITES = {
+    "conv": (
+        "fixed",
+        LONG_ROWS + CONV_ENDINGS + SMALL_PATCHES + [replace(case, rectified=True) for case in CONV_SHAPES],
+    ),
     "shapes": ("fixed", CONV_SHAPES + DEPTHWISE_SHAPES + WINOGRAD_SHAPES),
     "widths": (
         "fixed",
@@ -158,6 +188,8 @@ EVERY_KERNEL = [
     *CONV_SHAPES[:5],
     *CONV_SHAPES[8:10],
     WINOGRAD_SHAPES[0],
+    *CONV_ENDINGS,
+    SMALL_PATCHES[3],
     *DEPTHWISE_SHAPES[:2],
     *DEPTHWISE_SHAPES[7:9],
     *(

@@ -1,125 +1,166 @@
-/* The Arm DSP micro-kernel: four rows by two pixels, 16 products in 15 cycles.
+/* The Arm DSP micro-kernels. A step takes two columns: each SMLAD multiplies a word of the tile by one of the
+ * panel. A tile is a word of starting sums for each of a step's words, the steps, then a multiplier a row.
  *
- * A half of a weight word is a + 256 * b, for rows a and b. SMLAD on the word sums both rows at once, SXTB16
- * recovers a alone, and the difference of the two sums is 256 times row b's. So one load serves two rows. */
+ * Levels leave room in a 16-bit half, so word i holds row i + (row i+1 << K), and n words serve n + 1 rows.
+ * With sums P0, P1... of the words, P0 - (P1 << K) + (P2 << 2K)... is row 0's sum plus a multiple of 2^(nK).
+ * That gives row 0, then P0 less it gives row 1 << K, and so on. With its bias, row 0's sum must fit nK bits,
+ * and each other's 32 - K.
+ *
+ *     three rows: K = 10, two words by three pixels    18 products in 12 cycles
+ *     four rows:  K = 8, three words by two pixels     16 products in 12 cycles
+ *     wide:       a word a row, four by two pixels     16 products in 16 cycles */
 #ifndef OPQ_DSP_CONV_TILE_H
 #define OPQ_DSP_CONV_TILE_H
 
+#include "conv/fast.h"
 #include "core/halves.h"
-#include "weights/weights.h"
 
-/* A tile is the biases of rows 0 and 2, two words for every two columns, then this. */
-typedef struct {
-    int32_t odd_biases[2], multipliers[4];
-} OPQ_ALIASING opq_dsp_footer_t;
+enum { OPQ_THREE_ROWS, OPQ_FOUR_ROWS, OPQ_WIDE_ROWS };
+
+OPQ_INLINE int opq_dsp_rows(int kind) { return kind == OPQ_THREE_ROWS ? 3 : 4; }
+OPQ_INLINE int opq_dsp_words(int kind) { return 2 + kind; }
+OPQ_INLINE int opq_dsp_spacing(int kind) { return kind == OPQ_THREE_ROWS ? 10 : 8; }
 
 #if OPQ_HAS_DSP
 /* clang-format off */
-/* Two columns, in 52 bytes. r4, r6, r5 and r7 are the first pixel's sums; r8, r10, r9 and r11 the second's. */
-#define OPQ_DSP_STEP \
-    "ldr.n r2, [r1, #4]\n ldr.n r3, [r0, #4]\n ldr r12, [r1], #8\n ldr lr, [r0], #8\n" \
-    "smlad r6, r12, lr, r6\n smlad r7, r12, r3, r7\n smlad r10, r2, lr, r10\n smlad r11, r2, r3, r11\n" \
-    "sxtb16 lr, lr\n sxtb16 r3, r3\n" \
-    "smlad r4, r12, lr, r4\n smlad r5, r12, r3, r5\n smlad r8, r2, lr, r8\n smlad r9, r2, r3, r9\n"
+/* Three words at `three` by two at `two`, in 38 bytes. r7 to r12 are the sums, with the two's index the faster. */
+#define OPQ_DSP_LOADS(three, three_bytes, two, two_bytes) \
+    "ldr.n r5, [" three ", #4]\n ldr.n r6, [" three ", #8]\n ldr.n r3, [" two ", #4]\n" \
+    "ldr r4, [" three "], #" three_bytes "\n ldr r2, [" two "], #" two_bytes "\n"
+#define OPQ_DSP_PRODUCTS(a, b, c, d, e, f) \
+    "smlad r7, r4, r2, " a "\n smlad r9, r5, r2, " c "\n smlad r8, r4, r3, " b "\n" \
+    "smlad r11, r6, r2, " e "\n smlad r10, r5, r3, " d "\n smlad r12, r6, r3, " f "\n"
+/* Eight steps, which keeps a kernel and its decoder within a flash cache of 1 KB. lr is where the weights end. */
+#define OPQ_DSP_LOOP(loads) \
+    ".balign 4\n 2: .rept 8\n" loads OPQ_DSP_PRODUCTS("r7", "r8", "r9", "r10", "r11", "r12") ".endr\n" \
+    "cmp r0, lr\n bne 2b\n"
 
-/* Turns the sums into outputs, with the footer at r0. */
-#define OPQ_DSP_SCALE \
-    "ldm r0!, {r2, r3}\n" \
-    "subs r6, r6, r4\n subs r7, r7, r5\n sub r10, r10, r8\n sub r11, r11, r9\n" \
-    "add r6, r2, r6, asr #8\n add r7, r3, r7, asr #8\n add r10, r2, r10, asr #8\n add r11, r3, r11, asr #8\n" \
+/* The first step, at 1, starts from the biases. The loop is then entered part of the way through, so that it ends
+ * on the last column. The stack has: 0 the tile, 4 out, 8 its stride, 12 the last pixel's out, 16 where the
+ * weights end, 20 the loop's entry. */
+#define OPQ_DSP_ENTER(words, step_bytes) \
+    "push {r4-r11, lr}\n" \
+    "ldm r1, {r1, r3, r4, r6}\n add r4, r2\n" \
+    "adds r5, r6, #4\n movs r7, #" words "\n mla r5, r5, r7, r0\n" \
+    "rsb r6, r6, #4\n ubfx r6, r6, #2, #3\n movs r7, #" step_bytes "\n adr.w r8, 2f + 1\n mla r6, r6, r7, r8\n" \
+    "push {r0, r2-r6}\n" \
+    "b 1f\n"
+#define OPQ_DSP_LEAVE "ldr pc, [sp, #20]\n 3: add sp, #24\n pop {r4-r11, pc}\n"
+#define OPQ_DSP_TILE(name) OPQ_NAKED void name(OPQ_UNUSED const void *tile, OPQ_UNUSED const opq_block_t *block, OPQ_UNUSED void *out)
+
+/* Stores a row whose sum is 2^`excess` too large. An int16 output counts sums 256 times. */
+#define OPQ_DSP_OUTPUT(sum, multiplier, excess, row, bytes) \
+    "smmul r0, " sum ", " multiplier "\n" \
+    ".if " #bytes " == 1\n ssat r0, #8, r0, asr #" excess "\n strb r0, [r5, #" row "]\n" \
+    ".elseif " excess " == 8\n ssat r0, #16, r0\n strh r0, [r5, #2 * " row "]\n" \
+    ".else\n ssat r0, #16, r0, asr #" excess " - 8\n strh r0, [r5, #2 * " row "]\n .endif\n"
+
+#define OPQ_THREE_OUTPUTS(p, q, bytes) \
+    "sub r0, " p ", " q ", lsl #10\n lsl r0, r0, #12\n" \
+    "sub " p ", " p ", r0, asr #12\n sub " q ", " q ", " p ", asr #10\n" \
+    OPQ_DSP_OUTPUT("r0", "r2", "12", "0", bytes) OPQ_DSP_OUTPUT(p, "r3", "10", "1", bytes) \
+    OPQ_DSP_OUTPUT(q, "r4", "10", "2", bytes)
+#define OPQ_THREE_ROWS_CODE(bytes) \
+    OPQ_DSP_ENTER("2", "38") OPQ_DSP_LOOP(OPQ_DSP_LOADS("r1", "12", "r0", "8")) \
+    "ldr r2, [r0]\n ldr r3, [r0, #4]\n ldr r4, [r0, #8]\n ldr r5, [sp, #4]\n ldr r6, [sp, #8]\n ldr lr, [sp, #12]\n" \
+    OPQ_THREE_OUTPUTS("r7", "r8", bytes) "add r5, r6\n cmp r5, lr\n bhi 3f\n" \
+    OPQ_THREE_OUTPUTS("r9", "r10", bytes) "beq 3f\n add r5, r6\n" \
+    OPQ_THREE_OUTPUTS("r11", "r12", bytes) "cmp r5, lr\n beq 3f\n add r5, r6\n str r5, [sp, #4]\n" \
+    "1: ldr r0, [sp]\n ldr lr, [sp, #16]\n ldr r12, [r0, #4]\n ldr r11, [r0], #8\n" \
+    OPQ_DSP_LOADS("r1", "12", "r0", "8") OPQ_DSP_PRODUCTS("r11", "r12", "r11", "r12", "r11", "r12") OPQ_DSP_LEAVE
+
+#define OPQ_FOUR_OUTPUTS(p, q, r, bytes) \
+    "sub r0, " q ", " r ", lsl #8\n sub r0, " p ", r0, lsl #8\n lsl r0, r0, #8\n" \
+    "sub " p ", " p ", r0, asr #8\n sub " q ", " q ", " p ", asr #8\n sub " r ", " r ", " q ", asr #8\n" \
+    OPQ_DSP_OUTPUT("r0", "r2", "8", "0", bytes) OPQ_DSP_OUTPUT(p, "r3", "8", "1", bytes) \
+    OPQ_DSP_OUTPUT(q, "r4", "8", "2", bytes) OPQ_DSP_OUTPUT(r, "r6", "8", "3", bytes)
+#define OPQ_FOUR_ROWS_CODE(bytes) \
+    OPQ_DSP_ENTER("3", "38") OPQ_DSP_LOOP(OPQ_DSP_LOADS("r0", "12", "r1", "8")) \
+    "ldr r2, [r0]\n ldr r3, [r0, #4]\n ldr r4, [r0, #8]\n ldr r6, [r0, #12]\n ldr r5, [sp, #4]\n ldr lr, [sp, #8]\n" \
+    OPQ_FOUR_OUTPUTS("r7", "r9", "r11", bytes) "ldr r7, [sp, #12]\n add r5, lr\n cmp r5, r7\n bhi 3f\n" \
+    OPQ_FOUR_OUTPUTS("r8", "r10", "r12", bytes) "beq 3f\n add r5, lr\n str r5, [sp, #4]\n" \
+    "1: ldr r0, [sp]\n ldr lr, [sp, #16]\n ldr r10, [r0, #4]\n ldr r12, [r0, #8]\n ldr r8, [r0], #12\n" \
+    OPQ_DSP_LOADS("r0", "12", "r1", "8") OPQ_DSP_PRODUCTS("r8", "r8", "r10", "r10", "r12", "r12") OPQ_DSP_LEAVE
+
+/* 50 bytes. r4 to r7 are the first pixel's sums, and r8 to r11 the second's. */
+#define OPQ_WIDE_STEP(a, b, c, d) \
+    "ldr.n r2, [r1, #4]\n ldr.n r3, [r0, #12]\n ldr.w lr, [r0, #8]\n ldr r12, [r1], #8\n" \
+    "smlad r10, r2, lr, " c "\n smlad r11, r2, r3, " d "\n smlad r6, r12, lr, r6\n smlad r7, r12, r3, r7\n" \
+    "ldr.n r3, [r0, #4]\n ldr lr, [r0], #16\n" \
+    "smlad r8, r2, lr, " a "\n smlad r9, r2, r3, " b "\n smlad r4, r12, lr, r4\n smlad r5, r12, r3, r5\n"
+#define OPQ_WIDE_OUTPUTS(sums, bytes) \
+    ".set .Lopq_at, 0\n .irp sum, " sums "\n ssat r0, #8 * " #bytes ", \\sum\n" \
+    ".if " #bytes " == 1\n strb r0, [r2, #.Lopq_at]\n .else\n strh r0, [r2, #.Lopq_at]\n .endif\n" \
+    ".set .Lopq_at, .Lopq_at + " #bytes "\n .endr\n"
+#define OPQ_WIDE_ROWS_CODE(bytes) \
+    OPQ_DSP_ENTER("4", "50") ".balign 4\n 2: .rept 8\n" OPQ_WIDE_STEP("r8", "r9", "r10", "r11") ".endr\n" \
+    "ldr r2, [sp, #16]\n cmp r0, r2\n bne 2b\n" \
     "ldm r0, {r2, r3, r12, lr}\n" \
-    "smmul r4, r4, r2\n smmul r6, r6, r3\n smmul r5, r5, r12\n smmul r7, r7, lr\n" \
-    "smmul r8, r8, r2\n smmul r10, r10, r3\n smmul r9, r9, r12\n smmul r11, r11, lr\n" \
-    ".irp sum, r4, r5, r6, r7, r8, r9, r10, r11\n ssat \\sum, #8, \\sum\n .endr\n"
-/* Stores the second pixel at r3, then the first at r2. */
-#define OPQ_DSP_STORE \
-    "strb r8, [r3]\n strb r10, [r3, #1]\n strb r9, [r3, #2]\n strb r11, [r3, #3]\n" \
-    "strb r4, [r2]\n strb r6, [r2, #1]\n strb r5, [r2, #2]\n strb r7, [r2, #3]\n"
+    "smmul r4, r4, r2\n smmul r5, r5, r3\n smmul r6, r6, r12\n smmul r7, r7, lr\n" \
+    "smmul r8, r8, r2\n smmul r9, r9, r3\n smmul r10, r10, r12\n smmul r11, r11, lr\n" \
+    "ldr r2, [sp, #4]\n ldr r3, [sp, #8]\n ldr lr, [sp, #12]\n" \
+    OPQ_WIDE_OUTPUTS("r4, r5, r6, r7", bytes) "add r2, r3\n cmp r2, lr\n bhi 3f\n" \
+    OPQ_WIDE_OUTPUTS("r8, r9, r10, r11", bytes) "beq 3f\n add r2, r3\n str r2, [sp, #4]\n" \
+    "1: ldr r0, [sp]\n ldm r0!, {r4-r7}\n" OPQ_WIDE_STEP("r4", "r5", "r6", "r7") OPQ_DSP_LEAVE
 
-/* The first step starts from the biases. The loop is then entered part of the way through, so that it ends on
- * the tile's last column. */
-OPQ_NAKED void opq_dsp_tile(OPQ_UNUSED const void *tile, OPQ_UNUSED const void *panel,
-    OPQ_UNUSED uint32_t pitch, OPQ_UNUSED uint32_t pairs, OPQ_UNUSED int8_t *out, OPQ_UNUSED uint32_t stride)
-{
-    __asm volatile(
-        "push {r4-r11, lr}\n"
-        "ldrd r6, r7, [sp, #36]\n"
-        "mul r3, r3, r2\n"
-        "add r8, r1, r3, lsl #1\n"      /* the panel's end */
-        "add r5, r0, r2, lsl #1\n"
-        "adds r5, #8\n"                 /* the footer */
-        "rsb r2, r2, #4\n"
-        "ubfx r2, r2, #2, #4\n"         /* steps to skip */
-        "movs r3, #52\n"
-        "adr r4, 2f\n"
-        "mla r4, r2, r3, r4\n"
-        "adds r4, #1\n"
-        "push {r0, r4-r8}\n"
-        "1: ldr r0, [sp]\n"
-        "ldr r2, [r1, #4]\n ldr r12, [r1], #8\n"
-        "ldr r4, [r0]\n ldr r5, [r0, #4]\n ldr r3, [r0, #12]\n ldr lr, [r0, #8]\n"
-        "smlad r6, r12, lr, r4\n smlad r7, r12, r3, r5\n smlad r10, r2, lr, r4\n smlad r11, r2, r3, r5\n"
-        "sxtb16 lr, lr\n sxtb16 r3, r3\n"
-        "smlad r8, r2, lr, r4\n smlad r9, r2, r3, r5\n smlad r4, r12, lr, r4\n smlad r5, r12, r3, r5\n"
-        "adds r0, #16\n"
-        "ldr pc, [sp, #4]\n"
-        ".balign 4\n"
-        "2: .rept 16\n" OPQ_DSP_STEP ".endr\n"
-        "ldr r2, [sp, #8]\n"
-        "cmp r0, r2\n"
-        "bne 2b\n"
-        OPQ_DSP_SCALE
-        "ldr r2, [sp, #12]\n ldr r0, [sp, #16]\n ldr r12, [sp, #20]\n"
-        "adds r3, r2, r0\n"
-        OPQ_DSP_STORE
-        "add r3, r0\n"
-        "str r3, [sp, #12]\n"
-        "cmp r1, r12\n"
-        "bne 1b\n"
-        "add sp, #24\n"
-        "pop {r4-r11, pc}\n");
-}
+OPQ_DSP_TILE(opq_three_rows_int8) { __asm volatile(OPQ_THREE_ROWS_CODE(1)); }
+OPQ_DSP_TILE(opq_three_rows_int16) { __asm volatile(OPQ_THREE_ROWS_CODE(2)); }
+OPQ_DSP_TILE(opq_four_rows_int8) { __asm volatile(OPQ_FOUR_ROWS_CODE(1)); }
+OPQ_DSP_TILE(opq_four_rows_int16) { __asm volatile(OPQ_FOUR_ROWS_CODE(2)); }
+OPQ_DSP_TILE(opq_wide_rows_int8) { __asm volatile(OPQ_WIDE_ROWS_CODE(1)); }
+OPQ_DSP_TILE(opq_wide_rows_int16) { __asm volatile(OPQ_WIDE_ROWS_CODE(2)); }
 /* clang-format on */
+
+OPQ_INLINE void opq_dsp_multiply(const void *tile, const opq_block_t *block, void *out, int kind, int bytes)
+{
+    if (kind == OPQ_THREE_ROWS) {
+        (bytes == 1 ? opq_three_rows_int8 : opq_three_rows_int16)(tile, block, out);
+    } else if (kind == OPQ_FOUR_ROWS) {
+        (bytes == 1 ? opq_four_rows_int8 : opq_four_rows_int16)(tile, block, out);
+    } else {
+        (bytes == 1 ? opq_wide_rows_int8 : opq_wide_rows_int16)(tile, block, out);
+    }
+}
 #else
-/* For each pixel and pair of rows: the sum of row a, then that of the whole halves. */
-OPQ_FUNCTION void opq_dsp_sums(const opq_i16_t *w, const opq_i16_t *x, size_t halves, uint32_t *sums)
+/* Turns the sums of a packed tile's words into those of its rows. */
+OPQ_INLINE void opq_separate_rows(uint32_t *sums, int words, int spacing)
 {
-    uint32_t totals[8], zero = 0;
-    OPQ_HIDE(zero); /* or this may call memset */
-    OPQ_UNROLL for (int index = 0; index < 8; index++) totals[index] = zero;
-    for (const opq_u32_t *rows = (const void *)w, *pixels = (const void *)x, *const end = rows + halves / 2;
-         rows != end; rows += 2, pixels += 2) {
-        OPQ_UNROLL for (size_t index = 0; index < 4; index++)
-        {
-            totals[2 * index] =
-                opq_dot_halves(pixels[index / 2], opq_signed_halves(rows[index % 2], 0), totals[2 * index]);
-            totals[2 * index + 1] = opq_dot_halves(pixels[index / 2], rows[index % 2], totals[2 * index + 1]);
+    uint32_t folded = 0;
+    OPQ_UNROLL for (int word = words - 1; word >= 0; word--) { folded = sums[word] - (folded << spacing); }
+    int32_t row = (int32_t)(folded << (32 - words * spacing)) >> (32 - words * spacing);
+    OPQ_UNROLL for (int word = 0; word < words; word++)
+    {
+        const int32_t next = (int32_t)(sums[word] - (uint32_t)row) >> spacing;
+        sums[word] = (uint32_t)row;
+        row = next;
+    }
+    sums[words] = (uint32_t)row;
+}
+
+OPQ_INLINE void opq_dsp_multiply(const void *tile, const opq_block_t *block, void *out, int kind, int bytes)
+{
+    const int words = opq_dsp_words(kind);
+    const uint32_t lanes = kind == OPQ_THREE_ROWS ? 3 : 2, steps = block->pitch / 4;
+    for (uint32_t pixel = 0; pixel < block->count; pixel++) {
+        const opq_u32_t *w = tile,
+                        *x = (const opq_u32_t *)block->panel + pixel / lanes * lanes * steps + pixel % lanes;
+        uint32_t sums[5];
+        OPQ_UNROLL for (int word = 0; word < words; word++) { sums[word] = *w++; }
+        for (uint32_t step = 0; step < steps; step++, w += words) {
+            OPQ_UNROLL for (int word = 0; word < words; word++)
+            {
+                sums[word] = opq_dot_halves(w[word], x[step * lanes], sums[word]);
+            }
         }
-    }
-    OPQ_UNROLL for (int index = 0; index < 8; index++) sums[index] = totals[index];
-}
-
-OPQ_FUNCTION void opq_dsp_store(const uint32_t *sums, const opq_i32_t *even_biases,
-                                const opq_dsp_footer_t *footer, int8_t *first, int8_t *second)
-{
-    for (size_t index = 4; index--;) {
-        const size_t half = index % 2;
-        const int32_t odd = (int32_t)(sums[2 * index + 1] - sums[2 * index]) >> 8;
-        int8_t *const out = (index < 2 ? first : second) + 2 * half;
-        out[0] = opq_long_output((int32_t)sums[2 * index] + even_biases[half], footer->multipliers[2 * half]);
-        out[1] = opq_long_output(odd + footer->odd_biases[half], footer->multipliers[2 * half + 1]);
-    }
-}
-
-OPQ_FUNCTION void opq_dsp_tile(const void *tile, const void *panel, uint32_t pitch, uint32_t pairs,
-                               int8_t *out, uint32_t stride)
-{
-    const opq_i16_t *const w = (const opq_i16_t *)tile + 4;
-    for (const opq_i16_t *x = panel;; x += pitch, out += 2 * stride) {
-        uint32_t sums[8];
-        opq_dsp_sums(w, x, pitch, sums);
-        opq_dsp_store(sums, tile, (const void *)(w + pitch), out, out + stride);
-        if (!--pairs) break;
+        if (kind != OPQ_WIDE_ROWS) {
+            opq_separate_rows(sums, words, opq_dsp_spacing(kind));
+        }
+        OPQ_UNROLL for (int row = 0; row < opq_dsp_rows(kind); row++)
+        {
+            const int32_t sum = (int32_t)(sums[row] << (kind != OPQ_WIDE_ROWS && bytes == 2 ? 8 : 0));
+            opq_store(opq_at(out, pixel * block->stride), (uint32_t)row,
+                      opq_saturate(opq_long_scale(sum, (int32_t)w[row]), bytes), bytes);
+        }
     }
 }
 #endif

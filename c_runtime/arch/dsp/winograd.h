@@ -1,178 +1,281 @@
-/* int8 convolution for Arm DSP with a window three wide, by Winograd's F(2, 3): two neighbouring outputs for
- * four products a row and channel, not six. It is exact in integers. For input columns d0..d3 and weights
- * g0..g2,
+/* 3x3 convolution for Arm DSP by Winograd's F(2x2, 3x3): a square of four outputs for 16 products a row and
+ * channel, not 36. It is exact in integers. In one dimension, for inputs d0..d3 and weights g0..g2,
  *
- *     2 y0 = m1 + m2 + 2 g0 (d0 - d2),   m1 = (g0 + g1 + g2) (d1 + d2),
- *     2 y1 = m1 - m2 + 2 g2 (d3 - d1),   m2 = (g0 - g1 + g2) (d2 - d1).
+ *     m0 = g0 (d0 - d2),   m1 = (g0 + g1 + g2) (d1 + d2),   2 y0 = 2 m0 + m1 + m2,
+ *     m3 = g2 (d3 - d1),   m2 = (g0 - g1 + g2) (d2 - d1),   2 y1 = 2 m3 + m1 - m2.
  *
- * Patches and tiles have a section for each of those four products. The driver's pixels are pairs of outputs;
- * at an odd width, a row's last pair overlaps the one before it. */
+ * Each transform is applied across, then down. All are linear, so they act on words that hold two rows as in
+ * conv_tile.h, with K = 7, and only the outputs are separated.
+ *
+ * The driver's pixels are squares; at an odd size, the last overlaps the one before it. Two squares share a
+ * patch, which starts with the number of each one's first pixel. Then a step, which is two channels, has a
+ * word of each square for each of the 16 products, as a step of a tile has three words. */
 #ifndef OPQ_DSP_WINOGRAD_H
 #define OPQ_DSP_WINOGRAD_H
 
 #include "arch/dsp/conv.h"
 
-OPQ_INLINE void opq_winograd_halves(uint8_t *to, size_t section, const uint32_t *words, int odd)
+enum { OPQ_SQUARES_STEP = 16 * 2, OPQ_WINOGRAD_STEP = 16 * 3, OPQ_WINOGRAD_SPACING = 7 };
+
+OPQ_INLINE void opq_transform_inputs(opq_u32_t *to, int apart, uint32_t d0, uint32_t d1, uint32_t d2,
+                                     uint32_t d3)
 {
-    const uint32_t d1 = opq_signed_halves(words[1], odd), d2 = opq_signed_halves(words[2], odd);
-    *(opq_u32_t *)(void *)to = opq_add_halves(d1, d2);
-    *(opq_u32_t *)(void *)(to + section) = opq_subtract_halves(d2, d1);
-    OPQ_IN_ORDER();
-    to += 2 * section;
-    *(opq_u32_t *)(void *)to = opq_subtract_halves(opq_signed_halves(words[0], odd), d2);
-    *(opq_u32_t *)(void *)(to + section) = opq_subtract_halves(opq_signed_halves(words[3], odd), d1);
+    to[0] = opq_subtract_halves(d0, d2);
+    to[apart] = opq_add_halves(d1, d2);
+    to[2 * apart] = opq_subtract_halves(d2, d1);
+    to[3 * apart] = opq_subtract_halves(d3, d1);
     OPQ_IN_ORDER();
 }
 
-/* Transforms one row of a window. */
-OPQ_FUNCTION void opq_winograd_row(const opq_u32_t *const *columns, uint8_t *to, size_t section,
-                                   uint32_t depth)
+/* One row of a square's inputs, which starts at column `x` of `line`. Null is a line of padding. */
+OPQ_INLINE void opq_transform_across(const opq_patches_t *patches, const uint8_t *line, int32_t x,
+                                     const opq_u32_t *padding, opq_u32_t *to)
 {
-    const opq_u32_t *d0 = columns[0], *d1 = columns[1], *d2 = columns[2], *d3 = columns[3];
-    const uint8_t *const end = to + 4 * depth;
+    const uint32_t depth = patches->depth;
+    const opq_u32_t *d0 = padding, *d1 = padding, *d2 = padding, *d3 = padding;
+    if (line) {
+        d1 = (const void *)(line + (uint32_t)(x + 1) * depth);
+        d2 = d1 + depth / 4;
+        d0 = x >= 0 ? d1 - depth / 4 : padding;
+        d3 = x + 3 < patches->width ? d2 + depth / 4 : padding;
+    }
+    const opq_u32_t *const end = d0 + depth / 4;
     do {
-        uint32_t words[4];
-        words[0] = *d0++, words[1] = *d1++, words[2] = *d2++, words[3] = *d3++;
+        const uint32_t a = *d0++, b = *d1++, c = *d2++, d = *d3++;
         OPQ_IN_ORDER();
-        opq_winograd_halves(to, section, words, 0);
-        opq_winograd_halves(to + 8, section, words, 1);
-        to += 16;
+        OPQ_UNROLL for (int odd = 0; odd < 2; odd++, to += OPQ_SQUARES_STEP)
+        {
+            opq_transform_inputs(to, 2, opq_signed_halves(a, odd), opq_signed_halves(b, odd),
+                                 opq_signed_halves(c, odd), opq_signed_halves(d, odd));
+        }
+        OPQ_HIDE(to);
+    } while (d0 != end);
+}
+
+OPQ_FUNCTION void opq_transform_square(const opq_patches_t *patches, const uint8_t *input,
+                                       const opq_cursor_t *at, const opq_u32_t *padding, opq_u32_t *to)
+{
+    for (uint32_t row = 0; row < 4; row++) {
+        const uint32_t y = (uint32_t)at->y + row, line = (uint32_t)patches->width * patches->depth;
+        opq_transform_across(patches, y < (uint32_t)patches->height ? input + y * line : NULL, at->x, padding,
+                             to + 8 * row);
+    }
+    const opq_u32_t *const end = to + patches->depth / 2 * OPQ_SQUARES_STEP;
+    do {
+        OPQ_UNROLL for (int column = 0; column < 8; column += 2)
+        {
+            const uint32_t a = to[column], b = to[column + 8], c = to[column + 16], d = to[column + 24];
+            OPQ_IN_ORDER();
+            opq_transform_inputs(to + column, 8, a, b, c, d);
+        }
+        to += OPQ_SQUARES_STEP;
         OPQ_HIDE(to);
     } while (to != end);
 }
 
-/* Two pairs share a patch, which starts with the number of each one's first pixel. A pixel of padding lies
- * below the panel. A last pair on its own is given a partner with its own number, whose outputs it
- * overwrites. */
+/* The outputs in a row. */
+OPQ_INLINE uint32_t opq_winograd_width(const opq_patches_t *patches)
+{
+    return (uint32_t)(patches->last_x + patches->left + 2);
+}
+
+/* A pixel of padding lies below the panel. */
 OPQ_FUNCTION void opq_winograd_pack(const opq_patches_t *patches, const uint8_t *input, opq_cursor_t *cursor,
                                     uint32_t count, uint8_t *panel)
 {
-    const uint32_t depth = patches->depth, pitch = patches->pitch, section = (pitch - 4) / 2;
-    const int32_t width = patches->width, last_x = patches->last_x, left = patches->left;
-    const opq_u32_t *const padding = (void *)(panel - depth);
-    opq_cursor_t at = *cursor;
-    opq_fill_run(panel - depth, patches->padding, depth, 1);
-    for (uint32_t step = 4; count; count--, panel += step, step = 2 * pitch - step) {
-        opq_i32_t *const numbers = (void *)panel;
-        uint8_t *to = panel + 8;
-        numbers[0] = numbers[step == 4] = (at.y + patches->top) * (last_x + left + 2) + at.x + left;
-        for (int32_t y = at.y; y != at.y + patches->window_height; y++, to += 4 * depth) {
-            const opq_u32_t *columns[4] = {padding, padding, padding, padding};
-            if ((uint32_t)y < (uint32_t)patches->height) {
-                columns[1] = (const void *)(input + (uint32_t)(y * width + at.x + 1) * depth);
-                columns[2] = columns[1] + depth / 4;
-                if (at.x >= 0) columns[0] = columns[1] - depth / 4;
-                if (at.x + 3 < width) columns[3] = columns[2] + depth / 4;
-            }
-            opq_winograd_row(columns, to, section, depth);
+    uint8_t *const padding = panel - patches->depth;
+    opq_fill_run(padding, patches->padding, patches->depth, 1);
+    for (uint32_t index = 0; index < count; index++) {
+        opq_u32_t *const square = opq_at(panel, index / 2 * 2 * patches->pitch + index % 2 * 4);
+        *square = (uint32_t)(cursor->y + patches->top) * opq_winograd_width(patches) +
+                  (uint32_t)(cursor->x + patches->left);
+        opq_transform_square(patches, input, cursor, (void *)padding, square + 2);
+        if (cursor->x == patches->last_x) {
+            cursor->x = -(int32_t)patches->left;
+            cursor->y = opq_min(cursor->y + 2, patches->last_y);
+        } else {
+            cursor->x = opq_min(cursor->x + 2, patches->last_x);
         }
-        if (at.x == last_x)
-            at.x = -left, at.y++;
-        else
-            at.x = opq_min(at.x + 2, last_x);
     }
-    *cursor = at;
 }
 
-/* The codes come as g1, g0, g2. Sums are doubled, and so biases are, and multipliers halved. */
-OPQ_FUNCTION void opq_winograd_decode(const void *step, void *arena, uint32_t row, void *tile)
+OPQ_INLINE void opq_transform_row(opq_u32_t *to, uint32_t g0, uint32_t g1, uint32_t g2)
 {
-    const opq_conv_t *const conv = step;
-    const uint32_t words = (conv->blocks.patches.pitch - 4) / 8;
-    opq_u32_t *w = (opq_u32_t *)tile + 2, *const end = w + words;
-    conv->unpack(&conv->weights, row / 4, opq_at(arena, conv->table), end);
-    opq_dsp_fill_stage(&conv->weights, row, tile, (void *)(w + 4 * words), 1);
-    do {
-        const uint32_t g1 = w[words], g0 = w[2 * words], g2 = w[3 * words], outer = opq_add_halves(g0, g2);
-        w[0] = opq_add_halves(outer, g1), w[words] = opq_subtract_halves(outer, g1);
-        w[2 * words] = opq_add_halves(g0, g0), w[3 * words] = opq_add_halves(g2, g2);
-    } while (++w != end);
+    const uint32_t outer = opq_add_halves(g0, g2);
+    to[0] = g0;
+    to[3] = opq_add_halves(outer, g1);
+    to[6] = opq_subtract_halves(outer, g1);
+    to[9] = g2;
+    OPQ_IN_ORDER();
 }
 
+/* Nine taps a step, at `from`, become 16 at `to`. They end together, and no word is overwritten before it is
+ * read. */
+OPQ_FUNCTION void opq_transform_weights(opq_u32_t *to, const opq_u32_t *from, const opq_u32_t *end)
+{
+    for (; to != end; to += OPQ_WINOGRAD_STEP - 3, from += 9 * 3 - 3) {
+        for (const opq_u32_t *const next = to + 3; to != next; to++, from++) {
+            uint32_t g[3][3];
+            OPQ_UNROLL for (int tap = 0; tap < 9; tap++) { g[tap / 3][tap % 3] = from[3 * tap]; }
+            OPQ_IN_ORDER();
+            opq_transform_row(to, g[0][0], g[0][1], g[0][2]);
+            opq_transform_row(to + 36, g[2][0], g[2][1], g[2][2]);
+            OPQ_UNROLL for (int x = 0; x < 3; x++)
+            {
+                const uint32_t outer = opq_add_halves(g[0][x], g[2][x]);
+                g[0][x] = opq_add_halves(outer, g[1][x]);
+                g[2][x] = opq_subtract_halves(outer, g[1][x]);
+            }
+            opq_transform_row(to + 12, g[0][0], g[0][1], g[0][2]);
+            opq_transform_row(to + 24, g[2][0], g[2][1], g[2][2]);
+            OPQ_HIDE(to);
+            OPQ_HIDE(from);
+        }
+    }
+}
+
+/* The steps follow this. */
+typedef struct {
+    uint32_t starts[3];
+    int32_t multipliers[4];
+} OPQ_ALIASING opq_winograd_stage_t;
+
+OPQ_INLINE void opq_winograd_decode(const opq_conv_t *conv, uint32_t number, const void *table, void *tile,
+                                    int bits, int mode)
+{
+    opq_winograd_stage_t *const stage = tile;
+    const uint32_t steps = conv->blocks.patches.depth / 2;
+    opq_u32_t *const first = (void *)(stage + 1), *const end = first + steps * OPQ_WINOGRAD_STEP,
+                     *const taps = end - steps * 9 * 3;
+    opq_dsp_fill_stage(&conv->weights, number, stage->starts, stage->multipliers, 4, OPQ_WINOGRAD_SPACING);
+    opq_unpack_four_rows(&conv->weights, number, table, taps, bits, mode, OPQ_WINOGRAD_SPACING);
+    opq_transform_weights(first, taps, end);
+}
+
+/* The 16 products, each summed over `steps`: three words by two squares. */
 #if OPQ_HAS_DSP
 /* clang-format off */
-/* The stack has: 0 the tile, 4 the loop's entry, 8 the section's end, 12 where the loop returns, 16 a section's
- * bytes, 20 the footer, 24 the panel's end, 28 out, 32 stride, 36 and 40 the pairs' outputs, 44 eight sums. */
-#define OPQ_WINOGRAD_SECTION \
-    "ldr r2, [sp, #16]\n add r2, r0\n str r2, [sp, #8]\n adr.w r2, 3f + 1\n str r2, [sp, #12]\n ldr pc, [sp, #4]\n 3:"
-
-OPQ_NAKED void opq_winograd_tile(OPQ_UNUSED const void *tile, OPQ_UNUSED const void *panel,
-    OPQ_UNUSED uint32_t section, OPQ_UNUSED uint32_t patches, OPQ_UNUSED int8_t *out, OPQ_UNUSED uint32_t stride)
+/* The stack has: 0 and 4 what takes the tile and the patch to the next product, 8 the loop's entry, 12 where its sums
+ * go, 16 their end. */
+OPQ_NAKED void opq_winograd_sums(OPQ_UNUSED const opq_u32_t *w, OPQ_UNUSED const opq_u32_t *x, OPQ_UNUSED uint32_t steps,
+    OPQ_UNUSED uint32_t (*sums)[6])
 {
     __asm volatile(
         "push {r4-r11, lr}\n"
-        "ldrd r10, r11, [sp, #36]\n"
-        "sub sp, #40\n"
-        "movs r4, #8\n add r4, r4, r2, lsl #2\n"
-        "mla r9, r4, r3, r1\n add r8, r0, r4\n mov r7, r2\n"
-        "negs r2, r2\n ubfx r2, r2, #3, #4\n movs r3, #52\n adr.w r4, 2f + 1\n mla r4, r2, r3, r4\n"
-        "push {r0, r4-r11}\n"
-        "1: ldr r2, [r1], #4\n ldr r3, [r1], #4\n ldr r0, [sp]\n ldr r6, [sp, #28]\n ldr r7, [sp, #32]\n"
-        "ldr r5, [r0, #4]\n ldr r4, [r0], #8\n"
-        "mla r2, r2, r7, r6\n mla r3, r3, r7, r6\n str r2, [sp, #36]\n str r3, [sp, #40]\n"
-        "mov r6, r4\n mov r8, r4\n mov r10, r4\n mov r7, r5\n mov r9, r5\n mov r11, r5\n"
-        OPQ_WINOGRAD_SECTION
-        "add r2, sp, #44\n stm r2, {r4-r11}\n"
-        OPQ_WINOGRAD_SECTION
-        /* Twice bias + m1, less bias + m1 + m2, starts the second output. */
-        "add lr, sp, #44\n"
-        "ldm lr, {r2, r3, r12}\n rsb r2, r4, r2, lsl #1\n rsb r3, r5, r3, lsl #1\n rsb r12, r6, r12, lsl #1\n"
-        "stm lr!, {r2, r3, r12}\n"
-        "ldm lr, {r2, r3, r12}\n rsb r2, r7, r2, lsl #1\n rsb r3, r8, r3, lsl #1\n rsb r12, r9, r12, lsl #1\n"
-        "stm lr!, {r2, r3, r12}\n"
-        "ldm lr, {r2, r3}\n rsb r2, r10, r2, lsl #1\n rsb r3, r11, r3, lsl #1\n stm lr, {r2, r3}\n"
-        OPQ_WINOGRAD_SECTION
-        "ldr r0, [sp, #20]\n" OPQ_DSP_SCALE
-        "ldr r2, [sp, #36]\n ldr r3, [sp, #40]\n ldr r0, [sp, #8]\n" OPQ_DSP_STORE
-        "add r2, sp, #44\n ldm r2, {r4-r11}\n"
-        OPQ_WINOGRAD_SECTION
-        OPQ_DSP_SCALE
-        "ldr r2, [sp, #36]\n ldr r3, [sp, #40]\n ldr r0, [sp, #32]\n ldr r12, [sp, #24]\n"
-        "add r2, r0\n add r3, r0\n" OPQ_DSP_STORE
-        "cmp r1, r12\n"
-        "bne 1b\n"
-        "add sp, #76\n"
-        "pop {r4-r11, pc}\n"
-        ".balign 4\n"
-        "2: .rept 16\n" OPQ_DSP_STEP ".endr\n"
-        "ldr r2, [sp, #8]\n"
-        "cmp r0, r2\n"
-        "bne 2b\n"
-        "ldr pc, [sp, #12]\n");
+        "rsb r6, r2, #1\n and r6, r6, #7\n movs r7, #38\n adr.w r8, 2f + 1\n mla r6, r6, r7, r8\n"
+        "lsls r5, r2, #7\n add r4, r5, r2, lsl #6\n add lr, r0, r4\n rsb r4, r4, #12\n rsb r5, r5, #8\n"
+        "mov r7, r3\n add r8, r3, #16 * 24\n"
+        "push {r4-r8}\n"
+        "b 1f\n"
+        OPQ_DSP_LOOP(OPQ_DSP_LOADS("r0", "192", "r1", "128"))
+        "ldr r2, [sp]\n ldr r3, [sp, #4]\n ldr r4, [sp, #12]\n ldr r5, [sp, #16]\n"
+        "stm r4!, {r7-r12}\n cmp r4, r5\n beq 3f\n"
+        "str r4, [sp, #12]\n add r0, r2\n add r1, r3\n add lr, lr, #12\n"
+        "1:" OPQ_DSP_LOADS("r0", "192", "r1", "128")
+        "smuad r7, r4, r2\n smuad r8, r4, r3\n smuad r9, r5, r2\n smuad r10, r5, r3\n smuad r11, r6, r2\n smuad r12, r6, r3\n"
+        "ldr pc, [sp, #8]\n"
+        "3: add sp, #20\n"
+        "pop {r4-r11, pc}\n");
 }
 /* clang-format on */
 #else
-OPQ_FUNCTION void opq_winograd_tile(const void *tile, const void *panel, uint32_t section, uint32_t patches,
-                                    int8_t *out, uint32_t stride)
+OPQ_FUNCTION void opq_winograd_sums(const opq_u32_t *w, const opq_u32_t *x, uint32_t steps,
+                                    uint32_t (*sums)[6])
 {
-    const uint32_t halves = section / 2;
-    const opq_i16_t *const w = (const opq_i16_t *)tile + 4;
-    for (const opq_u32_t *numbers = panel; patches; patches--, numbers += 2 + section) {
-        const opq_i16_t *const x = (const void *)(numbers + 2);
-        uint32_t m[4][8];
-        for (uint32_t index = 0; index < 4; index++)
-            opq_dsp_sums(w + index * halves, x + index * halves, halves, m[index]);
-        for (int index = 0; index < 8; index++)
-            m[2][index] += m[0][index] + m[1][index], m[3][index] += m[0][index] - m[1][index];
-        for (uint32_t second = 0; second < 2; second++)
-            opq_dsp_store(m[2 + second], tile, (const void *)(w + 4 * halves),
-                          out + (numbers[0] + second) * stride, out + (numbers[1] + second) * stride);
+    for (uint32_t index = 0; index < 16 * 6; index++) {
+        uint32_t sum = 0;
+        for (uint32_t step = 0; step < steps; step++) {
+            sum = opq_dot_halves(w[step * OPQ_WINOGRAD_STEP + index / 2],
+                                 x[step * OPQ_SQUARES_STEP + index / 6 * 2 + index % 2], sum);
+        }
+        sums[index / 6][index % 6] = sum;
     }
 }
 #endif
 
-OPQ_FUNCTION void opq_winograd_sweep(const void *step, void *arena, uint32_t row, const void *tile,
-                                     uint32_t pixel, uint32_t count)
+/* Four times each output's sum replaces the first four products, the lower row first. */
+OPQ_INLINE void opq_transform_sums(uint32_t *m, uint32_t start)
 {
-    const opq_blocks_t *const blocks = step;
-    (void)pixel;
-    opq_winograd_tile(tile, opq_at(arena, blocks->panel), (blocks->patches.pitch - 4) / 2, (count + 1) / 2,
-                      opq_at(arena, blocks->output + row), blocks->channels);
+    uint32_t left[4], right[4];
+    OPQ_UNROLL for (int y = 0; y < 4; y++)
+    {
+        const uint32_t m0 = m[24 * y], m1 = m[24 * y + 6], m2 = m[24 * y + 12], m3 = m[24 * y + 18];
+        const uint32_t both = y == 1 ? m1 + 4 * start : m1;
+        OPQ_IN_ORDER();
+        left[y] = both + m2 + 2 * m0;
+        right[y] = both - m2 + 2 * m3;
+        OPQ_HIDE(left[y]);
+        OPQ_HIDE(right[y]);
+    }
+    m[0] = left[1] - left[2] + 2 * left[3];
+    m[6] = right[1] - right[2] + 2 * right[3];
+    m[12] = left[1] + left[2] + 2 * left[0];
+    m[18] = right[1] + right[2] + 2 * right[0];
 }
 
-OPQ_FUNCTION void opq_winograd_conv(const opq_conv_t *step, void *arena)
+/* The output of a sum that is 2^`excess` too large: 9 or 11. */
+OPQ_INLINE int8_t opq_raised_output(int32_t sum, int32_t multiplier, int excess)
 {
-    opq_fast_conv(step, arena, opq_winograd_decode, opq_winograd_sweep);
+    sum = opq_long_scale(sum, multiplier);
+#if OPQ_HAS_DSP
+    if (excess == 9) {
+        __asm("ssat %0, #8, %1, asr #9" : "=r"(sum) : "r"(sum));
+    } else {
+        __asm("ssat %0, #8, %1, asr #11" : "=r"(sum) : "r"(sum));
+    }
+    return (int8_t)sum;
+#else
+    return (int8_t)opq_saturate(sum >> excess, 1);
+#endif
+}
+
+/* The words' sums are four times too large, so the first row's comes out times 2^11, and the others' times
+ * 2^9. */
+OPQ_INLINE void opq_winograd_outputs(const uint32_t *sums, const int32_t *multipliers, int8_t *out)
+{
+    const uint32_t p = sums[0], q = sums[2], r = sums[4];
+    const int32_t a = (int32_t)((p - ((q - (r << 7)) << 7)) << 9), b = (int32_t)(p - (uint32_t)(a >> 9));
+    const int32_t c = (int32_t)(q - (uint32_t)(b >> 7)), d = (int32_t)(r - (uint32_t)(c >> 7));
+    out[0] = opq_raised_output(a, multipliers[0], 11);
+    out[1] = opq_raised_output(b, multipliers[1], 9);
+    out[2] = opq_raised_output(c, multipliers[2], 9);
+    out[3] = opq_raised_output(d, multipliers[3], 9);
+}
+
+OPQ_FUNCTION void opq_winograd_square(const opq_winograd_stage_t *stage, uint32_t *sums, int8_t *out,
+                                      const uint32_t *apart)
+{
+    int32_t multipliers[4];
+    for (uint32_t word = 0; word < 3; word++) {
+        opq_transform_sums(sums + 2 * word, stage->starts[word]);
+        OPQ_HIDE(word);
+    }
+    OPQ_UNROLL for (int row = 0; row < 4; row++) { multipliers[row] = stage->multipliers[row]; }
+    for (const uint32_t *const end = sums + 4 * 6; sums != end; sums += 6) {
+        opq_winograd_outputs(sums, multipliers, out + *apart++);
+        OPQ_HIDE(sums);
+    }
+}
+
+OPQ_FUNCTION void opq_winograd_multiply(const void *tile, const opq_block_t *block, void *out)
+{
+    const opq_patches_t *const patches = &block->conv->blocks.patches;
+    const opq_winograd_stage_t *const stage = tile;
+    const opq_u32_t *numbers = block->panel;
+    const uint32_t stride = block->stride;
+    uint32_t sums[16][6], apart[4];
+    apart[2] = 0;
+    apart[3] = stride;
+    /* Where the output is one row, the row that is not wanted is written first, in the same place. */
+    apart[0] = patches->last_y + patches->top < 0 ? 0 : opq_winograd_width(patches) * stride;
+    apart[1] = apart[0] + stride;
+    for (int32_t left = (int32_t)block->count; left > 0; left -= 2, numbers += block->pitch / 2) {
+        opq_winograd_sums((const void *)(stage + 1), numbers + 2, patches->depth / 2, sums);
+        opq_winograd_square(stage, (uint32_t *)sums, (int8_t *)out + numbers[0] * stride, apart);
+        if (left > 1) {
+            opq_winograd_square(stage, (uint32_t *)sums + 1, (int8_t *)out + numbers[1] * stride, apart);
+        }
+    }
 }
 
 #endif

@@ -2,166 +2,242 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from opq_embed.backend.geometry import Geometry, padding_value, padding_word, slide_fields
+from opq_embed.backend.geometry import padding_value, padding_word, slide_fields
+from opq_embed.backend.offers import Layer
 from opq_embed.ir.arith import round_up
-from opq_embed.ir.graph import Node
-from opq_embed.ir.lowering import Lowering
 from opq_embed.ir.program import Fields, Function, Implied, Place
 from opq_embed.ir.twins import Memory
 from opq_embed.ir.window import Window
 
 MOST_BLOCK_PIXELS = 512
-# Take the least scratch that is within this much of the fastest: before the arena is planned, and after.
-MODEST_SLOWDOWN, ROOMY_SLOWDOWN = 1.25, 1.005
+BLOCK_GROUPS = (*range(1, 9), 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64, 96, 128, 256, 512)
+# Before the arena is planned, take the least scratch that is within this much of the fastest.
+MODEST_SLOWDOWN = 1.25
+LEAST_GAIN = 1.005  # for which more scratch is worth taking
+# A patch that is not whole words earns code for its own size with this many uses, up to this height and run.
+SMALL_PATCH_USES, SMALL_PATCH_HEIGHT, SMALL_PATCH_RUN, SMALL_PATCH_BYTES = 100, 10, 16, 80
 
 
-class Shape(IntEnum):
-    POINTWISE = 0
-    WINDOWED = 1
-    DILATED = 2
+class Change(IntEnum):
+    """As in conv/panel.h."""
 
-
-class Form(IntEnum):
-    BYTES = 0
-    WORDS = 1
-    PAIRED = 2
-
-
-class Panel(IntEnum):
-    ROWS = 0
-    PAIRS = 1
+    COPIED = 0
+    UNSIGNED = 1
     WIDENED = 2
-    WINOGRAD = 3  # a pixel of the driver is then two neighbouring outputs
+    SPLIT = 3
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tiling:
-    """What a micro-kernel needs, and roughly what it costs in cycles."""
+    """What a micro-kernel needs, and what it costs."""
 
-    panel: Panel
+    change: Change = Change.COPIED
+    lanes: int = 1  # patches whose words take turns in the panel
     rows: int  # output channels that are computed together
     pixels: int  # and pixels
     column_step: int  # a patch is padded to a multiple of this
-    value_bytes: int  # of an input in the panel
     tile_bytes: int  # of the decoded weights of `rows` channels
-    mac_cycles: float
+    costs: Mapping[str, float]  # its entry in costs.toml
     decode_cycles: float  # for each weight
     table_bytes: int = 0
-    spills: bool = False  # a last, partial tile writes all its rows, so it needs a buffer to write them to
-    overread: int = 0  # bytes read past the last tile
+    fills_tiles: bool = False  # it writes all a tile's rows, so a layer with fewer needs a buffer for them
 
-    def cycles(self, geometry: Geometry, channels: int) -> float:
-        """For a whole layer, if its weights are decoded once."""
-        weights = channels * geometry.columns
-        pixels = round_up(geometry.pixels, self.pixels)
-        return geometry.images * weights * (pixels * self.mac_cycles + self.decode_cycles)
+
+class Choice(NamedTuple):
+    scratch: int
+    cycles: float
+    pixels: int  # of a block
+    is_kept: bool  # whether all tiles stay decoded
 
 
 @dataclass(frozen=True)
-class Blocks:
+class LoweredBlocks:
     fields: Fields  # an opq_blocks_t
     table: Place
     bounce: Place
     lead: int
 
 
-def lower_blocks(node: Node, lowering: Lowering, geometry: Geometry, tiling: Tiling) -> Blocks:
-    source, channels = lowering.encoding(node.inputs[0]), lowering.shape(node.outputs[0])[-1]
-    window, size = geometry.window, source.dtype.itemsize
-    columns = geometry.columns
-    padded = round_up(columns, tiling.column_step)
-    pitch, depth, tiles = padded * tiling.value_bytes, geometry.channels * size, -(-channels // tiling.rows)
-    form = Form.BYTES if depth % 4 else Form.PAIRED if tiling.panel == Panel.PAIRS else Form.WORDS
-    row_bytes = padded + 4 if tiling.panel == Panel.PAIRS and form == Form.BYTES else 0  # below the panel
-    pack = Function("opq_pack", "conv/patches.h", (int(_shape(window)), int(form), int(tiling.panel)))
-    starts, span = geometry.starts(1), 1
-    if tiling.panel == Panel.WINOGRAD:
-        pack, pitch, row_bytes = (
-            Function("opq_winograd_pack", "arch/dsp/winograd.h"),
-            4 + 8 * columns // 3,
-            depth,
+@dataclass(frozen=True)
+class Blocks:
+    """Scratch holds the table, tiles, a row for patches to pass through, the panel and a bounce buffer."""
+
+    layer: Layer
+    tiling: Tiling
+    side = 1  # of the square of outputs that a patch serves
+
+    def starts(self, axis: int) -> np.ndarray:
+        return self.layer.geometry.starts(axis)
+
+    @cached_property
+    def count(self) -> int:
+        return len(self.starts(0)) * len(self.starts(1))
+
+    @cached_property
+    def depth(self) -> int:
+        return self.layer.geometry.channels * self.layer.source.dtype.itemsize
+
+    @cached_property
+    def columns(self) -> int:
+        return round_up(self.layer.geometry.columns, self.tiling.column_step)
+
+    @cached_property
+    def pitch(self) -> int:
+        return self.columns * (
+            2 if self.tiling.change >= Change.WIDENED else self.layer.source.dtype.itemsize
         )
-        starts, span = np.minimum(starts[::2], starts[-2]), 2
-    count = geometry.output[0] * len(starts)
-    bounce_bytes = tiling.rows if tiling.spills and channels % tiling.rows else 0
 
-    call_cycles = lowering.core.costs["block"]["call"]
+    @cached_property
+    def row_bytes(self) -> int:
+        is_plain = self.tiling.change == Change.COPIED and self.tiling.lanes == 1
+        is_staged = self.depth % 4 and not is_plain and self.layer.geometry.window != Window()
+        return self.columns * self.layer.source.dtype.itemsize + 4 if is_staged else 0
 
-    def offsets(pixels: int, is_kept: bool) -> tuple[int, int, int]:
-        """Of the panel, the bounce buffer and the end. The table comes first, and then the tiles."""
-        panel = tiling.table_bytes + tiling.tile_bytes * (tiles if is_kept else 1) + row_bytes
-        bounce = panel + max(pixels * pitch + (4 if form == Form.BYTES else 0), tiling.overread)
-        return panel, bounce, bounce + pixels * bounce_bytes
+    @cached_property
+    def tiles(self) -> int:
+        return -(-self.layer.channels // self.tiling.rows)
 
-    def cycles(pixels: int, is_kept: bool) -> float:
-        blocks, weights = -(-count // pixels), tiles * tiling.rows * padded
-        decoding = (weights * tiling.decode_cycles + tiles * call_cycles) * (1 if is_kept else blocks)
-        return weights * geometry.pixels * tiling.mac_cycles + decoding + blocks * (tiles + 1) * call_cycles
+    @cached_property
+    def small_patch(self) -> tuple[int, int]:
+        """Its height and run, or zeros."""
+        window, uses = self.layer.geometry.window, self.layer.lowering.weight_uses[self.layer.node.name]
+        height, run = window.size[0], window.size[1] * self.depth
+        is_small = (
+            height <= SMALL_PATCH_HEIGHT and run <= SMALL_PATCH_RUN and height * run <= SMALL_PATCH_BYTES
+        )
+        earns = self.depth % 4 and uses >= SMALL_PATCH_USES and window.span[1] == window.size[1]
+        return (height, run) if is_small and earns else (0, 0)
 
-    sizes = range(tiling.pixels, min(count, MOST_BLOCK_PIXELS) + tiling.pixels, tiling.pixels)
-    options = sorted(
-        ((pixels, kept) for pixels in sizes for kept in (False, True)), key=lambda o: offsets(*o)[2]
-    )
-    if lowering.room is not None:
-        options = [
-            option for option in options if offsets(*option)[2] <= lowering.room[node.name]
-        ] or options[:1]
-    slowest = min(cycles(*option) for option in options) * (
-        MODEST_SLOWDOWN if lowering.room is None else ROOMY_SLOWDOWN
-    )
-    pixels, is_kept = next(option for option in options if cycles(*option) <= slowest)
+    def pack(self) -> Function:
+        window, form = (
+            self.layer.geometry.window,
+            (self.depth % 4 == 0, self.tiling.change, self.tiling.lanes),
+        )
+        if window == Window():
+            return Function("opq_pack_pointwise", "conv/patches.h", tuple(map(int, form)))
+        is_dilated = window.span[1] > window.size[1]
+        return Function("opq_pack", "conv/patches.h", tuple(map(int, (is_dilated, *form, *self.small_patch))))
 
-    panel, bounce, end = offsets(pixels, is_kept)
-    scratch = lowering.scratch(end)
-    fields = {
-        "pack": pack,
-        "patches": {
-            "pitch": pitch,
-            "depth": depth,
-            "padding": padding_word(source),
-            "height": geometry.height,
-            "width": geometry.width,
-            "last_x": int(starts[-1]),
-            **geometry.window_fields(),
-        },
-        "type": Implied(source.type),
-        "output_size": Implied(geometry.output),
-        "input": None,
-        "output": None,
-        "panel": scratch.moved(panel),
-        "tiles": scratch.moved(tiling.table_bytes),
-        "cleared": scratch.moved(panel - row_bytes),
-        "cleared_bytes": 0 if padded == columns else row_bytes or pixels * pitch,
-        "pixels": count,
-        "channels": channels,
-        "kept_bytes": tiling.tile_bytes if is_kept else 0,
-        "block_pixels": pixels,
-        "tile_rows": tiling.rows,
-    }
-    lead = _lead(geometry, starts, span, depth, channels * lowering.element_bytes(node.outputs[0]))
-    return Blocks(fields, table=scratch, bounce=scratch.moved(bounce), lead=lead)
+    def gather_cycles(self) -> float:
+        """For each patch."""
+        window, costs = self.layer.geometry.window, self.layer.lowering.core.costs["gather"]
+        copying = self.layer.geometry.columns * self.tiling.costs["gather"]
+        if window == Window():
+            return copying
+        if self.small_patch[0]:
+            return copying + costs["run"]
+        runs = window.taps if window.span[1] > window.size[1] else window.size[0]
+        unaligned = self.depth * window.taps * costs["unaligned"] if self.depth % 4 else 0
+        return copying + unaligned + (runs + 1) * costs["run"]
 
+    def _offsets(self, pixels: int, is_kept: bool) -> tuple[int, int, int]:
+        """Of the panel, the bounce buffer and the end."""
+        tiling, layer = self.tiling, self.layer
+        panel = tiling.table_bytes + tiling.tile_bytes * (self.tiles if is_kept else 1) + self.row_bytes
+        bounce = panel + pixels * self.pitch + (4 if self.depth % 4 else 0)
+        bounces = tiling.fills_tiles and layer.channels < tiling.rows
+        return (
+            panel,
+            bounce,
+            bounce + (round_up(pixels * tiling.rows * layer.target.dtype.itemsize, 4) if bounces else 0),
+        )
 
-def _shape(window: Window) -> Shape:
-    if window == Window():
-        return Shape.POINTWISE
-    return Shape.DILATED if window.span[1] > window.size[1] else Shape.WINDOWED
+    @cached_property
+    def choices(self) -> list[Choice]:
+        """Least scratch first, and each faster than the one before."""
+        tiling, count, costs = self.tiling, self.count, self.layer.lowering.core.costs["block"]
+        rows = self.tiles * tiling.rows
+        products = (
+            round_up(count, tiling.pixels)
+            * rows
+            * (self.columns * tiling.costs["mac"] + tiling.costs["output"])
+        )
+        fixed = products + count * self.gather_cycles() + tiling.table_bytes * costs["table"]
+        decoding = rows * (self.columns * tiling.decode_cycles + costs["row"])
+        options = set()
+        for groups in BLOCK_GROUPS:
+            blocks = -(-count // min(groups * tiling.pixels, MOST_BLOCK_PIXELS))
+            pixels = round_up(-(-count // blocks), tiling.pixels)
+            calls = blocks * (costs["gather"] + self.tiles * costs["tile"])
+            for is_kept in (False, True):
+                cycles = self.layer.geometry.images * (fixed + calls + decoding * (1 if is_kept else blocks))
+                options.add(Choice(self._offsets(pixels, is_kept)[2], cycles, pixels, is_kept))
+            if blocks == 1:
+                break
+        choices: list[Choice] = []
+        for option in sorted(options):
+            if not choices or option.cycles * LEAST_GAIN < choices[-1].cycles:
+                choices.append(option)
+        return choices
 
+    @property
+    def trades(self) -> tuple[tuple[int, float], ...]:
+        return tuple((choice.scratch, choice.cycles) for choice in self.choices)
 
-def _lead(geometry: Geometry, starts: np.ndarray, span: int, input_bytes: int, output_bytes: int) -> int:
-    """How far before its input an output must start, for a patch's `span` outputs to spare later ones."""
-    (height, width), window = geometry.output, geometry.window
-    first_read = (np.maximum(geometry.starts(0), 0)[:, None] * geometry.width + np.maximum(starts, 0)).ravel()
-    written = (
-        np.arange(height)[:, None] * width + (starts + window.before[1]) // window.stride[1] + span
-    ).ravel()
-    still_needed = np.minimum.accumulate(first_read[::-1])[::-1]
-    return int((written[:-1] * output_bytes - still_needed[1:] * input_bytes).max(initial=0))
+    def _choose(self) -> Choice:
+        choices, room = self.choices, self.layer.lowering.room
+        if room is None:
+            return next(each for each in choices if each.cycles <= choices[-1].cycles * MODEST_SLOWDOWN)
+        return next(
+            (each for each in choices[::-1] if each.scratch <= room[self.layer.node.name]), choices[0]
+        )
+
+    def lower(self) -> LoweredBlocks:
+        layer, tiling, geometry, choice = self.layer, self.tiling, self.layer.geometry, self._choose()
+        panel, bounce, end = self._offsets(choice.pixels, choice.is_kept)
+        scratch = layer.lowering.scratch(end)
+        # Other than in a plain copy, the last word of a patch is completed as it is written.
+        is_plain = tiling.change == Change.COPIED and tiling.lanes == 1
+        size = layer.source.dtype.itemsize
+        written = geometry.columns if is_plain else round_up(geometry.columns * size, 4) // size
+        fields = {
+            "pack": self.pack(),
+            "patches": {
+                "pitch": self.pitch,
+                "depth": self.depth,
+                "padding": padding_word(layer.source),
+                "height": geometry.height,
+                "width": geometry.width,
+                "last_y": int(self.starts(0)[-1]),
+                "last_x": int(self.starts(1)[-1]),
+                **geometry.window_fields(),
+            },
+            "type": Implied(layer.source.type),
+            "output_size": Implied(geometry.output),
+            "input": None,
+            "output": None,
+            "panel": scratch.moved(panel),
+            "tiles": scratch.moved(tiling.table_bytes),
+            "cleared_bytes": choice.pixels * self.pitch if written < self.columns and self.side == 1 else 0,
+            "pixels": self.count,
+            "channels": layer.channels,
+            "kept_bytes": tiling.tile_bytes if choice.is_kept else 0,
+            "block_pixels": choice.pixels,
+            "tile_rows": tiling.rows,
+        }
+        return LoweredBlocks(fields, table=scratch, bounce=scratch.moved(bounce), lead=self._lead())
+
+    def _lead(self) -> int:
+        """How far before its input an output must start, for each patch's outputs to spare later patches."""
+        geometry, output_bytes = self.layer.geometry, self.layer.channels * self.layer.target.dtype.itemsize
+        down, across, window = self.starts(0), self.starts(1), geometry.window
+        first_read = (np.maximum(down, 0)[:, None] * geometry.width + np.maximum(across, 0)).ravel()
+        last_row = (down + window.before[0]) // window.stride[0] + self.side - 1
+        written = (
+            last_row[:, None] * geometry.output[1]
+            + (across + window.before[1]) // window.stride[1]
+            + self.side
+        )
+        still_needed = np.minimum.accumulate(first_read[::-1])[::-1]
+        return int((written.ravel()[:-1] * output_bytes - still_needed[1:] * self.depth).max(initial=0))
 
 
 def gather_patches(blocks: Fields, memory: Memory) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opq_embed.backend.conv.blocks import Panel, Tiling, gather_patches, lower_blocks
+from opq_embed.backend.conv.blocks import Blocks, Change, Tiling, gather_patches
 from opq_embed.backend.geometry import call_for_each_image
 from opq_embed.backend.offers import Layer, Offer
 from opq_embed.backend.weights.rows import apply_rows, lower_rows
@@ -33,13 +33,11 @@ def offer_float_conv(layer: Layer) -> Offer:
     geometry, costs = layer.geometry, layer.lowering.core.costs["float_conv"]
     is_coded = layer.node.name in layer.lowering.plan.weights
     tiling = Tiling(
-        panel=Panel.ROWS,
         rows=4,
         pixels=4 if geometry.pixels >= 4 else 1,
         column_step=1,
-        value_bytes=4,
         tile_bytes=16 * geometry.columns * is_coded,
-        mac_cycles=costs["mac"],
+        costs=costs,
         decode_cycles=costs["decode"] * is_coded,
     )
     return _offer(layer, Function("opq_float_conv", "conv/floating.h"), tiling)
@@ -48,13 +46,12 @@ def offer_float_conv(layer: Layer) -> Offer:
 def offer_general_conv(layer: Layer) -> Offer:
     costs = layer.lowering.core.costs["general_conv"]
     tiling = Tiling(
-        panel=Panel.WIDENED if layer.source.type == "int8" else Panel.ROWS,
+        change=Change.WIDENED if layer.source.type == "int8" else Change.COPIED,
         rows=2,
         pixels=2,
-        column_step=2,
-        value_bytes=2,
-        tile_bytes=4 * round_up(layer.geometry.columns, 2),
-        mac_cycles=costs["mac"],
+        column_step=4,
+        tile_bytes=4 * round_up(layer.geometry.columns, 4),
+        costs=costs,
         decode_cycles=costs["decode"],
     )
     return _offer(layer, Function("opq_general_conv", "conv/general.h"), tiling)
@@ -62,14 +59,15 @@ def offer_general_conv(layer: Layer) -> Offer:
 
 def _offer(layer: Layer, kernel: Function, tiling: Tiling) -> Offer:
     node, lowering, geometry = layer.node, layer.lowering, layer.geometry
+    cut = Blocks(layer, tiling)
 
     def lower() -> None:
         rows = lower_rows(node, lowering, layer.source, layer.target)
-        blocks = lower_blocks(node, lowering, geometry, tiling)
+        blocks = cut.lower()
         fields = {"blocks": blocks.fields, "rows": rows, **output_fields(node, lowering)}
         call_for_each_image(node, lowering, geometry, kernel, fields, blocks.lead)
 
-    return Offer(tiling.cycles(geometry, layer.channels), lower)
+    return Offer(cut.choices[-1].cycles, lower, cut.trades)
 
 
 @twin("opq_float_conv")

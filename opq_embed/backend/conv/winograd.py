@@ -1,78 +1,115 @@
-"""When a convolution runs as F(2, 3) on Arm DSP (arch/dsp/winograd.h)."""
+"""When a convolution runs as F(2x2, 3x3) on Arm DSP (arch/dsp/winograd.h)."""
 
-from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
-from opq_embed.backend.conv.blocks import Panel
-from opq_embed.backend.conv.fast import dsp_conv
-from opq_embed.backend.geometry import Geometry
+from opq_embed.backend.conv.blocks import Blocks, Tiling
+from opq_embed.backend.conv.dsp import halves_fit
+from opq_embed.backend.conv.fast import FastConv, tiled_rows, weights_of
 from opq_embed.backend.offers import Layer, Offer
-from opq_embed.backend.weights.small_levels import SmallLevels
+from opq_embed.backend.weights.decoding import choose_decoder
+from opq_embed.backend.weights.small_levels import CACHED_LAYERS, SmallLevels
 from opq_embed.ir.lowering import Lowering
 from opq_embed.ir.program import Function
 from opq_embed.ops.conv import Conv
 
-LEAST_SHARE = 0.2  # of the model's multiplications, to earn 1.8 KB of code
-LEAST_COLUMNS = 24  # of a section, for the products saved to outweigh the transforms
+HEADER = "arch/dsp/winograd.h"
+SPACING = 7
+LEAST_SHARE = 0.2  # of the model's multiplications, to earn 2 KB of code
+LEAST_CHANNELS = 8  # of the input, for the products saved to outweigh the transforms
 LEAST_PIXELS = 16
+TRANSFORM = np.array([[1, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 1]], np.int32)
 
 
-def _suits(geometry: Geometry, channels: int) -> bool:
-    window, width = geometry.window, geometry.output[1]
+class Squares(Blocks):
+    """A patch serves two outputs by two. The row below the panel is a pixel of padding."""
+
+    side = 2
+
+    def starts(self, axis: int) -> np.ndarray:
+        starts = self.layer.geometry.starts(axis)
+        return np.minimum(starts[::2], starts[-1] - 1)
+
+    @property
+    def pitch(self) -> int:  # type: ignore[override]
+        return 4 + 32 * self.depth
+
+    @property
+    def row_bytes(self) -> int:  # type: ignore[override]
+        return self.depth
+
+    def pack(self) -> Function:
+        return Function("opq_winograd_pack", HEADER)
+
+    def gather_cycles(self) -> float:
+        return self.depth * self.tiling.costs["gather"] + self.tiling.costs["square"]
+
+
+@lru_cache(CACHED_LAYERS)
+def _cannot_overflow(weights: SmallLevels) -> bool:
+    """Transformed levels must share halves. Inputs grow to 512 at most, and sums may wrap until the last.
+
+    That is four times too large, so the first row has 3 * 7 bits of it, and each other row 32 - 2 - 7.
+    """
+    order, levels = tiled_rows(len(weights.codes), 4), (weights.levels * weights.gain_up).astype(np.int32)
+    reach = weights.reach[order]
+    if np.ptp(levels) > 255 or reach[:, 0].max() >= 2**20 or reach.max() >= 2**22:
+        return False
+    taps = levels[weights.codes[order]].reshape(*order.shape, 9, -1)
+    return halves_fit(np.kron(TRANSFORM, TRANSFORM) @ taps, SPACING)
+
+
+def _suits(layer: Layer) -> bool:
+    geometry, window = layer.geometry, layer.geometry.window
     return (
-        window.size[1] == 3
+        window.size == (3, 3)
         and window.stride == window.dilation == (1, 1)
         and max(window.before[1], window.after[1]) <= 1
-        and geometry.channels % 4 == channels % 4 == 0
-        and window.size[0] * geometry.channels >= LEAST_COLUMNS
+        and geometry.channels % 4 == 0
+        and geometry.channels >= LEAST_CHANNELS
         and geometry.pixels >= LEAST_PIXELS
-        and (width % 2 == 0 or width >= 7)
+        and geometry.output[1] >= 2
+        and layer.channels >= 4
+        and layer.is_int8
+        and (weights := weights_of(layer)) is not None
+        and _cannot_overflow(weights)
     )
 
 
 def _worthwhile(lowering: Lowering) -> set[str]:
     """The layers that suit, if together they earn the code."""
     layers = [Layer(node, lowering) for node in lowering.graph.nodes if node.name in lowering.weight_uses]
-    suited = [
-        each.node
-        for each in layers
-        if isinstance(each.node.op, Conv) and _suits(each.geometry, each.channels)
-    ]
+    suited = [each.node for each in layers if isinstance(each.node.op, Conv) and _suits(each)]
     earns = sum(map(lowering.macs, suited)) >= LEAST_SHARE * sum(lowering.macs(each.node) for each in layers)
     return {node.name for node in suited if earns}
 
 
 def offer_winograd_conv(layer: Layer) -> Offer | None:
-    if layer.node.name not in layer.lowering.once(_worthwhile) or not (direct := dsp_conv(layer)):
+    lowering = layer.lowering
+    if lowering.is_short_of_ram or layer.node.name not in lowering.once(_worthwhile):
         return None
-    columns, costs = layer.geometry.columns, layer.lowering.core.costs["winograd"]
-    order = _column_order(layer.geometry.window.size[0], columns)
-    if not _cannot_overflow(direct.weights, order):
-        return None
-    tiling = replace(
-        direct.tiling,
-        panel=Panel.WINOGRAD,
-        tile_bytes=32 + 16 * columns // 3,
-        mac_cycles=costs["mac"],
-        decode_cycles=direct.tiling.decode_cycles + costs["transform"],
-        spills=False,
+    weights, channels, costs = weights_of(layer), layer.geometry.channels, lowering.core.costs
+    assert weights is not None
+    decoder = choose_decoder(layer.node, lowering)
+    tiling = Tiling(
+        rows=4,
+        pixels=2,
+        column_step=4,
+        tile_bytes=28 + 96 * channels + 24,  # decoding may write two steps too many
+        costs=costs["winograd"],
+        decode_cycles=costs["decode"][decoder.mode.name.lower()] + costs["winograd"]["transform"],
+        table_bytes=decoder.table_bytes,
     )
-    kernel = Function("opq_winograd_conv", "arch/dsp/winograd.h")
-    return replace(direct, kernel=kernel, tiling=tiling, column_order=order).offer(layer)
-
-
-def _cannot_overflow(weights: SmallLevels, order: np.ndarray) -> bool:
-    """The transformed weights must fit int8, and twice a row's sum the 24 bits that an odd row has."""
-    g1, g0, g2 = np.split(weights.integers[:, order], 3, axis=1)
-    reach = 128 * np.abs(weights.integers).sum(axis=1)
-    return bool(
-        max(np.abs(each).max() for each in (np.abs(g0 + g2) + np.abs(g1), 2 * g0, 2 * g2)) <= 127
-        and reach.max() < 2**22
-        and (np.abs(weights.biases) + reach).max() < 2**30
-    )
-
-
-def _column_order(height: int, columns: int) -> np.ndarray:
-    """The window's middle column comes first, then its left and its right."""
-    return np.arange(columns).reshape(height, 3, -1).swapaxes(0, 1)[[1, 0, 2]].ravel()
+    # A step is the nine taps of channels 0 and 2 of a word, or of 1 and 3.
+    order = np.arange(9 * channels).reshape(9, -1, 2, 2).transpose(1, 3, 0, 2).ravel()
+    return FastConv(
+        blocks=Squares(layer, tiling),
+        multiply=Function("opq_winograd_multiply", HEADER),
+        decode=Function("opq_winograd_decode", HEADER, decoder.variant),
+        weights=weights,
+        decoder=decoder,
+        layout=decoder.layout(4, (0, 1, 2, 3)),
+        column_order=order,
+        extra={"places_outputs": 1},
+    ).offer()

@@ -4,6 +4,7 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
+from opq_embed.ir.arith import round_up
 from opq_embed.quant.packing import pack, unpack
 
 
@@ -23,37 +24,51 @@ class Layout:
     lane_bytes: int = 1
     dealt: int = 1  # codes that go to a lane together
     cancels: bool = False  # see `_cancel_crossings`
+    bands: tuple[tuple[int, ...], ...] = ()  # of a tile's rows, if each runs through the columns in its turn
 
     @property
     def block_columns(self) -> int:
         return self.block // self.rows
 
+    @property
+    def _bands(self) -> np.ndarray:
+        return np.array(self.bands or [range(self.rows)])
+
     def pack(self, codes: np.ndarray, bits: int) -> np.ndarray:
         """Little-endian words and a spare one. Code 0 completes the last tile, and the last block of each."""
         rows, columns = codes.shape
-        padded = np.pad(codes, ((0, -rows % self.rows), (0, -columns % self.block_columns)))
+        padded = np.pad(codes, ((0, -rows % self.rows), (0, -columns % len(self.order))))
         groups = padded.reshape(-1, self.rows, padded.shape[1] // len(self.order), len(self.order))
-        sequence = groups[..., self.order].swapaxes(1, 2)
+        tiles = groups[:, self._bands][..., self.order].swapaxes(2, 3).reshape(len(groups), -1)
+        sequence = np.pad(tiles, ((0, 0), (0, -tiles.shape[1] % self.block)))
         hands = sequence.reshape(-1, self.block // self.lanes // self.dealt, self.lanes, self.dealt).swapaxes(
             1, 2
         )
         streams = pack(hands.reshape(len(hands), self.lanes, -1), bits)
         interleaved = streams.reshape(len(streams), self.lanes, -1, self.lane_bytes).swapaxes(1, 2)
-        return self._cancel_crossings(np.frombuffer(interleaved.tobytes() + bytes(4), "<u4"), bits)
+        data = interleaved.tobytes() + bytes(-interleaved.size % 4 + 4)
+        return self._cancel_crossings(np.frombuffer(data, "<u4"), bits)
 
-    def unpack(self, words: np.ndarray, bits: int, tile_blocks: int) -> np.ndarray:
-        """The padded codes."""
+    def unpack(
+        self, words: np.ndarray, bits: int, tile_blocks: int, columns: int | None = None
+    ) -> np.ndarray:
+        """The padded codes. With `bands`, where they lie depends on the matrix's `columns`."""
         words = self._cancel_crossings(words, bits)
         lane_codes = self.block // self.lanes
         units = lane_codes * bits // 8 // self.lane_bytes
-        interleaved = words[:-1].view(np.uint8).reshape(-1, units, self.lanes, self.lane_bytes)
+        data, tile_bytes = words[:-1].view(np.uint8), tile_blocks * self.block * bits // 8
+        interleaved = data[: len(data) - len(data) % tile_bytes].reshape(
+            -1, units, self.lanes, self.lane_bytes
+        )
         streams = interleaved.swapaxes(1, 2).reshape(len(interleaved), self.lanes, -1)
         sequence = (
             unpack(streams, bits, lane_codes).reshape(len(streams), self.lanes, -1, self.dealt).swapaxes(1, 2)
         )
-        columns = tile_blocks * self.block_columns
-        groups = sequence.reshape(-1, columns // len(self.order), self.rows, len(self.order))
-        return groups.swapaxes(1, 2)[..., np.argsort(self.order)].reshape(-1, columns)
+        columns = round_up(columns or tile_blocks * self.block_columns, len(self.order))
+        tiles, bands = sequence.reshape(-1, tile_blocks * self.block)[:, : self.rows * columns], self._bands
+        groups = tiles.reshape(len(tiles), len(bands), -1, bands.shape[1], len(self.order)).swapaxes(2, 3)
+        rows = groups[..., np.argsort(self.order)].reshape(len(tiles), self.rows, columns)
+        return rows[:, np.argsort(bands.ravel())].reshape(-1, columns)
 
     def _cancel_crossings(self, words: np.ndarray, bits: int) -> np.ndarray:
         """For two 16-bit lanes in a word, where shifts also move bits from one lane into the other.

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from opq_embed.ir.graph import WeightedOp
 from opq_embed.ops.conv import Conv
+from opq_embed.ops.depthwise import Depthwise
 from opq_embed.ops.recurrent import Recurrent
 
 # Two weights share a multiply on cores without SIMD, for as long as their sums fit 16 bits.
@@ -19,6 +20,8 @@ class LevelRule:
 
 
 def level_rule(op: WeightedOp, uses: int, bits: int) -> LevelRule:
+    if isinstance(op, Depthwise):
+        return LevelRule(SMALL_LEVEL_LIMITS.get(bits, 127), linear=bits > 5)
     if not isinstance(op, Conv | Recurrent):
         return LevelRule(127, linear=bits > 6)
     if uses == 1 or isinstance(op, Recurrent):  # the dense micro-kernels

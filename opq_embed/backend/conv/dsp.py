@@ -1,0 +1,102 @@
+"""Convolution on the micro-kernels of arch/dsp/conv_tile.h."""
+
+from enum import IntEnum
+from functools import lru_cache
+
+import numpy as np
+
+from opq_embed.backend.conv.blocks import Blocks, Change, Tiling
+from opq_embed.backend.conv.fast import FastConv, tiled_rows, weights_of
+from opq_embed.backend.offers import Layer, Offer
+from opq_embed.backend.weights.decoding import choose_decoder
+from opq_embed.backend.weights.layout import Layout
+from opq_embed.backend.weights.small_levels import CACHED_LAYERS, SmallLevels
+from opq_embed.ir.arith import round_up
+from opq_embed.ir.program import Function
+
+HEADER = "arch/dsp/conv.h"
+THREE_ROWS_BITS = 5  # the widest codes that its decoder reads
+
+
+class Kind(IntEnum):
+    THREE_ROWS = 0
+    FOUR_ROWS = 1
+    WIDE_ROWS = 2
+
+
+def sum_shift(layer: Layer, weights: SmallLevels) -> int | None:
+    """The power of two by which kernels that pack rows raise their sums, or None if they cannot serve."""
+    if layer.is_int8:
+        return 0
+    return (
+        8
+        if layer.source.type == "int8" and weights.gain_up == 256 and not (weights.biases % 256).any()
+        else None
+    )
+
+
+def halves_fit(tiles: np.ndarray, spacing: int) -> bool:
+    """Whether each row of [tiles, rows, ...] shares a signed half with the next."""
+    return bool(np.abs(tiles[:, :-1] + (tiles[:, 1:] << spacing)).max() < 2**15)
+
+
+@lru_cache(CACHED_LAYERS)
+def _packs(weights: SmallLevels, shift: int, rows: int, spacing: int) -> bool:
+    """Whether the decoder's heights and the levels fit halves, and the sums can be separated."""
+    order, levels = (
+        tiled_rows(len(weights.codes), rows),
+        (weights.levels * weights.gain_up >> shift).astype(np.int32),
+    )
+    reach = weights.reach[order] / 2**shift
+    return bool(
+        np.ptp(levels) * (1 + 2**spacing) < 2**16
+        and reach[:, 0].max() < 2 ** ((rows - 1) * spacing - 1)
+        and reach.max() < 2 ** (31 - spacing)
+        and halves_fit(levels[weights.codes[order]], spacing)
+    )
+
+
+def _kind(layer: Layer, weights: SmallLevels, shift: int | None) -> Kind:
+    if shift is None:
+        return Kind.WIDE_ROWS
+    # Four channels would fill two tiles of three.
+    if weights.bits <= THREE_ROWS_BITS and layer.channels != 4 and _packs(weights, shift, 3, 10):
+        return Kind.THREE_ROWS
+    return Kind.FOUR_ROWS if _packs(weights, shift, 4, 8) else Kind.WIDE_ROWS
+
+
+def offer_dsp_conv(layer: Layer) -> Offer | None:
+    if (weights := weights_of(layer)) is None:
+        return None
+    shift, costs = sum_shift(layer, weights), layer.lowering.core.costs
+    kind, decoder = _kind(layer, weights, shift), choose_decoder(layer.node, layer.lowering)
+    is_split, lanes, words = layer.source.type == "int8", 3 if kind == Kind.THREE_ROWS else 2, 2 + kind
+    if kind == Kind.THREE_ROWS:
+        layout = Layout(3, (0, 2, 1, 3, 4, 6, 5, 7), block=24)
+    else:
+        layout = decoder.layout(4, (0, 2, 1, 3) if is_split else (0, 1, 2, 3))
+    tiling = Tiling(
+        change=Change.SPLIT if is_split else Change.COPIED,
+        lanes=lanes,
+        rows=layout.rows,
+        pixels=lanes,
+        column_step=4,
+        tile_bytes=words * (4 + 2 * round_up(layer.geometry.columns, 8)) + 4 * layout.rows,
+        costs=costs[kind.name.lower()],
+        decode_cycles=costs["decode"][decoder.mode.name.lower()],
+        table_bytes=decoder.table_bytes,
+        fills_tiles=True,
+    )
+    return FastConv(
+        blocks=Blocks(layer, tiling),
+        multiply=Function(
+            "opq_dsp_multiply", "arch/dsp/conv_tile.h", (int(kind), layer.target.dtype.itemsize)
+        ),
+        decode=Function("opq_dsp_decode", HEADER, (*decoder.variant, int(kind))),
+        weights=weights,
+        decoder=decoder,
+        layout=layout,
+        shift=0 if kind == Kind.WIDE_ROWS else shift or 0,
+        shifts_bias=True,
+        step_is_one=kind != Kind.WIDE_ROWS,
+    ).offer()
