@@ -1,5 +1,7 @@
 """Which layers a plan's error comes from."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from opq_embed.fit.calibration import Calibration, affordable_probes
@@ -21,9 +23,12 @@ def loss_shares(judge: Judge, plan: Plan, trials: list[Runs], progress: Progress
     quantized one after another, and each answers for the rise.
     """
     graph = judge.graph
-    layers = [name for name in graph.layers if name in plan.weights]
+    families = defaultdict(list)  # the first of those that share a matrix answers for them all
+    for name in (name for name in graph.layers if name in plan.weights):
+        families[id(plan.weights[name].matrix)].append(name)
+    layers, members = [family[0] for family in families.values()], [*families.values()]
     stages = [
-        Simulation(graph, {name: plan.weights[name] for name in layers[: count + 1]})
+        Simulation(graph, {name: plan.weights[name] for each in members[: count + 1] for name in each})
         for count in range(len(layers))
     ]
     if plan.encodings:
@@ -34,7 +39,9 @@ def loss_shares(judge: Judge, plan: Plan, trials: list[Runs], progress: Progress
     some = [runs.first(affordable_probes(graph, 4 * len(stages))) for runs in trials]
     measured = judge.measure(some, stages, progress, "Tracing the error")
     rises = np.maximum(np.diff([score.typical for score in measured], prepend=0), 0)
-    return dict(zip(layers, (rises / max(rises.sum(), 1e-300)).tolist(), strict=True))
+    return dict.fromkeys(plan.weights, 0.0) | dict(
+        zip(layers, (rises / max(rises.sum(), 1e-300)).tolist(), strict=True)
+    )
 
 
 def simulated_loss(

@@ -8,6 +8,7 @@ import numpy as np
 
 from opq_embed.errors import InputError
 from opq_embed.fit.ranges import SampledRanges, reaches
+from opq_embed.fit.ties import tied_tensors
 from opq_embed.ir.encoding import FLOAT, Encoding
 from opq_embed.ir.graph import UNLIMITED, Graph, Interval
 from opq_embed.passes.bounds import channel_bounds
@@ -17,7 +18,7 @@ _UNBOUNDED = 1e20
 
 @dataclass(eq=False)
 class Group:
-    """Tensors that share one encoding, because values only move between them."""
+    """Tensors that share one encoding, as values only move between them, or they are `tied_tensors`."""
 
     tensors: list[str]
     given: Encoding | None  # by the source or an operator
@@ -85,6 +86,12 @@ def group_tensors(graph: Graph, floats: Collection[str] = ()) -> list[Group]:
                 shares = source.given is None and is_private and result.given != FLOAT
             if shares:
                 merge(source, result)
+    for names in tied_tensors(graph):
+        free = [
+            name for name in names if name in groups and not (groups[name].given or groups[name].is_exact)
+        ]
+        for name in free:
+            merge(groups[free[0]], groups[name])
     return list(dict.fromkeys(groups.values()))
 
 

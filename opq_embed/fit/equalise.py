@@ -11,6 +11,7 @@ import numpy as np
 
 from opq_embed.fit import policy
 from opq_embed.fit.simulate import Runs, Simulation, with_weights
+from opq_embed.fit.ties import tied_layers
 from opq_embed.ir.graph import Graph, Node
 from opq_embed.ops.linear import LinearOp
 
@@ -25,7 +26,9 @@ class _Link:
 
 
 def equalise(graph: Graph, runs: Runs) -> Graph:
+    tied = {name for name, family in tied_layers(graph).items() if len(family) > 1}
     links = [link for node in graph.nodes if (link := _link(graph, node))]
+    links = [link for link in links if tied.isdisjoint((link.writer, *link.readers))]
     peaks = _channel_peaks(graph, runs, [link.tensor for link in links]) if links else {}
     headroom = policy.CHANNEL_HEADROOM * (1 + 16 / len(runs))  # few samples tell little of one channel's peak
     layers = {name: op for name, op in graph.layers.items() if isinstance(op, LinearOp)}

@@ -19,18 +19,24 @@ class Mixes:
         self, planner: Planner, fixed: Widths, free: list[str], minds_speed: bool, least_bits: int = WIDTHS[0]
     ) -> None:
         rounder = planner.rounder
-        self._fixed, self._free, self._order = fixed, free, list(rounder.layers)
+        self._ties = ties = rounder.ties
+        free = [name for name in free if name == ties[name][0]]
+        self._fixed, self._free = fixed, free
         self.widths = WIDTHS[WIDTHS.index(least_bits) :]
 
         sizes = np.array([rounder.layers[name].weights.size for name in free], float)
-        products = sizes * [rounder.uses[name] for name in free]
+        products = sizes * [rounder.uses[name] * len(ties[name]) for name in free]
         is_conv = np.array([rounder.layers[name].sums_channels for name in free])
         self._has_decoder = is_conv & (sizes * MACS_FOR_EACH_WEIGHT >= products.sum())
         self._costs = np.ceil(np.outer(sizes, self.widths) / 8)
-        self.overhead = _CODE_BYTES + _ROW_BYTES * sum(len(op.bias) for op in rounder.layers.values())
+        self.overhead = _CODE_BYTES + _ROW_BYTES * sum(
+            len(rounder.layers[name].bias) for name in rounder.stored
+        )
         if minds_speed:  # one percent of the time is worth one percent of the flash, as both are at 4 bits
             by_width = {bits: planner.cycles(bits, planner.wide) for bits in self.widths}
-            cycles = np.array([[by_width[bits][name] for bits in self.widths] for name in free])
+            cycles = np.array(
+                [[by_width[bits][name] * len(ties[name]) for bits in self.widths] for name in free]
+            )
             price = (self.overhead + sizes.sum() / 2) / max(sum(by_width[4].values()), 1)
             self._costs += price * (cycles - cycles.min(axis=1, keepdims=True))
 
@@ -64,8 +70,10 @@ class Mixes:
         return self[affordable[-1]] if len(affordable) else self.uniform(self.widths[0])
 
     def _complete(self, chosen: list[int]) -> Widths:
-        widths = self._fixed | dict(zip(self._free, chosen, strict=True))
-        return {name: widths[name] for name in self._order if name in widths}
+        widths = self._fixed | {
+            name: bits for first, bits in zip(self._free, chosen, strict=True) for name in self._ties[first]
+        }
+        return {name: widths[name] for name in self._ties if name in widths}
 
     def _total(self, table: np.ndarray, widths: Widths) -> float:
         return float(

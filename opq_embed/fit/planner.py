@@ -77,6 +77,7 @@ class Planner:
         return self._activation_scores[self.wide]
 
     def attempt(self, widths: Widths) -> Attempt:
+        widths = self.rounder.tied(widths)
         key = tuple(widths.items()), self.wide
         if key not in self.attempts:
             plan, score = Plan(self.arithmetic, self._quantize(widths), self.encodings), Score()
@@ -122,6 +123,8 @@ class Planner:
         return sweep(self.graph, self.calibration.fitting, self.encodings, quantize, self.progress, label)
 
     def _compensated(self, name: str, bits: int, objective: Objective, thorough: bool) -> LayerWeights:
+        if len(self.rounder.ties[name]) > 1:  # what suits one step's inputs would not suit the others'
+            return self.rounder.round(name, bits)
         matrix = compensate(objective, self.rounder.scheme(name, bits), thorough)
         return LayerWeights(matrix, objective.bias(matrix.dequantize()))
 
@@ -131,17 +134,16 @@ class Planner:
             return [1.0] * len(layers)
         if not self._objectives:
             self._sweep({})
-        probes = []
-        for name in layers:
+        probes, ties = {}, self.rounder.ties
+        for name in dict.fromkeys(ties[name][0] for name in layers):
             op = self.rounder.layers[name]
             alone = self._objectives[name].aimed_at(op.weights, op.bias)
-            probes.append(
-                Simulation(self.graph, {name: self._compensated(name, PROBED_BITS, alone, thorough=False)})
-            )
-        scores = zip(layers, self.probe(probes, "Weighing the layers"), strict=True)
+            rough = {each: self._compensated(each, PROBED_BITS, alone, thorough=False) for each in ties[name]}
+            probes[name] = Simulation(self.graph, rough)
+        scores = dict(zip(probes, self.probe([*probes.values()], "Weighing the layers"), strict=True))
         return [
-            max(each.typical, 1e-10) / max(self.rounder.error(name, PROBED_BITS), 1e-12)
-            for name, each in scores
+            max(scores[ties[name][0]].typical, 1e-10) / max(self.rounder.error(name, PROBED_BITS), 1e-12)
+            for name in layers
         ]
 
     def probe(self, simulations: list[Simulation], label: str) -> list[Score]:

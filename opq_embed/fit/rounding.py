@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from opq_embed.backend.weights.rules import level_rule
+from opq_embed.fit.ties import tied_layers
 from opq_embed.ir.graph import Graph
 from opq_embed.ir.plan import LayerWeights
 from opq_embed.options import UNQUANTIZED, WIDTHS, Options
@@ -21,6 +22,8 @@ class Rounder:
     def __init__(self, graph: Graph, options: Options, arithmetic: str) -> None:
         self.layers, self.uses = graph.layers, graph.weight_uses()
         self.options, self.arithmetic = options, arithmetic
+        self.ties = tied_layers(graph, lambda name: (options.width(name), options.recipe(name, WIDTHS[-1])))
+        self.stored = [name for name, family in self.ties.items() if name == family[0]]
         self._known: dict[tuple[str, int], LayerWeights] = {}
 
     def scheme(self, name: str, bits: int) -> Scheme:
@@ -51,18 +54,28 @@ class Rounder:
         return source.bits if source and self.own_weights(name, source.bits) else WIDTHS[-1]
 
     def code_bytes(self, widths: dict[str, int], layers: Iterable[str] | None = None) -> int:
-        sizes = (
-            self.layers[name].weights.size * widths.get(name, UNQUANTIZED) for name in layers or self.layers
-        )
+        stored = (name for name in layers or self.layers if name == self.ties[name][0])
+        sizes = (self.layers[name].weights.size * widths.get(name, UNQUANTIZED) for name in stored)
         return sum(-(-bits // 8) for bits in sizes)
 
     def mean_bits(self, widths: dict[str, int]) -> float:
-        return 8 * self.code_bytes(widths) / max(sum(op.weights.size for op in self.layers.values()), 1)
+        return 8 * self.code_bytes(widths) / max(self.weight_count, 1)
+
+    @property
+    def weight_count(self) -> int:
+        return sum(self.layers[name].weights.size for name in self.stored)
+
+    def tied(self, widths: dict[str, int]) -> dict[str, int]:
+        """Layers that share their weights all take the most bits that any is given."""
+        most = {name: max(widths.get(each, UNQUANTIZED) for each in self.ties[name]) for name in self.stored}
+        return {name: bits for name in widths if (bits := most[self.ties[name][0]]) != UNQUANTIZED}
 
     def round(self, name: str, bits: int) -> LayerWeights:
         if (name, bits) not in self._known:
-            op, scheme = self.layers[name], self.scheme(name, bits)
-            matrix = self.own_weights(name, bits) or scheme.round(op.weights)
+            op, first = self.layers[name], self.ties[name][0]
+            matrix = self.own_weights(name, bits) or (
+                self.scheme(name, bits).round(op.weights) if name == first else self.round(first, bits).matrix
+            )
             self._known[name, bits] = LayerWeights(matrix, op.bias)
         return self._known[name, bits]
 

@@ -33,7 +33,7 @@ def summarise(choice: Choice, keeps_state: bool) -> dict[str, Any]:
     return {
         "arithmetic": plan.arithmetic,
         "layers": layers,
-        "weights": sum(layer["weights"] for layer in layers),
+        "weights": planner.rounder.weight_count,
         "weight_bytes": sum(layer["bytes"] for layer in layers),
         "mean_bits": planner.rounder.mean_bits(attempt.widths),
         "activation_loss_share": shares.get(ACTIVATIONS),
