@@ -14,14 +14,14 @@ typedef struct {
 /* Saturates by shifting left until the output's bits are the highest. */
 /* clang-format off */
 #define OPQ_DENSE_OUTPUTS(store, unused_bits) \
-    __asm volatile("vmov.i32 q3, #15\n dlstp.32 lr, %[count]\n" \
-        "1: vldrh.s32 q0, [%[gains]], #8\n vand q1, q0, q3\n vldrw.32 q2, [%[biases]], #16\n vbic q0, q0, q3\n" \
-        "vldrw.32 q4, [%[sums]], #16\n vmla.s32 q2, q4, %[step]\n vshl.i32 q0, q0, #16\n" \
-        "vmov.i32 q4, #" #unused_bits "\n vadd.i32 q2, q2, %[base]\n vmulh.s32 q2, q2, q0\n vsub.i32 q1, q4, q1\n" \
-        "vqshl.s32 q2, q2, q1\n vshr.s32 q2, q2, #" #unused_bits "\n" store "\n letp lr, 1b" \
+    __asm volatile("vmov.i32 q3, #15\n vmov.i32 q5, #" #unused_bits "\n dlstp.32 lr, %[count]\n" \
+        "1: vldrh.s32 q0, [%[gains]], #8\n vand q1, q0, q3\n vbic q0, q0, q3\n vldrw.32 q2, [%[biases]], #16\n" \
+        "vsub.i32 q1, q5, q1\n vldrw.32 q4, [%[sums]], #16\n vadd.i32 q2, q2, %[base]\n vmla.s32 q2, q4, %[step]\n" \
+        "vshl.i32 q0, q0, #16\n vmulh.s32 q2, q2, q0\n vqshl.s32 q2, q2, q1\n vshr.s32 q2, q2, #" #unused_bits "\n" \
+        store "\n letp lr, 1b" \
         : [gains] "+l"(gains), [biases] "+r"(biases), [sums] "+r"(sums), [to] "+l"(to) \
         : [count] "r"(count), [step] "r"(step), [base] "r"(base) \
-        : "lr", "q0", "q1", "q2", "q3", "q4", "memory")
+        : "lr", "q0", "q1", "q2", "q3", "q4", "q5", "memory")
 /* clang-format on */
 #endif
 

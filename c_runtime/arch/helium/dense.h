@@ -1,5 +1,4 @@
-/* The dense micro-kernels for Helium. A block is four rows by 32 columns, and a plane 16 columns of a row.
- * For int16 inputs, a plane's even lanes hold its first eight columns. */
+/* The dense micro-kernels for Helium. A block is four rows by 32 columns, and a plane 16 columns of a row. */
 #ifndef OPQ_HELIUM_DENSE_H
 #define OPQ_HELIUM_DENSE_H
 
@@ -9,16 +8,22 @@
 
 #if OPQ_HAS_HELIUM
 /* The planes of dense/planes.h, in an order where neighbouring instructions use different units and so
- * overlap. q0 and q6 hold inputs, q1 the mask, q2 a plane, and q3 to q5 words. */
+ * overlap. q0 holds inputs, q1 the mask, q2 a plane, and q3 to q5 words. */
 /* clang-format off */
 #define OPQ_Q_LOAD(q) "vldrb.8 q" #q ", [%[codes]], #16\n"
 #define OPQ_Q_DOWN(q, shift) "vshr.u8 q2, q" #q ", #" #shift "\n"
 #define OPQ_Q_MASK(q) "vand q2, q" #q ", q1\n"
 #define OPQ_Q_FOLD(to, from, factor) "vmla.s8 q" #to ", q" #from ", %[" #factor "]\n"
 #define OPQ_Q_INPUTS_1 "vldrb.8 q0, [%[x]], #16\n"
-#define OPQ_Q_INPUTS_2 "vldrh.16 q6, [%[x], #16]\n vldrh.16 q0, [%[x]], #32\n"
+#define OPQ_Q_INPUTS_2 "vldrh.16 q0, [%[x]], #16\n"
 #define OPQ_Q_DOT_1(row) "vmladava.s8 %" #row ", q2, q0\n"
-#define OPQ_Q_DOT_2(row) "vmovlb.s8 q7, q2\n vmladava.s16 %" #row ", q7, q0\n vmovlt.s8 q7, q2\n vmladava.s16 %" #row ", q7, q6\n"
+#define OPQ_Q_DOT_2(plane) OPQ_Q_ROWS_##plane
+#define OPQ_Q_ROWS(even, odd) "vmladava.s16 %" #even ", q2, q0\n vshr.s16 q2, q2, #8\n vmladava.s16 %" #odd ", q2, q0\n"
+#define OPQ_Q_ROWS_0 OPQ_Q_ROWS(0, 1)
+#define OPQ_Q_ROWS_1 OPQ_Q_ROWS(2, 3)
+#define OPQ_Q_ROWS_2 OPQ_Q_INPUTS_2 OPQ_Q_ROWS(0, 1)
+#define OPQ_Q_ROWS_3 OPQ_Q_ROWS(2, 3)
+#define OPQ_Q_PART_ROWS "sub %0, %0, %1, lsl #8\n sub %2, %2, %3, lsl #8\n"
 #define OPQ_TWICE(half) half half
 #define OPQ_PLANES_2(X, DOT) OPQ_TWICE( \
     OPQ_Q_LOAD(3) OPQ_Q_MASK(3) X DOT(0) OPQ_Q_DOWN(3, 2) OPQ_Q_MASK(2) DOT(1) \
@@ -45,17 +50,17 @@
     OPQ_Q_LOAD(3) OPQ_Q_FOLD(5, 4, small) OPQ_Q_DOWN(3, 1) DOT(2) OPQ_Q_FOLD(3, 5, small) OPQ_Q_MASK(3) DOT(3)
 #define OPQ_PLANES_8(X, DOT) OPQ_TWICE(X OPQ_Q_LOAD(2) DOT(0) OPQ_Q_LOAD(2) DOT(1) OPQ_Q_LOAD(2) DOT(2) OPQ_Q_LOAD(2) DOT(3))
 
-#define OPQ_SUM_PLANES(planes, mask) \
+#define OPQ_SUM_PLANES(planes, ending, mask) \
     __asm volatile("mov %0, #0\n mov %1, #0\n mov %2, #0\n mov %3, #0\n vmov.i8 q1, #" #mask "\n dls lr, %[blocks]\n" \
-        "1:\n" planes "le lr, 1b\n strd %0, %1, [%[sums]], #8\n strd %2, %3, [%[sums]], #8" \
+        "1:\n" planes "le lr, 1b\n" ending "strd %0, %1, [%[sums]], #8\n strd %2, %3, [%[sums]], #8" \
         : "=&Te"(totals[0]), "=&Te"(totals[1]), "=&Te"(totals[2]), "=&Te"(totals[3]), \
           [codes] "+&r"(*codes), [x] "+&r"(x), [sums] "+&r"(*sums) \
         : [blocks] "r"(blocks), [small] "r"(small), [large] "r"(large) \
-        : "lr", "q0", "q1", "q2", "q3", "q4", "q5", "q6", "q7", "memory")
+        : "lr", "q0", "q1", "q2", "q3", "q4", "q5", "memory")
 #define OPQ_PLANES_CASE(width, mask) \
     case width: \
-        if (input_bytes == 1) { OPQ_SUM_PLANES(OPQ_PLANES_##width(OPQ_Q_INPUTS_1, OPQ_Q_DOT_1), mask); } \
-        else { OPQ_SUM_PLANES(OPQ_PLANES_##width(OPQ_Q_INPUTS_2, OPQ_Q_DOT_2), mask); } \
+        if (input_bytes == 1) { OPQ_SUM_PLANES(OPQ_PLANES_##width(OPQ_Q_INPUTS_1, OPQ_Q_DOT_1), "", mask); } \
+        else { OPQ_SUM_PLANES(OPQ_PLANES_##width(OPQ_Q_INPUTS_2, OPQ_Q_DOT_2), OPQ_Q_PART_ROWS, mask); } \
         break;
 
 OPQ_INLINE void opq_sum_planes(const uint8_t **codes, const void *x, uint32_t blocks, uint32_t **sums, int bits, int input_bytes)
@@ -75,37 +80,44 @@ OPQ_INLINE void opq_sum_planes(const uint8_t **codes, const void *x, uint32_t bl
     totals[0] = totals[1] = totals[2] = totals[3] = 0, *sums += 4;
     for (uint32_t start = 0; start != 32 * blocks; start += 32, *codes += 16 * bits) {
         for (uint32_t lane = 0; lane < 16; lane++) {
-            const uint32_t column = start + (input_bytes == 1 ? lane : lane % 2 * 8 + lane / 2);
             uint32_t words[8];
             OPQ_UNROLL for (int word = 0; word < bits; word++)
             {
                 words[word] = (*codes)[16 * (uint32_t)word + lane];
             }
-            OPQ_UNROLL for (int plane = 0; plane < 8; plane++)
+            OPQ_UNROLL for (uint32_t plane = 0; plane < 8; plane++)
             {
-                const int8_t height = (int8_t)(opq_plane(words, plane, bits) & ((1u << bits) - 1));
-                totals[plane % 4] +=
-                    (uint32_t)(height * opq_load(x, column + (uint32_t)plane / 4 * 16, input_bytes));
+                const uint32_t code = opq_plane(words, (int)plane, bits) & ((1u << bits) - 1);
+                const uint32_t row = input_bytes == 1 ? plane % 4 : plane % 2 * 2 + lane % 2;
+                const uint32_t column = input_bytes == 1 ? plane / 4 * 16 + lane : plane / 2 * 8 + lane / 2;
+                const int32_t height = input_bytes == 1 || row % 2 ? (int8_t)code : (int32_t)code;
+                totals[row] += (uint32_t)(height * opq_load(x, start + column, input_bytes));
             }
         }
     }
 }
 #endif
 
-/* For evenly spaced codes. At 8 bits, heights are signed. */
+/* For evenly spaced codes. At 8 bits, heights are signed, less 128. With int16 inputs only odd rows' are, and
+ * a plane is eight columns of two rows: the even row takes 16-bit lanes whole, and then loses what the odd
+ * row added. */
 OPQ_INLINE void opq_helium_tiles(const opq_matvec_t *matvec, const uint32_t *codes, uint32_t tiles,
                                  uint32_t *sums, int bits, int input_bytes)
 {
     const uint8_t *from = (const uint8_t *)codes;
     const void *const x = matvec->x;
-    const uint32_t blocks = matvec->blocks;
+    const uint32_t blocks = matvec->blocks, lift = 128 * (uint32_t)matvec->total;
     const uint32_t *const end = sums + 4 * tiles;
     do {
         opq_sum_planes(&from, x, blocks, &sums, bits, input_bytes);
+        if (bits == 8 && input_bytes == 2) {
+            sums[-3] += lift, sums[-1] += lift;
+        }
     } while (sums != end);
 }
 
-/* For heights that are gathered from a table. It adds 128 to int8 inputs. */
+/* For heights that are gathered from a table. It adds 128 to int8 inputs. With int16 inputs, a plane's even
+ * lanes hold its first eight columns. */
 OPQ_INLINE void opq_gathering_tiles(const opq_matvec_t *matvec, const uint32_t *codes, uint32_t tiles,
                                     uint32_t *sums, int bits, int gather, int input_bytes)
 {

@@ -21,10 +21,9 @@ OPQ_INLINE void opq_start_reader(opq_block_reader_t *reader, const opq_matvec_t 
     }
 }
 
-/* The heights of a plane: bytes 0 and 2, then 1 and 3. Planes must be taken in order. Words are loaded a
- * plane early, since a core may stall on a load's result. */
-OPQ_INLINE void opq_take_pairs(opq_block_reader_t *reader, int plane, uint32_t *pairs, int bits,
-                               int has_table)
+/* Planes must be taken in order. Words are loaded a plane early, since a core may stall on a load's result.
+ */
+OPQ_INLINE void opq_take_plane(opq_block_reader_t *reader, int plane, int bits, int has_table)
 {
     const int width = bits << has_table, stored = plane >> has_table;
     if (!has_table || plane % 2 == 0) {
@@ -38,13 +37,18 @@ OPQ_INLINE void opq_take_pairs(opq_block_reader_t *reader, int plane, uint32_t *
         OPQ_IN_ORDER();
         reader->plane = opq_plane(reader->words, stored, width);
     }
+}
+
+/* The heights of the next plane: bytes 0 and 2, then 1 and 3. */
+OPQ_INLINE void opq_take_pairs(opq_block_reader_t *reader, int plane, uint32_t *pairs, int bits,
+                               int has_table)
+{
+    opq_take_plane(reader, plane, bits, has_table);
     OPQ_UNROLL for (int index = 0; index < 2; index++)
     {
-        if (has_table) {
-            pairs[index] = reader->table[reader->plane >> (plane % 2 * 16 + index * 8) & ((1u << width) - 1)];
-        } else {
-            pairs[index] = bits == 8 ? reader->plane >> 8 * index : reader->plane >> 8 * index & reader->mask;
-        }
+        pairs[index] =
+            has_table ? reader->table[reader->plane >> (plane % 2 * 16 + index * 8) & ((1u << 2 * bits) - 1)]
+                      : reader->plane >> 8 * index & reader->mask;
     }
 }
 
@@ -94,14 +98,15 @@ OPQ_INLINE void opq_crossed_tiles(const opq_matvec_t *matvec, const uint32_t *co
     }
 }
 
-/* For any inputs and heights. A plane is a column of four rows. A pair is multiplied whole, and what its
- * upper height added is subtracted at the end; at 8 bits, so is a word. */
+/* For any inputs and heights. A plane is a column of four rows. Each row takes the heights from its own
+ * upwards unmasked, and at the end loses what the rows above it added. */
 OPQ_INLINE void opq_plain_tiles(const opq_matvec_t *matvec, const uint32_t *codes, uint32_t tiles,
                                 uint32_t *sums, int bits, int has_table, int input_bytes)
 {
     const uint8_t *const end = (const uint8_t *)matvec->x + 8 * (uint32_t)input_bytes * matvec->blocks;
     opq_block_reader_t reader;
     opq_start_reader(&reader, matvec, codes, bits, has_table);
+    reader.mask = bits == 8 ? UINT32_MAX : reader.mask * 0x101;
     for (; tiles; tiles--, sums += 4) {
         uint32_t totals[4];
 #if OPQ_HAS_THUMB1_DENSE
@@ -115,7 +120,12 @@ OPQ_INLINE void opq_plain_tiles(const opq_matvec_t *matvec, const uint32_t *code
             {
                 const uint32_t x = (uint32_t)opq_load(in, (uint32_t)plane, input_bytes);
                 uint32_t pairs[2];
-                opq_take_pairs(&reader, plane, pairs, bits, has_table);
+                if (has_table) {
+                    opq_take_pairs(&reader, plane, pairs, bits, has_table);
+                } else {
+                    opq_take_plane(&reader, plane, bits, has_table);
+                    pairs[0] = reader.plane & reader.mask, pairs[1] = pairs[0] >> 8;
+                }
                 OPQ_UNROLL for (int row = 0; row < 2; row++)
                 {
                     opq_add_to_sum(totals + row + 2, (pairs[row] >> 16) * x);
@@ -128,7 +138,7 @@ OPQ_INLINE void opq_plain_tiles(const opq_matvec_t *matvec, const uint32_t *code
 #endif
         OPQ_UNROLL for (int row = 0; row < 4; row++)
         {
-            const int above = bits == 8 ? 1 : 2;
+            const int above = has_table ? 2 : 1;
             sums[row] = totals[row] - (row + above < 4 ? totals[(row + above) % 4] << 8 * above : 0);
         }
     }

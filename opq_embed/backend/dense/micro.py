@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -86,7 +86,7 @@ def fastest_kernel(
 
 def skipping_kernel(core: Core, decoder: Decoder, highest: int, source: Encoding) -> MicroKernel | None:
     """For whole batches of rows and int8 inputs. Its cycles are for typical inputs."""
-    if "dense_skipping" not in core.costs or highest > CROSSED_HEIGHT or source.type != "int8":
+    if "dense_skipping" not in core.costs or source.type != "int8":
         return None
     costs, has_table = core.costs["dense_skipping"], int(decoder.mode == Mode.TABLE)
     # Rectified inputs are often zero. The others' mean magnitude says how soon the halves must be emptied.
@@ -116,14 +116,17 @@ def _helium_kernel(core: Core, decoder: Decoder, input_bytes: int, cycles: float
     bits, header = decoder.bits, "arch/helium/dense.h"
     rows, columns = plane % 4, plane // 4 * 16 + (lane if input_bytes == 1 else lane % 2 * 8 + lane // 2)
     if decoder.mode == Mode.LINEAR:
-        kernel = MicroKernel(
+        if input_bytes == 2:
+            rows, columns = plane % 2 * 2 + lane % 2, plane // 2 * 8 + lane // 2
+        return MicroKernel(
             Function("opq_helium_tiles", header, (bits, input_bytes)),
             cycles,
             rows,
             columns,
             lambda planes: pack_planes(planes.swapaxes(1, 2)[..., None], bits)[..., 0].swapaxes(1, 2),
+            signed_rows=slice(input_bytes - 1, None, input_bytes) if bits == 8 else None,
+            height_offset=-128 if (bits, input_bytes) == (8, 1) else 0,
         )
-        return replace(kernel, signed_rows=slice(None), height_offset=-128) if bits == 8 else kernel
     return MicroKernel(
         Function("opq_gathering_tiles", header, (*decoder.variant, input_bytes)),
         cycles if decoder.mode == Mode.TABLE else cycles + core.costs["dense"]["byte_gather"],
