@@ -38,8 +38,9 @@ class Rounder:
             recipe = replace(
                 recipe, method="symmetric", alpha=None
             )  # the same line, without its lowest level
-        # A large dense layer spends its time decoding, which is much faster without a table.
-        is_large_dense = self.uses[name] == 1 and self.layers[name].weights.size >= _LARGE_DENSE
+        # A large dense or recurrent layer spends its time decoding, which is much faster without a table.
+        op = self.layers[name]
+        is_large_dense = (self.uses[name] == 1 or op.builds_state) and op.weights.size >= _LARGE_DENSE
         return Scheme(recipe, rule.limit, rule.linear, likes_lines=is_large_dense)
 
     def own_weights(self, name: str, bits: int) -> QuantizedMatrix | None:

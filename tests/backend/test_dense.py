@@ -28,8 +28,8 @@ DENSE = [
 ]
 LONG = [
     Case((1, 1300), 18, recipe=Recipe(8), types=("int16", "int16"), extreme=True),
-    Case((1, 2500), 5, recipe=Recipe(8), types=("int16", "int8")),
-    Case((1, 2500), 5, recipe=Recipe(4, alpha=0.8), types=("int16", "int16"), extreme=True),
+    Case((1, 6000), 5, recipe=Recipe(8), types=("int16", "int8")),
+    Case((1, 6000), 5, recipe=Recipe(4, alpha=0.8), types=("int16", "int16"), extreme=True),
     *(Case((1, 70), 19, recipe=Recipe(bits, "affine"), types=types) for bits in (5, 8) for types in TYPES),
 ]
 

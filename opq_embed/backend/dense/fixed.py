@@ -1,12 +1,14 @@
 """A dense layer on one vector, in fixed point."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from opq_embed.backend.arena import OVERREAD_BYTES
 from opq_embed.backend.dense.matrix import Matrix, dense_matrix, matrix_sums, takes_levels
 from opq_embed.backend.offers import Layer, Offer
 from opq_embed.backend.weights.rows import INT32_MAX, lower_rows, rescale_rows
-from opq_embed.backend.weights.small_levels import SmallLevels, outputs_of, small_levels
+from opq_embed.backend.weights.small_levels import SmallLevels, conv_levels, outputs_of
 from opq_embed.ir.arith import saturate
 from opq_embed.ir.program import Call, Constant, Fields, Function, in_arena
 from opq_embed.ir.twins import ELEMENT_TYPES, Memory, Step, twin
@@ -15,15 +17,14 @@ from opq_embed.ops.copying import strided_copy
 
 
 def offer_dense(layer: Layer) -> Offer | None:
+    """With the fast convolutions' bits, and their bound on the last sum."""
     if not layer.geometry.is_one_vector:
         return None
     weights = layer.lowering.plan.weights[layer.node.name]
-    # One pixel of a convolution must have the bits that it has in a whole image.
-    limit = 127 if layer.lowering.weight_uses[layer.node.name] > 1 else 2**20
-    small = small_levels(weights, layer.source, layer.target, limit=limit)
+    small = conv_levels(weights, layer.source, layer.target)
     if small is None or not takes_levels(weights.matrix):
         return None
-    matrix = dense_matrix(layer, weights.matrix, layer.source, small.gain_up)
+    matrix = dense_matrix(layer, replace(weights.matrix, codes=small.codes), layer.source, small.gain_up)
     return Offer(_cycles(layer, matrix, "row"), lambda: _lower(layer, matrix, small))
 
 
