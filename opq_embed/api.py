@@ -11,12 +11,15 @@ from opq_embed.folder.index import Folder, ModelFolder, open_folder, output_path
 from opq_embed.kinds import checks_kinds
 from opq_embed.options import Pin
 from opq_embed.run.model import Model
+from opq_embed.sample_format import SampleFormat
 from opq_embed.target.board import Board
 
 if TYPE_CHECKING:
     from opq_embed.run.tensors import Tensors
 
 StrPath = str | os.PathLike[str]
+Numbers = Any  # one, a list or an array of them, or text such as "0.5,0.4,0.3"
+Names = Any  # one, a list or an array of them, or text such as "x,y,z"
 
 
 @checks_kinds
@@ -27,6 +30,17 @@ def compile(
     name: str | None = None,
     board: StrPath | Board | None = None,
     calibration: Any = None,
+    pixels: Numbers = None,
+    pixel_mean: Numbers = None,
+    pixel_deviation: Numbers = None,
+    colors: str | None = None,
+    resize: str | None = None,
+    sample_rate: int | None = None,
+    full_scale: float | None = None,
+    columns: Names = None,
+    labels: Names = None,
+    window_step: int | None = None,
+    classes: Names = None,
     bits: int | None = None,
     flash: int | str | None = None,
     fidelity: float | None = None,
@@ -66,6 +80,7 @@ def compile(
         check,
         constants=constants,
         signature=signature,
+        sample_format=SampleFormat.of(locals()),
     )
     return _loaded(compile_folder(job)[0])
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from opq_embed.backend.lower import lower
+from opq_embed.emit.camera import camera_helper
 from opq_embed.emit.library import Library, rendered, scratch_folder, write_files
 from opq_embed.emit.model import ModelPrinter
 from opq_embed.emit.names import check_name, default_name
@@ -34,11 +35,13 @@ from opq_embed.passes import optimize
 from opq_embed.progress import Progress, quietly
 from opq_embed.readers import MODEL_SUFFIXES, arrays, read_model
 from opq_embed.readers.files import check_file
+from opq_embed.readers.recorded.pixels import Pixels
 from opq_embed.readers.samples import read_samples
 from opq_embed.readers.tensors import TensorSource
 from opq_embed.report.html import render_report
 from opq_embed.run.compare import reference_answers
 from opq_embed.run.verify import check_folder
+from opq_embed.sample_format import NO_OPTIONS, SampleFormat
 from opq_embed.sizes import parse_size
 from opq_embed.target import footprint
 from opq_embed.target.board import DEFAULT_BOARD, Board, find_board
@@ -61,6 +64,7 @@ class Job:
     check: bool = True
     constants: Mapping[str, float] | None = None
     signature: str | None = None
+    sample_format: SampleFormat = NO_OPTIONS
 
 
 def options_from(given: Mapping[str, Any]) -> Options:
@@ -77,6 +81,8 @@ def options_from(given: Mapping[str, Any]) -> Options:
 def compile_folder(job: Job, progress: Progress = quietly) -> tuple[Folder, str]:
     """The folder, and a line on how its C was checked."""
     is_model = _is_model(job)
+    if job.calibration is None:
+        job.sample_format.check_without_samples("a model with --calibration", for_a_camera=is_model)
     stem = job.source.stem if isinstance(job.source, Path) else "tensors"
     name = default_name(stem) if job.name is None else check_name(job.name)
     board = None if job.board is None else find_board(job.board)
@@ -136,7 +142,7 @@ def _blaming(job: Job) -> Iterator[None]:
 
 def _compile_model(job: Job, path: Path, name: str, board: Board | None, progress: Progress) -> ModelFolder:
     assert isinstance(job.source, Path)
-    target, options = board or find_board(DEFAULT_BOARD), job.options
+    target, options, format = board or find_board(DEFAULT_BOARD), job.options, job.sample_format
 
     def program_for(graph: Graph, plan: Plan) -> Program:
         return lower(graph, plan, target.core, board.ram - STACK_RESERVE if board else None)
@@ -157,19 +163,27 @@ def _compile_model(job: Job, path: Path, name: str, board: Board | None, progres
             )
         )
         source_graph = closed(source_graph, named_pairs(source_graph, options.state))
+        pixels = (
+            Pixels.of(source_graph.shapes(source_graph.inputs)[0], format) if format.scales_pixels else None
+        )
     if job.calibration is None and source_graph.states:  # --stream has done its work, in the reader
         options = replace(options, stream=False)
-    samples = None if job.calibration is None else read_samples(job.calibration, source_graph)
+    samples = None
+    if job.calibration is not None:
+        samples = read_samples(job.calibration, source_graph, format, progress=progress)
     with _blaming(job):
         fitted = fit(source_graph, samples, options, linked_bytes, progress, target.core)
         program = program_for(fitted.graph, fitted.plan)
     printer = ModelPrinter(program, name)
     report = render_report(printer, fitted.summary, fitted.graph, fitted.plan)
-    write_files(path, printer.files() | render_self_test(printer) | {"report.html": report})
+    helpers = camera_helper(name, pixels, program.inputs[0].encoding) if pixels else ""
+    write_files(path, printer.files(helpers) | render_self_test(printer) | {"report.html": report})
     contract, answers = ModelContract.of(program, printer.arrays), reference_answers(program)
-    return ModelFolder(
-        path, name, board, fitted.summary, contract, answers, source_graph, fitted.graph, fitted.plan
-    )
+    summary = fitted.summary | {
+        "sample_format": (samples.format if samples else format).given(),
+        "notes": [*(samples.notes if samples else ()), *fitted.summary["notes"]],
+    }
+    return ModelFolder(path, name, board, summary, contract, answers, source_graph, fitted.graph, fitted.plan)
 
 
 def compile_tensors(

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from types import FrameType
 
 from opq_embed import __version__
+from opq_embed.cli.samples import SIGNED
 from opq_embed.errors import OpqError
 
 COMMANDS = {
@@ -73,9 +74,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _with_flags_attached(words: Sequence[str]) -> list[str]:
-    """argparse would take the value in `--cflags -Os` for an option."""
+    """argparse would take the value in `--cflags -Os` or `--pixels -1:1` for an option."""
     rest = iter(words)
-    return [f"{word}={next(rest, '')}" if word == "--cflags" else word for word in rest]
+    return [f"{word}={next(rest, '')}" if word in ("--cflags", *SIGNED) else word for word in rest]
 
 
 def _terminate(number: int, frame: FrameType | None) -> None:

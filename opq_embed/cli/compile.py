@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from opq_embed.cli.common import add_json, print_json
+from opq_embed.cli.samples import FILES, add_sample_format
 from opq_embed.errors import InputError
 from opq_embed.report.terminal import print_lines, progress_bars
 
@@ -23,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--calibration",
         metavar="FILE",
-        help="sample inputs (.npy, .npz), which allow few bits and fixed point",
+        help=f"sample inputs, which allow few bits and fixed point: {FILES}",
     )
     add("--stream", action="store_true", help="the samples are consecutive, so state carries over")
     add(
@@ -56,6 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--no-check", action="store_true", help="skip the closing check of the C on the host")
     add_json(parser)
+    add_sample_format(parser, "samples that are not arrays")
 
     add = parser.add_argument_group(
         "widths (choose one; by default, the fewest bits that stay faithful)"
@@ -89,6 +91,7 @@ def run(arguments: argparse.Namespace) -> None:
     from opq_embed.compiler import Job, compile_folder, options_from
     from opq_embed.folder.index import describe, output_path
     from opq_embed.report.tables import print_summary
+    from opq_embed.sample_format import SampleFormat
 
     options = options_from(vars(arguments))
     job = Job(
@@ -101,6 +104,7 @@ def run(arguments: argparse.Namespace) -> None:
         dimensions=_dimensions(arguments.dimension),
         constants=_constants(arguments.constant),
         signature=arguments.signature,
+        sample_format=SampleFormat.of(vars(arguments)),
         layout=arguments.layout,
         check=not arguments.no_check,
     )

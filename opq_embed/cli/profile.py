@@ -4,8 +4,9 @@ import argparse
 from typing import Any
 
 from opq_embed.cli.common import add_folder, add_json, print_json
+from opq_embed.cli.samples import add_sample_format
 from opq_embed.errors import InputError
-from opq_embed.report.terminal import print_lines, print_table
+from opq_embed.report.terminal import print_lines, print_table, progress_bars
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,22 +15,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", metavar="FILE", help="average over four of these samples (default: noise)")
     parser.add_argument("--cflags", default="", metavar="FLAGS", help="to follow -O2, as in --cflags=-Os")
     add_json(parser)
+    add_sample_format(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from opq_embed.folder.index import ModelFolder, open_folder
     from opq_embed.readers.samples import read_samples
     from opq_embed.run.profile import profile_folder
+    from opq_embed.sample_format import SampleFormat
     from opq_embed.target.board import DEFAULT_BOARD, find_board
     from opq_embed.target.toolchain import split_words
 
     folder = open_folder(arguments.folder)
     board = find_board((folder.board or DEFAULT_BOARD) if arguments.board is None else arguments.board)
-    samples = None
+    samples, format = None, SampleFormat.of(vars(arguments))
     if arguments.data is not None:
         if not isinstance(folder, ModelFolder):
             raise InputError(f"{arguments.folder}: it holds tensors, and --data applies only to a model")
-        samples = read_samples(arguments.data, folder.source_graph)
+        with progress_bars() as progress:
+            samples = read_samples(
+                arguments.data, folder.source_graph, format, folder.sample_format, progress
+            )
+    else:
+        format.check_without_samples("--data")
     result = profile_folder(folder, board, samples, split_words(arguments.cflags))
     if arguments.json:
         print_json(result)

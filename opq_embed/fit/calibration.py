@@ -13,7 +13,7 @@ from opq_embed.fit.inputs import survey_inputs
 from opq_embed.fit.simulate import Runs, Simulation, joined
 from opq_embed.ir.execute import Values
 from opq_embed.ir.graph import UNLIMITED, Graph
-from opq_embed.readers.samples import Samples
+from opq_embed.readers.samples import SampleArray, Samples
 
 _FITTING_WORK = 8e9  # in the units of `work`: about a second for one run over them all
 _SAMPLE_COUNTS = (192, 4096)  # whatever the work
@@ -58,7 +58,7 @@ class Calibration:
     """
 
     def __init__(
-        self, graph: Graph, samples: Samples, stream: bool, states: Mapping[str, np.ndarray] | None = None
+        self, graph: Graph, samples: Samples, stream: bool, states: Mapping[str, SampleArray] | None = None
     ) -> None:
         self.graph, self.samples, self.stream, self._states = graph, samples, stream, states or {}
         self.inputs, self._oddness = survey_inputs(graph, samples)

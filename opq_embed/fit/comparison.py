@@ -1,6 +1,7 @@
 """The figures that set a model's outputs beside the float model's, for `compile` and `evaluate` alike."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,9 +17,11 @@ class _Tally:
         self.head, self.shape = head, shape
         self.has_classes_last = shape[-1:] == graph.tensors[head.judged].shape[-1:]
         self.is_vector = math.prod(shape) == max(shape, default=1)
-        self.values = self.decisions = self.agreed = self.labelled = 0
+        self.values = self.decisions = self.agreed = 0
         self.noise = self.power = self.worst = 0.0
-        self.correct = np.zeros(2, int)  # the float model, then the other
+        # By class: its samples, and those that the float model and then the other got right.
+        self.labelled = Counter[int]()
+        self.correct = Counter[int](), Counter[int]()
 
     def _decide(self, y: np.ndarray) -> np.ndarray | None:
         """The classes that an output stands for: [samples, decisions]."""
@@ -43,8 +46,9 @@ class _Tally:
         if labels is not None:
             answers = [self._answer(y, decided) for y, decided in ((exact, wanted), (rough, given))]
             if answers[0] is not None:
-                self.labelled += len(labels)
-                self.correct += [np.count_nonzero(each == labels) for each in answers]
+                self.labelled.update(labels.tolist())
+                for correct, answer in zip(self.correct, answers, strict=True):
+                    correct.update(labels[answer == labels].tolist())
 
     def _answer(self, y: np.ndarray, decided: np.ndarray | None) -> np.ndarray | None:
         """One class for each sample. Labels say that a vector holds scores, whatever the graph does."""
@@ -55,7 +59,9 @@ class _Tally:
         return None
 
     def figures(self) -> dict[str, Any]:
-        top1 = (100 * self.correct / self.labelled).tolist() if self.labelled else (None, None)
+        top1 = [
+            100 * each.total() / self.labelled.total() if self.labelled else None for each in self.correct
+        ]
         return {
             "name": self.head.output,
             "agreement": 100 * self.agreed / self.decisions if self.decisions else None,
@@ -65,6 +71,17 @@ class _Tally:
             "relative_error": math.sqrt(self.noise / self.power) if self.power else None,
             "max_error": self.worst,
         }
+
+    def recalls(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "class": label,
+                "samples": count,
+                "source_recall": 100 * self.correct[0][label] / count,
+                "recall": 100 * self.correct[1][label] / count,
+            }
+            for label, count in sorted(self.labelled.items())
+        ]
 
 
 class Comparison:
@@ -81,3 +98,7 @@ class Comparison:
 
     def figures(self) -> list[dict[str, Any]]:
         return [tally.figures() for tally in self._tallies]
+
+    def recalls(self) -> list[list[dict[str, Any]]]:
+        """For each output, a row for each class among the labels."""
+        return [tally.recalls() for tally in self._tallies]

@@ -16,6 +16,7 @@ from opq_embed.folder.contract import Answers, ModelContract
 from opq_embed.folder.staging import is_half_replaced, listed_files
 from opq_embed.ir.graph import Graph
 from opq_embed.ir.plan import Plan
+from opq_embed.sample_format import SampleFormat
 from opq_embed.target.board import Board, cores, machines
 
 if TYPE_CHECKING:
@@ -41,6 +42,11 @@ class ModelFolder(Library):
     source_graph: Graph  # the float model, as it was read
     graph: Graph  # as it was fitted
     plan: Plan
+
+    @property
+    def sample_format(self) -> SampleFormat:
+        """How the calibration samples were read, which is how others are unless the user says otherwise."""
+        return SampleFormat.of(self.summary.get("sample_format", {}))
 
 
 Folder = ModelFolder | TensorFolder

@@ -38,7 +38,7 @@ _SAFETENSORS_TYPES = {
 
 @dataclass(frozen=True)
 class StoredArray:
-    """`load()` gives real numbers in the file's own type and order. They may be a read-only memory map."""
+    """`load()` gives the values in the file's own type and order. They may be a read-only memory map."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -49,8 +49,11 @@ class StoredArray:
         return math.prod(self.shape)
 
 
-def open_arrays(path: str | Path) -> dict[str, StoredArray]:
-    """The file's arrays by name, in its order. The array of a .npy file is named after the file."""
+def open_arrays(path: str | Path, only_numbers: bool = True) -> dict[str, StoredArray]:
+    """The file's arrays by name, in its order. The array of a .npy file is named after the file.
+
+    Without `only_numbers` text loads too, and a pickle is refused only if it is asked for.
+    """
     path = Path(path)
     check_file(path)
     suffix = path.suffix.lower()
@@ -66,6 +69,13 @@ def open_arrays(path: str | Path) -> dict[str, StoredArray]:
         arrays = {".npy": _open_npy, ".npz": _open_npz, ".safetensors": _open_safetensors}[suffix](path)
     if not arrays:
         raise InputError(f"{path}: the file holds no arrays. Save it again with some.")
+    for name, array in arrays.items() if only_numbers else ():
+        _refuse_pickle(path, name, array.dtype)
+        if not is_real(array.dtype):
+            raise InputError(
+                f"{path}: array {name!r} holds {array.dtype} values, not real numbers."
+                " Convert it with .astype('float32'), or leave it out."
+            )
     return arrays
 
 
@@ -97,6 +107,14 @@ def _explained(path: Path, name: str | None = None) -> Iterator[None]:
         ) from error
 
 
+def _refuse_pickle(path: Path, name: str, dtype: np.dtype) -> None:
+    if dtype.hasobject:
+        raise InputError(
+            f"{path}: array {name!r} holds pickled Python objects, which are never loaded."
+            " Save plain arrays, as in np.savez(file, **arrays), and text with .astype(str)."
+        )
+
+
 def _check_count(path: Path, count: int) -> None:
     if count > MAX_ARRAYS:
         raise InputError(f"{path}: {count:,} arrays are past the limit of {MAX_ARRAYS:,}. Split the file.")
@@ -115,16 +133,8 @@ class _Header:
         is_first_version = formats.read_magic(start) == (1, 0)
         parse = formats.read_array_header_1_0 if is_first_version else formats.read_array_header_2_0
         header = cls(*parse(start), start.tell())
-        if header.dtype.hasobject:
-            raise InputError(
-                f"{path}: array {name!r} holds pickled Python objects, which are never loaded."
-                " Save plain arrays, as in np.savez(file, **arrays)."
-            )
-        if not is_real(header.dtype):
-            raise InputError(
-                f"{path}: array {name!r} holds {header.dtype} values, not real numbers."
-                " Convert it with .astype('float32'), or leave it out."
-            )
+        if header.dtype.hasobject:  # whose length the header does not tell
+            return header
         if min(header.shape, default=0) < 0:
             raise ValueError(f"its shape is {header.shape}")
         if header.offset + header.data_bytes > file_bytes:
@@ -161,6 +171,7 @@ def _open_npy(path: Path) -> dict[str, StoredArray]:
         header = _Header.read(file, path.stat().st_size, path, path.stem)
 
     def load() -> np.ndarray:
+        _refuse_pickle(path, path.stem, header.dtype)
         with _explained(path), path.open("rb") as file:
             return header.load(file, on_disk=True)
 
@@ -171,6 +182,7 @@ def _open_npz(path: Path) -> dict[str, StoredArray]:
     archive = zipfile.ZipFile(path)  # closed with the last array that refers to it
 
     def load(name: str, member: zipfile.ZipInfo, header: _Header) -> np.ndarray:
+        _refuse_pickle(path, name, header.dtype)
         with _explained(path, name), archive.open(member) as file:
             return header.load(file, on_disk=False)
 

@@ -5,26 +5,42 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from opq_embed.errors import InputError
 from opq_embed.ir.graph import Graph, Shape
+from opq_embed.progress import Progress, quietly
 from opq_embed.quant.checks import is_real
-from opq_embed.readers.arrays import open_arrays
+from opq_embed.readers.arrays import SUFFIXES, open_arrays
+from opq_embed.readers.files import check_file
+from opq_embed.readers.labels import LabelError, read_labels
+from opq_embed.readers.recorded import is_recorded, read_recorded
+from opq_embed.readers.recorded.recording import long_axes
+from opq_embed.readers.recorded.spool import SpooledArray
+from opq_embed.sample_format import NO_OPTIONS, SampleFormat
 
 _ELEMENTS_AT_ONCE = 1 << 22
+
+Loader = Callable[[], np.ndarray]
+SampleArray = np.ndarray | SpooledArray
 
 
 @dataclass(frozen=True, eq=False)
 class Samples:
     name: str  # the file as the user gave it, for messages
-    arrays: tuple[np.ndarray, ...]  # [samples, *shape] for each input, in their own type, perhaps memory maps
+    arrays: tuple[SampleArray, ...]  # [samples, *shape] for each input, perhaps still on disk
     labels: np.ndarray | None  # int64 [samples]
-    targets: np.ndarray | None = None  # [samples, ...]: the file's y if it is numbers, be they labels or not
+    targets: np.ndarray | None = (
+        None  # [samples, values]: the right answers as numbers, be they labels or not
+    )
+    format: SampleFormat = NO_OPTIONS  # how they were read, with what the files showed of classes and columns
+    notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.arrays[0])
@@ -38,22 +54,60 @@ class Samples:
             yield self.take(slice(start, start + size))
 
 
-def read_samples(source: Any, graph: Graph) -> Samples:
-    """`source` is a path, a dict of arrays as in a file, an array, or a list with one for each input."""
+def read_samples(
+    source: Any,
+    graph: Graph,
+    given: SampleFormat = NO_OPTIONS,
+    stored: SampleFormat = NO_OPTIONS,
+    progress: Progress = quietly,
+    needs_labels: bool = False,
+) -> Samples:
+    """`source` is a path, a dict of arrays as in a file, an array, or a list with one for each input.
+
+    `stored` fills in the options that were not given. Faulty labels are left out, unless they are needed.
+    """
     if isinstance(source, Samples):
         return source
-    if isinstance(source, str | os.PathLike):
-        name, loaders = (
-            os.fspath(source),
-            {key: array.load for key, array in open_arrays(os.fspath(source)).items()},
-        )
-        if name.lower().endswith(".npy"):
-            loaders = {"x": loaders.popitem()[1]}
+    is_path, format = isinstance(source, str | os.PathLike), given.over(stored)
+    name = os.fspath(source) if is_path else "samples"
+    if is_path and name and is_recorded(Path(name)):
+        recording = read_recorded(Path(name), graph.shapes(graph.inputs), given, stored, progress)
+        format = replace(format, headings=recording.headings)
+        samples = Samples(name, recording.arrays, None, None, format, (recording.note,))
+        load_y: Loader | None = None if recording.y is None else recording.y.view
     else:
-        name, loaders = (
-            "samples",
-            {key: _given(key, array).view for key, array in _named(source, graph).items()},
+        given.check_applies_to(None)
+        arrays, load_y = _read_arrays(name, _loaders(name) if is_path else _given(source, graph), graph)
+        samples = Samples(name, arrays, None, None, format)
+    if load_y is None:
+        return samples
+    try:
+        labels = read_labels(load_y(), len(samples), graph, format.classes)
+    except (InputError, LabelError) as error:
+        cause = str(error).removeprefix(f"{name}: ").rstrip(".")
+        if needs_labels:
+            raise InputError(f"{name}: {cause}.") from None
+        return replace(samples, notes=(*samples.notes, f"The labels were not used: {cause}."))
+    notes = (*samples.notes, labels.note) if labels.note else samples.notes
+    return Samples(
+        name, samples.arrays, labels.numbers, labels.targets, replace(format, classes=labels.classes), notes
+    )
+
+
+def _loaders(path: str) -> dict[str, Loader]:
+    if check_file(path).suffix.lower() not in SUFFIXES:
+        raise InputError(
+            f"{path}: not a file of samples. Give {', '.join(SUFFIXES)}, .csv or .wav, or a folder of "
+            "images, WAV files or CSV files."
         )
+    loaders = {key: array.load for key, array in open_arrays(path, only_numbers=False).items()}
+    return {"x": loaders.popitem()[1]} if path.lower().endswith(".npy") else loaders
+
+
+def _read_arrays(
+    name: str, loaders: dict[str, Loader], graph: Graph
+) -> tuple[tuple[np.ndarray, ...], Loader | None]:
+    """The inputs, and what loads any labels."""
     try:
         keys = _keys_of_inputs(list(loaders), graph.inputs)
         arrays = [_shaped(loaders[key](), key, graph.tensors[x].shape) for x, key in keys.items()]
@@ -62,36 +116,27 @@ def read_samples(source: Any, graph: Graph) -> Samples:
             raise _Fault(f"the inputs have different numbers of samples: {counts}. Give each as many")
         for key, array in zip(keys.values(), arrays, strict=True):
             _check_finite(array, key)
-        has_labels = "y" in loaders and "y" not in keys.values()
-        y = loaders["y"]() if has_labels else None
-        labels = None if y is None else _labels(y, len(arrays[0]))
-        return Samples(name, tuple(arrays), labels, None if y is None else y.reshape(len(arrays[0]), -1))
     except _Fault as fault:
         raise InputError(f"{name}: {fault}.") from None
+    return tuple(arrays), None if "y" in keys.values() else loaders.get("y")
 
 
 class _Fault(Exception):
     """An input error that has yet to be given the file's name."""
 
 
-def _named(source: Any, graph: Graph) -> Mapping[str, Any]:
-    if isinstance(source, Mapping):
-        return source
+def _given(source: Any, graph: Graph) -> dict[str, Loader]:
     if isinstance(source, list | tuple) and len(source) == len(graph.inputs):
-        return dict(zip(graph.inputs, source, strict=True))
-    return {"x": source}
+        source = dict(zip(graph.inputs, source, strict=True))
+    named = source if isinstance(source, Mapping) else {"x": source}
+    return {key: partial(_as_array, key, values) for key, values in named.items()}
 
 
-def _given(key: str, values: Any) -> np.ndarray:
+def _as_array(key: str, values: Any) -> np.ndarray:
     try:
-        array = np.asarray(values)
-    except ValueError:
-        raise InputError(f"samples: those in '{key}' differ in shape. Give each the input's shape.") from None
-    if not is_real(array.dtype):
-        raise InputError(
-            f"samples: '{key}' holds {array.dtype} values, not real numbers. Give a numeric array."
-        )
-    return array
+        return np.asarray(values)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"samples: '{key}' is not an array ({error}). Give each the same shape.") from None
 
 
 def short_name(port: str) -> str:
@@ -113,20 +158,18 @@ def _keys_of_inputs(keys: list[str], inputs: Sequence[str]) -> dict[str, str]:
     raise _Fault(f"it holds {found}, but the model needs an array named for each of its inputs: {needed}")
 
 
-def _long_axes(shape: Shape) -> Shape:
-    return tuple(extent for extent in shape if extent != 1)
-
-
 def _shaped(array: np.ndarray, key: str, shape: Shape) -> np.ndarray:
     """Axes of extent 1 may come and go, as they cannot change the order of the values."""
+    if not is_real(array.dtype):
+        raise _Fault(f"'{key}' holds {array.dtype} values, not real numbers. Give a numeric array")
     if not array.size:
         raise _Fault(f"'{key}' is empty. Save at least one sample")
-    wanted = _long_axes(shape)
-    if _long_axes(array.shape) == wanted:
+    wanted = long_axes(shape)
+    if long_axes(array.shape) == wanted:
         return array.reshape(1, *shape)
-    if _long_axes(array.shape[1:]) == wanted:
+    if long_axes(array.shape[1:]) == wanted:
         return array.reshape(len(array), *shape)
-    if _long_axes(array.shape[1:]) == _long_axes(shape[1:]) and len(array) % shape[0] == 0:
+    if long_axes(array.shape[1:]) == long_axes(shape[1:]) and len(array) % shape[0] == 0:
         return array.reshape(-1, *shape)  # a model with a fixed batch takes several rows a run
     if array.ndim > 1 and array.shape[0] == 1:
         return _shaped(array[0], key, shape)
@@ -137,7 +180,7 @@ def _shaped(array: np.ndarray, key: str, shape: Shape) -> np.ndarray:
 
 
 def _hint(array: np.ndarray, shape: Shape) -> str:
-    given, wanted = _long_axes(array.shape[1:]), _long_axes(shape)
+    given, wanted = long_axes(array.shape[1:]), long_axes(shape)
     to_last, to_first = given[1:] + given[:1] == wanted, given[-1:] + given[:-1] == wanted
     if to_last and to_first:
         return "Channels-first and channels-last seem to be swapped: use np.swapaxes on these two axes"
@@ -163,20 +206,3 @@ def _check_finite(array: np.ndarray, key: str) -> None:
                 f"sample {start + sound.argmin()} of '{key}' holds NaN, infinity or a value past float32. "
                 "Remove or repair it"
             )
-
-
-def _labels(y: np.ndarray, count: int) -> np.ndarray | None:
-    """Class numbers or one-hot rows. Anything else is a regression's target, which has no top-1."""
-    if y.size == count:
-        rows = y.reshape(count, 1).astype(np.float64)
-    elif y.shape[:1] == (count,):
-        rows = y.reshape(count, -1).astype(np.float64)
-    else:
-        raise _Fault(f"'y' has shape {list(y.shape)}, but there are {count} samples. Give one label for each")
-    if not np.isfinite(rows).all():
-        raise _Fault("'y' holds NaN or infinity. Remove the samples that have no label")
-    if rows.shape[1] == 1:
-        is_whole = (rows == np.rint(rows)).all() and np.abs(rows).max() < 2**31
-        return rows[:, 0].astype(np.int64) if is_whole else None
-    is_one_hot = np.isin(rows, (0, 1)).all() and (rows.sum(axis=1) == 1).all()
-    return rows.argmax(axis=1) if is_one_hot else None

@@ -28,7 +28,21 @@ _OUTPUT_COLUMNS = (
     ("RMS error", "rms_error", "{:.3g}"),
     ("max error", "max_error", "{:.3g}"),
 )
+_CLASS_COLUMNS = (
+    ("class", "name", "{}"),
+    ("samples", "samples", "{:,}"),
+    ("float recall", "source_recall", "{:.2f}%"),
+    ("recall", "recall", "{:.2f}%"),
+)
+_TARGET_COLUMNS = (
+    ("against targets", "name", "{}"),
+    ("float RMSE", "source_rmse", "{:.4g}"),
+    ("RMSE", "rmse", "{:.4g}"),
+    ("float R²", "source_r2", "{:.4f}"),
+    ("R²", "r2", "{:.4f}"),
+)
 
+_MOST_CLASSES = 40
 _CULPRITS = 5
 _CULPRIT_COLUMNS = tuple(column for column in _LAYER_COLUMNS if column[1] in ("name", "bits", "loss_share"))
 
@@ -89,10 +103,26 @@ def print_evaluation(evaluation: dict[str, Any]) -> None:
     samples = f"{evaluation['samples']:,} {'consecutive ' * evaluation['stream']}samples"
     print(f"The generated C beside the float model, on {samples}:")
     _print_rows(output_rows(evaluation["outputs"]))
+    shown: list[list[dict[str, Any]]] = []  # a label and its scores are two outputs with the same figures
+    for output in evaluation["outputs"]:
+        if output["classes"] and output["classes"] not in shown:
+            shown.append(output["classes"])
+            _print_classes(output)
+    if targets := [row for output in evaluation["outputs"] for row in output["targets"]]:
+        _print_rows(_rows(targets, _TARGET_COLUMNS))
     if evaluation["culprits"]:
         print(f"Fidelity {evaluation['fidelity']:.4f}, simulated. Most of the loss comes from:")
         _print_rows(_rows(evaluation["culprits"][:_CULPRITS], _CULPRIT_COLUMNS))
     print_lines(*evaluation["notes"])
+
+
+def _print_classes(output: dict[str, Any]) -> None:
+    classes, which = output["classes"], "each class"
+    if len(classes) > _MOST_CLASSES:
+        classes = sorted(classes, key=lambda row: row["recall"] - row["source_recall"])[:_MOST_CLASSES]
+        which = f"the {_MOST_CLASSES} classes that lose most (--json has all)"
+    print_lines(f"Output {output['name']}, for {which}:")
+    _print_rows(_rows(classes, _CLASS_COLUMNS))
 
 
 def _print_rows(rows: Rows) -> None:

@@ -48,7 +48,7 @@ def _cell(value: object) -> str:
         return f"{value:,}" if isinstance(value, int) else f"{value:,.2f}"
     text = "-" if value is None else printable(str(value))
     if not (getattr(sys.stdout, "encoding", None) or "utf").lower().startswith("utf"):
-        text = text.replace("α", "alpha").replace("─", "-")
+        text = text.replace("α", "alpha").replace("─", "-").replace("²", "^2")
     return text
 
 

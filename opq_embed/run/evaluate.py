@@ -17,6 +17,8 @@ from opq_embed.ir.graph import Graph
 from opq_embed.progress import Progress, quietly
 from opq_embed.readers.samples import Samples, read_samples
 from opq_embed.run.model import Model
+from opq_embed.run.regression import Regression
+from opq_embed.sample_format import NO_OPTIONS, SampleFormat
 
 _BATCH_ELEMENTS = 1 << 21  # of inputs and outputs
 _MOST_IN_A_BATCH = 256
@@ -28,6 +30,7 @@ def evaluate(
     data: Any,
     stream: bool = False,
     progress: Progress = quietly,
+    format: SampleFormat = NO_OPTIONS,
 ) -> dict[str, Any]:
     """`data` is a path or arrays. The result is ready for JSON."""
     opened = folder if isinstance(folder, ModelFolder) else open_model(folder)
@@ -35,7 +38,10 @@ def evaluate(
         raise InputError(
             f"{opened.path}: --stream carries state between samples, and this model keeps none: drop it"
         )
-    samples, plan = read_samples(data, opened.source_graph), opened.plan
+    samples = read_samples(
+        data, opened.source_graph, format, opened.sample_format, progress, needs_labels=True
+    )
+    plan = opened.plan
     with one_thread():
         outputs, saturated = _compare(opened, samples, stream, progress)
         loss, shares = simulated_loss(opened.graph, plan, samples, stream, progress)
@@ -66,18 +72,27 @@ def _compare(
     elements = sum(graph.tensors[name].size for name in (*graph.inputs, *graph.outputs))
     size = int(np.clip(_BATCH_ELEMENTS // elements, 1, _MOST_IN_A_BATCH))
     comparison, saturated = Comparison(graph), np.zeros(len(graph.inputs))
+    sizes = {name: graph.tensors[name].size for name in graph.outputs}
+    regression = None if samples.targets is None else Regression(sizes, samples.targets)
     state: Values | None = {} if stream else None
     for start in progress(range(0, len(samples), size), "Running both models"):
         some = slice(start, start + size)
         inputs = samples.take(some)
         labels = None if samples.labels is None else samples.labels[some]
-        comparison.add(_run_float(graph, inputs, state), model.run_batch(inputs, stream), labels)
+        exact, rough = _run_float(graph, inputs, state), model.run_batch(inputs, stream)
+        comparison.add(exact, rough, labels)
+        if regression:
+            regression.add(some, *(dict(zip(graph.outputs, each, strict=True)) for each in (exact, rough)))
         for position, (port, x) in enumerate(zip(model.inputs, inputs, strict=True)):
             (low, high), step = port.encoding.storable, port.encoding.scale
             saturated[position] += (
                 np.count_nonzero((x < low - step) | (x > high + step)) / x[0].size / len(samples)
             )
-    return comparison.figures(), saturated
+    outputs, names = comparison.figures(), dict(enumerate(samples.format.classes or ()))
+    for output, recalls in zip(outputs, comparison.recalls(), strict=True):
+        output["classes"] = [row | {"name": names.get(row["class"], str(row["class"]))} for row in recalls]
+        output["targets"] = regression.figures(output["name"]) if regression and not recalls else []
+    return outputs, saturated
 
 
 def _run_float(graph: Graph, inputs: list[np.ndarray], state: Values | None) -> list[np.ndarray]:
@@ -103,6 +118,16 @@ def _notes(
         for port, share in zip(folder.contract.inputs, saturated, strict=True)
         if share > _NOTABLE_SATURATION
     ]
-    if samples.labels is not None and all(each["top1"] is None for each in outputs):
-        notes.append("The labels were not used: no output gives one class for each sample.")
-    return notes
+    if samples.targets is not None and not any(each["classes"] or each["targets"] for each in outputs):
+        notes.append(
+            "The labels were not used: no output gives one class, or as many values, for each sample."
+        )
+    for output, port in zip(outputs, folder.contract.outputs, strict=True):
+        if strays := [
+            row["name"] for row in output["classes"] if port.size > 1 and not 0 <= row["class"] < port.size
+        ]:
+            notes.append(
+                f"Output {port.name!r} has classes 0 to {port.size - 1}, and no class {strays[0]}. "
+                "List the labels in the model's order with --classes."
+            )
+    return [*samples.notes, *notes]

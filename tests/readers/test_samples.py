@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -5,6 +7,7 @@ from opq_embed.errors import InputError
 from opq_embed.ir.builder import Builder
 from opq_embed.ops.unary import Unary
 from opq_embed.readers.samples import read_samples
+from opq_embed.sample_format import SampleFormat
 
 X = np.arange(5 * 4 * 6 * 3, dtype=np.float32).reshape(5, 4, 6, 3) % 251
 
@@ -77,6 +80,42 @@ def test_labels(y):
     assert read_samples({"x": X, "y": y}, IMAGE).labels.tolist() == [2, 0, 1, 1, 0]
 
 
+PETS = ["dog", "cat", "dog", "newt", "cat"]
+CLASSIFIER = graph_of(x=(1, 3))
+
+
+@pytest.mark.parametrize("y", [PETS, np.array(PETS, "S"), np.array(PETS)[:, None], list("10120")])
+def test_text_labels_are_numbered_as_training_tools_do(y, tmp_path):
+    np.savez(tmp_path / "pets.npz", x=np.ones((5, 3)), y=y, files=PETS)
+    assert read_samples(tmp_path / "pets.npz", CLASSIFIER).labels.tolist() == [1, 0, 1, 2, 0]
+
+
+@pytest.mark.parametrize(("y", "classes"), [(PETS, "Newt, dog, emu, cat"), ([7, 9, 7, 5, 9], "5,7,8,9")])
+def test_classes_give_the_models_order(y, classes):
+    samples = read_samples({"x": np.ones((5, 3)), "y": y}, CLASSIFIER, SampleFormat.of({"classes": classes}))
+    assert samples.labels.tolist() == [1, 3, 1, 0, 3]
+
+
+@pytest.mark.parametrize(
+    ("y", "message"),
+    [
+        ([1, 2], "there are 5 samples"),
+        ([0, 1, np.nan, 1, 1], "sample 2 has no number"),
+        (["a", "b", "", "c", "a"], "sample 2 has no label"),
+        (list("ababa"), "name 2 classes .'a', 'b'., and the model has 3.*--classes"),
+        (np.array(PETS, object), "pickled"),
+        (np.ones(5, complex), "complex128"),
+    ],
+)
+def test_faulty_labels_stop_only_what_needs_them(y, message, tmp_path):
+    np.savez(path := tmp_path / "bad.npz", x=np.ones((5, 3)), y=y)
+    samples = read_samples(path, CLASSIFIER)
+    assert (len(samples), samples.labels, samples.targets) == (5, None, None)
+    assert re.search(f"not used: .*{message}", samples.notes[0])
+    with pytest.raises(InputError, match=f"bad.npz: .*{message}"):
+        read_samples(path, CLASSIFIER, needs_labels=True)
+
+
 def test_regression_targets_are_not_labels():
     assert read_samples({"x": X, "y": np.linspace(0, 1, 5)}, IMAGE).labels is None
 
@@ -93,7 +132,8 @@ def test_regression_targets_are_not_labels():
         ({"x": X[:0]}, "'x' is empty"),
         ({"x": np.where(X == 100, np.nan, X)}, "sample 1 of 'x' holds NaN"),
         ({"x": X.astype(float) * 1e300}, "sample 0 of 'x' holds NaN, infinity or a value past float32"),
-        ({"x": X, "y": [1, 2]}, "there are 5 samples"),
+        ({"x": X.astype(str)}, "'x' holds <U32 values, not real numbers"),
+        ({"x": X.astype(object)}, "pickled Python objects"),
         ({"x_train": X, "x_test": X}, "'x_train', 'x_test'. Call the samples 'x'"),
     ],
 )

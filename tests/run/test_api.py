@@ -68,6 +68,15 @@ def test_the_summary_is_the_content_of_its_file(tiny, tmp_path):
         assert compiled.summary == opq_embed.load(tmp_path).summary == stored
 
 
+def test_text_labels_do_not_stop_compile(tiny, tmp_path):
+    x = tiny_model.samples()
+    np.savez(tmp_path / "x.npz", x=x, y=np.resize(["on", "off"], len(x)))
+    model = opq_embed.compile(
+        tiny / "tiny.onnx", tmp_path / "out", calibration=tmp_path / "x.npz", bits=4, check=False
+    )
+    assert model.summary["arithmetic"] == "fixed"
+
+
 def test_run_and_run_batch_agree(model):
     x = tiny_model.samples(70)  # enough for threads
     (batch,) = model.run_batch([x])

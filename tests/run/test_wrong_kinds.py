@@ -49,13 +49,16 @@ def elsewhere(tmp_path, monkeypatch):
 
 
 def test_compile_and_load(tiny):
-    try_each_argument(opq_embed.compile, {"source": tiny / "tiny.onnx", "output": "out", "check": False})
+    try_each_argument(
+        opq_embed.compile, {"source": tiny / "tiny.onnx", "output": "out", "bits": 8, "check": False}
+    )
     try_each_argument(opq_embed.load, {"directory": "out"})
 
 
 def test_the_methods_of_a_model(tiny):
     model, x = opq_embed.load(tiny / "out put"), tiny_model.samples(2)
     try_each_argument(model.run, {"inputs": [x[0]]})
+    try_each_argument(model.run_batch, {"inputs": [x]})
 
 
 def test_the_methods_of_tensors():
@@ -63,6 +66,16 @@ def test_the_methods_of_tensors():
     for method, more in {"dequantize": {}, "row": {"row": 1}, "matvec": {"x": np.ones(3)}}.items():
         for suffix in ("", "_int"):
             try_each_argument(getattr(tensors, method + suffix), {"name": "w"} | more)
+
+
+def test_the_quantizers():
+    weights, paper = np.linspace(-1, 1, 6), opq_embed.OPQuantizer()
+    try_each_argument(opq_embed.quantize, {"array": weights})
+    try_each_argument(opq_embed.OPQuantizer, {})
+    try_each_argument(paper.fitted_alpha, {"bits": 4})
+    try_each_argument(paper.calibrate, {"weights": weights})
+    try_each_argument(paper.quantize, {"weights": weights})
+    try_each_argument(paper.dequantize, {"codes": [1]})
 
 
 @pytest.mark.parametrize(

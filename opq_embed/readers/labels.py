@@ -1,0 +1,94 @@
+"""The right answers that may come with samples: class numbers or names, or a regression's targets."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opq_embed.ir.graph import Graph
+from opq_embed.quant.checks import is_real
+
+_MOST_LISTED = 12
+
+
+class LabelError(Exception):
+    """The labels cannot be used. Only `evaluate` needs them, so only there is it an error."""
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    numbers: np.ndarray | None  # int64 [samples]
+    targets: np.ndarray  # [samples, values]
+    classes: tuple[str, ...] | None  # the names that the numbers stand for
+    note: str = ""
+
+
+def read_labels(y: np.ndarray, count: int, graph: Graph, classes: tuple[str, ...] | None) -> Labels:
+    """`classes` are the names in the model's order, if the user gave them."""
+    is_text = y.dtype.kind in "USOT"
+    if y.size != count and (is_text or y.shape[:1] != (count,)):
+        raise LabelError(
+            f"'y' has shape {list(y.shape)}, but there are {count} samples. Give one label for each"
+        )
+    if not (is_text or is_real(y.dtype)):
+        raise LabelError(f"'y' holds {y.dtype} values. Give numbers or text")
+    if is_text:
+        return _numbered([_text(each) for each in y.ravel().tolist()], _class_counts(graph), classes)
+    rows = y.reshape(count, -1)
+    if not (sound := np.isfinite(rows).all(axis=1)).all():
+        raise LabelError(f"sample {sound.argmin()} has no number for its label. Repair or remove it")
+    if rows.shape[1] > 1:
+        is_one_hot = ((rows == 0) | (rows == 1)).all() and (rows.sum(axis=1) == 1).all()
+        return Labels(rows.argmax(axis=1) if is_one_hot else None, rows, classes)
+    values = rows[:, 0].astype(np.float64)
+    if not ((values == np.rint(values)).all() and np.abs(values).max() < 2**31):
+        return Labels(None, rows, classes)
+    if classes and all(map(str.isdecimal, classes)):  # as where a file counts classes from 1
+        return _numbered(list(map(str, values.astype(np.int64).tolist())), set(), classes)
+    return Labels(values.astype(np.int64), rows, classes)
+
+
+def _text(label: object) -> str:
+    return (label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)).strip()
+
+
+def _class_counts(graph: Graph) -> set[int]:
+    """How many classes the model may have: a single score tells two apart."""
+    scores = [*graph.outputs, *(node.inputs[0] for node in graph.nodes if node.op.gives_labels)]
+    return {max(graph.tensors[name].size, 2) for name in scores}
+
+
+def _numbered(labels: list[str], counts: set[int], classes: tuple[str, ...] | None) -> Labels:
+    names, note = sorted(set(labels)), ""
+    if "" in names:
+        raise LabelError(f"sample {labels.index('')} has no label. Give it one, or remove it")
+    if classes is not None:
+        numbers = {name.casefold(): at for at, name in enumerate(classes)} | {
+            n: at for at, n in enumerate(classes)
+        }
+        numbers = {name: numbers.get(name, numbers.get(name.casefold(), -1)) for name in names}
+        if unknown := [name for name in names if numbers[name] < 0]:
+            raise LabelError(
+                f"the classes are {_listed(classes)}, and not {_listed(unknown)}. Correct --classes"
+            )
+    elif all(name.isdecimal() and len(name) < 10 and int(name) < max(counts) for name in names):
+        numbers = {name: int(name) for name in names}
+    elif len(names) in counts:
+        classes, numbers = tuple(names), {name: at for at, name in enumerate(names)}
+        note = (
+            f"The model's classes are taken to be in alphabetical order: {_listed(names)}. "
+            "If they are not, give --classes."
+        )
+    else:
+        raise LabelError(
+            f"the labels name {len(names):,} classes ({_listed(names)}), and the model has {max(counts):,}. "
+            "List the model's, in its order, with --classes"
+        )
+    found = np.array([numbers[label] for label in labels], np.int64)
+    return Labels(found, found[:, None], classes, note)
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join([*map(repr, names[:_MOST_LISTED]), *["..."] * (len(names) > _MOST_LISTED)])
