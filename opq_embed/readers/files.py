@@ -3,18 +3,16 @@
 from pathlib import Path
 
 from opq_embed.errors import InputError
+from opq_embed.readers.refusals import EXPORT_LINES
 
 _FROM_TORCH = (
     "a PyTorch file is a pickle, which can run code, so it is never opened. Export the model with "
-    "torch.onnx.export(model, (example,), 'model.onnx'), or its tensors with safetensors.torch.save_file"
+    f"{EXPORT_LINES['torch']}, or its tensors with safetensors.torch.save_file"
 )
-_FROM_KERAS = (
-    "Keras and TensorFlow files are not read. Convert the model with "
-    "tf.lite.TFLiteConverter.from_keras_model(model).convert(), and save the result as model.tflite"
-)
+_FROM_KERAS = f"Keras and TensorFlow files are not read. Convert the model with {EXPORT_LINES['keras']}"
 _FROM_PICKLE = (
     "a pickle can run code, so it is never opened. Export a scikit-learn model with "
-    "skl2onnx.to_onnx(model, example), or save arrays with numpy.savez"
+    f"{EXPORT_LINES['sklearn']}, or save arrays with numpy.savez"
 )
 _ADVICE_BY_SUFFIX = {
     **dict.fromkeys((".pt", ".pth", ".pt2", ".ckpt"), _FROM_TORCH),

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from opq_embed.errors import InputError
 from opq_embed.ops.recurrent import Gru, Lstm, Recurrent, Rnn
 from opq_embed.readers import moves
 from opq_embed.readers.constants import Constant
 from opq_embed.readers.layers import binary, clamp, dense, layer_weights
-from opq_embed.readers.values import Value, apply
+from opq_embed.readers.values import Activation, Value, apply
 
 Affine = tuple[Constant, Constant | None]  # weights [gates * units, inputs] and bias
 Function = Callable[[Value], Value]
@@ -32,7 +33,12 @@ def lstm(
     """Gates are i, f, g, o."""
     projected = _project(x, inward, recurrent, 4, reverse, hidden, cell)
     op = Lstm(reverse=reverse, cell_clip=cell_clip, **layer_weights(recurrent, None))
-    return _recur(op, projected, hidden, cell, mask)
+    *results, last_cell = _recur(op, projected, hidden, cell, mask)
+    if op.source_weights and isinstance(last_cell, Activation):
+        # Fixed point without samples needs a bound on every tensor, even one that nothing reads.
+        tensors = last_cell.network.builder.tensors
+        tensors[last_cell.tensor] = replace(last_cell.stored, limits=(-cell_clip, cell_clip))
+    return [*results, last_cell]
 
 
 def gru(

@@ -7,31 +7,33 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-# By a pattern of a refusal's line. tests/readers/real_exports.py runs each export line.
-_ADVICE = {
+EXPORT_LINES = {  # tests/readers/real_exports.py runs each of them
+    "torch": "torch.onnx.export(model.eval(), (example,), 'model.onnx')",
+    "torch_stft": "torch.stft(x, n_fft, hop_length, window=window, return_complex=False)",
+    "keras": (
+        "x = keras.Input(batch_shape=(1, *model.input_shape[1:])); "
+        "converter = tf.lite.TFLiteConverter.from_keras_model(keras.Model(x, model(x))); "
+        "Path('model.tflite').write_bytes(converter.convert())"
+    ),
+    "keras_cut": "keras.Model(model.inputs[0], model.get_layer('scores').output)",
+    "keras_stft": "tf.abs(tf.signal.stft(x, frame_length, frame_step))",
+    "onnx_cut": "onnx.utils.extract_model('model.onnx', 'cut.onnx', ['input'], ['scores'])",
+    "sklearn": "Path('model.onnx').write_bytes(skl2onnx.to_onnx(model, example).SerializeToString())",
+}
+_CHOOSING = "Choose among boxes or classes in the firmware, and cut the model at their scores:"
+_ADVICE = {  # by a pattern of a refusal's line
     r"\(custom '(Signal|AudioMicrofrontend|AudioSpectrogram|Mfcc)": (
-        "Export the sound front end with tf.signal.stft(x, frame_length, frame_step) or "
-        "torch.stft(x, n_fft, hop_length, window=window, return_complex=False), which are compiled."
+        "Export the sound front end with {keras_stft} or {torch_stft}, which are compiled."
     ),
-    r"\(custom 'Flex": (
-        "Flex operators are TensorFlow's own kernels. Convert without SELECT_TF_OPS, from a model with a "
-        "fixed batch: x = keras.Input(batch_shape=(1, *model.input_shape[1:])); "
-        "tf.lite.TFLiteConverter.from_keras_model(keras.Model(x, model(x))).convert()"
-    ),
+    r"\(custom 'Flex": "Convert without SELECT_TF_OPS, and with a fixed batch: {keras}",
     r"\(custom '(ethos-u|edgetpu)": "This was compiled for an accelerator. Use the file it was made from.",
-    r"\((custom 'TFLite_Detection_PostProcess|NON_MAX_SUPPRESSION|TOPK_V2)": (
-        "Choose among boxes or classes in the firmware. Convert a model that ends at their scores: "
-        "keras.Model(model.inputs, model.get_layer('scores').output)"
-    ),
-    r"\((NonMaxSuppression|NonZero|TopK)\)": (
-        "Choose among boxes or classes in the firmware. Cut the model at their scores, by tensor name: "
-        "onnx.utils.extract_model('model.onnx', 'cut.onnx', ['input'], ['scores'])"
-    ),
+    r"\((custom 'TFLite_Detection_PostProcess|NON_MAX_SUPPRESSION|TOPK_V2)": _CHOOSING + " {keras_cut}",
+    r"\((NonMaxSuppression|NonZero|TopK)\)": _CHOOSING + " {onnx_cut}",
+    r"\((Stateful)?PartitionedCall\)": "tf2onnx could not translate this layer. Convert to TFLite: {keras}",
     r"training_mode|\(Random|\(RANDOM_|\(Bernoulli": (
-        "Export for inference: torch.onnx.export(model.eval(), (example,), 'model.onnx'), "
-        "and in Keras call no layer with training=True."
+        "Export for inference. In Keras, call no layer with training=True. In PyTorch: {torch}"
     ),
-    r"\((ai\.onnx\.ml\.TreeEnsemble|ai\.onnx\.ml\.SVMClassifier)": (
+    r"\(ai\.onnx\.ml\.(TreeEnsemble|SVMClassifier)|\(SVMRegressor": (
         "From scikit-learn, export a linear model (such as LogisticRegression or LinearSVC) or an MLP."
     ),
     r"sequence_lens": "Call the recurrent layer on a padded tensor, without pack_padded_sequence.",
@@ -51,7 +53,11 @@ def message(refusals: Collection[Refusal], scalar_inputs: Sequence[str]) -> str:
     places = {(each.place, each.name) for each in refusals}
     namesakes = Counter(name for _, name in places)
     lines = [_line(each, is_unique=namesakes[each.name] == 1) for each in refusals]
-    advice = [text for pattern, text in _ADVICE.items() if any(re.search(pattern, line) for line in lines)]
+    advice = [
+        text.format(**EXPORT_LINES)
+        for pattern, text in _ADVICE.items()
+        if any(re.search(pattern, line) for line in lines)
+    ]
     if scalar_inputs and any(_NEEDS_CONSTANT.search(each.cause) for each in refusals):
         options = " ".join(f"--constant {_printable(name)}=VALUE" for name in scalar_inputs)
         advice.append(f"If a scalar input never changes, fix it: {options}")

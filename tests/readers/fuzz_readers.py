@@ -42,6 +42,7 @@ def originals():
         "svdf_model",
         "dilated_model",
         "list_loop",
+        "sparse_model",
     ] * 3:
         yield ".tflite", getattr(tflite_cases, name)().bytes()
     yield ".tflite", tflite_cases.signed_model("other", "serving_default").bytes()

@@ -1,10 +1,13 @@
-"""Export small models with the real tools: `python real_exports.py FOLDER [torch keras sklearn]`.
+"""Export small models with the real tools: `python real_exports.py FOLDER [TOOL ...]`.
 
 It needs torch, onnxscript, tensorflow, tf2onnx, skl2onnx and onnxruntime, so CI does not run it.
-`benchmarks/corpus.py FOLDER` then checks each model. Every export line that an error suggests is used here.
+`benchmarks/corpus.py FOLDER` then checks each model. The tool `advice` runs the lines that errors suggest.
 """
 
+import contextlib
+import runpy
 import sys
+import tempfile
 import traceback
 from pathlib import Path
 
@@ -236,8 +239,73 @@ def sklearn_exports():
         )
 
 
+def advice_exports():
+    import keras
+    import onnx
+    import skl2onnx
+    import tensorflow as tf
+    import torch
+    from sklearn.linear_model import LogisticRegression
+
+    lines = runpy.run_path(Path(__file__).parents[2] / "opq_embed/readers/refusals.py")["EXPORT_LINES"]
+    names = {"Path": Path, "keras": keras, "onnx": onnx, "skl2onnx": skl2onnx, "tf": tf, "torch": torch}
+    names |= {
+        "n_fft": 64,
+        "hop_length": 32,
+        "window": torch.hann_window(64),
+        "frame_length": 64,
+        "frame_step": 32,
+    }
+
+    def run(path, line, written="model", **values):
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            if line == "onnx_cut":
+                torch.onnx.export(
+                    Ranked().eval(),
+                    (torch.ones(1, 4),),
+                    "model.onnx",
+                    input_names=["input"],
+                    output_names=["scores", "best"],
+                )
+            exec(lines[line], names | values)
+            if path.suffix == ".onnx":
+                onnx.save(onnx.load(f"{written}.onnx"), path)
+            else:
+                path.write_bytes(Path("model.tflite").read_bytes())
+
+    class Ranked(torch.nn.Module):
+        def forward(self, x):
+            scores = x.tanh()
+            return scores, scores.topk(2)[1]
+
+    class Spectrum(torch.nn.Module):
+        def forward(self, x):
+            return eval(lines["torch_stft"], names | {"x": x}).square().sum(-1)
+
+    L, features = keras.layers, rng.normal(size=(20, 4)).astype(np.float32)
+    spectrum = L.Lambda(lambda x: eval(lines["keras_stft"], names | {"x": x}))
+    x = keras.Input((6, 3))
+    ranked = keras.Model(x, keras.ops.top_k(L.Dense(4, name="scores")(L.LSTM(4)(x)), 2)[1])
+    dropping = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Dropout())
+    grouped = keras.Sequential([keras.Input((6, 4)), L.Conv1D(4, 2, groups=2), L.GRU(3)])
+    for name, line, values in (
+        ("torch.onnx", "torch", {"model": dropping, "example": torch.ones(1, 4)}),
+        ("torch_stft.onnx", "torch", {"model": Spectrum(), "example": torch.ones(1, 256)}),
+        ("onnx_cut.onnx", "onnx_cut", {"written": "cut"}),
+        ("keras.tflite", "keras", {"model": grouped}),
+        ("keras_cut.tflite", "keras", {"model": eval(lines["keras_cut"], names | {"model": ranked})}),
+        ("keras_stft.tflite", "keras", {"model": keras.Sequential([keras.Input((256,)), spectrum])}),
+        (
+            "sklearn.onnx",
+            "sklearn",
+            {"model": LogisticRegression().fit(features, features[:, 0] > 0), "example": features[:1]},
+        ),
+    ):
+        yield f"advice_{name}", lambda path, line=line, values=values: run(path, line, **values)
+
+
 if __name__ == "__main__":
-    folder, tools = Path(sys.argv[1]), sys.argv[2:] or ("torch", "keras", "sklearn")
+    folder, tools = Path(sys.argv[1]).absolute(), sys.argv[2:] or ("torch", "keras", "sklearn", "advice")
     folder.mkdir(exist_ok=True)
     for tool in tools:
         for name, export in globals()[f"{tool}_exports"]():

@@ -240,7 +240,7 @@ def test_obstacles_in_a_loop_behind_another_are_listed_once(tmp_path):
         ("SignalRfft", "tf.signal.stft"),
         ("AudioMicrofrontend", "torch.stft"),
         ("FlexErf", "batch_shape"),
-        ("TFLite_Detection_PostProcess", "ends at their scores"),
+        ("TFLite_Detection_PostProcess", "get_layer('scores')"),
         ("ethos-u", "accelerator"),
     ],
 )

@@ -1,5 +1,7 @@
 """The options of `compile` that the readers serve, from the command line to the C."""
 
+import subprocess
+
 import numpy as np
 import pytest
 from test_readers_tflite import lstm_model, signed_model
@@ -27,7 +29,10 @@ def test_bad_constants(settings, tmp_path, capsys):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_a_window_lstm_streams_only_if_asked(stream, tmp_path):
+def test_a_window_lstm_streams_only_if_asked_and_can_always_be_reset(stream, tmp_path, need_tool):
     model = opq_embed.compile(lstm_model().save(tmp_path), tmp_path / "out", name="net", stream=stream)
     first, second = (model.run([np.ones((2, 4, 5))])[0] for _ in range(2))
     assert np.array_equal(first, second) != stream
+    (tmp_path / "app.c").write_text('#include "net.h"\nvoid start(void *arena) { net_reset(arena); }\n')
+    flags = ["-std=c99", "-Wall", "-Werror", "-fsyntax-only", "-I", tmp_path / "out"]
+    subprocess.run([need_tool("gcc"), *flags, tmp_path / "app.c"], check=True)

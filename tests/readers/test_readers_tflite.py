@@ -17,6 +17,7 @@ from source_models import (
     schema,
 )
 
+import opq_embed
 from opq_embed.errors import InputError
 from opq_embed.readers.tflite.model import OPERATORS
 from opq_embed.readers.tflite.recurrent import STATE_INPUTS
@@ -346,6 +347,25 @@ def test_wrong_choices(keys, choices, message, tmp_path):
         read(signed_model(*keys).save(tmp_path), **choices)
 
 
+def sparse_model():
+    """A matrix of 4 by 6, of which three blocks of 2 by 2 are stored."""
+    model, levels = TfliteModel(), [schema.DimensionMetadataT(denseSize=2) for _ in range(4)]
+    levels[1].format, levels[1].arraySegmentsType, levels[1].arrayIndicesType = 1, 1, 3
+    levels[1].arraySegments, levels[1].arrayIndices = (
+        schema.Int32VectorT([0, 2, 3]),
+        schema.Uint8VectorT([0, 2, 1]),
+    )
+    stored = model.constant(weights(12))
+    model.graph.tensors[stored].shape = [4, 6]
+    model.graph.tensors[stored].sparsity = schema.SparsityParametersT([0, 1, 2, 3], [0, 1], levels)
+    model.add("MUL", [model.input((4, 6)), model.add("DENSIFY", [stored])], ("Mul", {}))
+    return model
+
+
+def test_sparse_weights(tmp_path):
+    assert_matches_litert(sparse_model().save(tmp_path))
+
+
 def test_an_integer_bias_has_the_scale_of_the_products(tmp_path):
     model = TfliteModel()
     x, filters = (
@@ -425,6 +445,39 @@ def test_lstm_over_a_window_starts_each_run_afresh(time_major, tmp_path):
     assert not graph.states
     for ours, theirs in zip(run_ours(graph, runs), run_litert(path, runs, afresh=True), strict=True):
         assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_quantized_lstm_needs_no_samples_for_fixed_point(stream, tmp_path):
+    model = TfliteModel()
+
+    def gates(type, scale, *shape):
+        return [model.constant(np.rint(30 * weights(*shape)), type, scale=scale) for _ in range(4)]
+
+    hidden = {"type": "int8", "scale": 1 / 128}
+    inputs = [
+        model.input((1, 6, 5), type="int8", scale=0.02),
+        *gates("int8", 0.004, 8, 5),
+        *gates("int8", 0.004, 8, 8),
+    ]
+    inputs += [
+        -1,
+        -1,
+        -1,
+        *gates("int32", 0.02 * 0.004, 8),
+        -1,
+        -1,
+        model.tensor((1, 8), **hidden, variable=True),
+    ]
+    inputs += [model.tensor((1, 8), "int16", 2**-11, variable=True), *[-1] * 4]
+    options = "UnidirectionalSequenceLSTM", {"fusedActivationFunction": TANH}
+    model.add("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, options, [model.tensor((1, 6, 8), **hidden)])
+    model.graph.operators[0].intermediates = [model.tensor((0,), **hidden) for _ in range(5)]
+    path = model.save(tmp_path)
+    compiled, graph = opq_embed.compile(path, tmp_path / "out", stream=stream, check=False), read(path)
+    runs = random_runs(graph, 3)
+    assert compiled.summary["arithmetic"] == "fixed"
+    assert distance(graph, [*map(compiled.run, runs)], run_litert(path, runs, afresh=not stream)) < 2.1
 
 
 def rnn_model(shape=(2, 4, 5), function=TANH):

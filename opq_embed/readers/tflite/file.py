@@ -17,6 +17,7 @@ from opq_embed.ir.encoding import Encoding
 from opq_embed.readers import capacity
 from opq_embed.readers.constants import Constant, activation_encoding, dequantized, finite
 from opq_embed.readers.ports import Port
+from opq_embed.readers.tflite import sparse
 from opq_embed.readers.translation import MALFORMED, SourceNode, Unknown
 
 
@@ -28,6 +29,7 @@ _OPERATORS = _names(tflite.BuiltinOperator)
 _OPTIONS = _names(tflite.BuiltinOptions)
 _TYPES = {code: name.lower() for code, name in _names(tflite.TensorType).items()}
 _TYPES |= {19: "int2", 20: "uint4"}  # newer than the `tflite` package
+TRANSPOSED_WITH_BIAS = "custom 'Convolution2DTransposeBias'"  # MediaPipe's, with a C struct for options
 _PACKED_BITS = {"int2": 2, "int4": 4, "uint4": 4}
 _ENUMERATED_OPTIONS = {
     "padding": _names(tflite.Padding),
@@ -50,6 +52,7 @@ class FileTensor:
     quantized_axis: int
     data: np.ndarray  # bytes
     is_variable: bool
+    sparsity: Any = None  # its table in the file
     obstacle: str = ""  # why its values cannot be understood, if so
 
     def check(self) -> None:
@@ -82,7 +85,9 @@ class FileTensor:
 
     def constant(self) -> Constant:
         capacity.check_shape(self.shape)
-        count, bits = math.prod(self.shape), _PACKED_BITS.get(self.type, 8 * self.dtype.itemsize)
+        places = sparse.positions(self.sparsity, self.shape) if self.sparsity else None
+        count = math.prod(self.shape) if places is None else len(places)
+        bits = _PACKED_BITS.get(self.type, 8 * self.dtype.itemsize)
         if 8 * self.data.size < count * bits:
             raise InputError(f"tensor '{self.name}' has too few bytes for its shape {list(self.shape)}")
         if bits < 8:
@@ -90,7 +95,10 @@ class FileTensor:
             values = (topmost.view(np.uint8 if self.type[0] == "u" else np.int8) >> (8 - bits)).ravel()
         else:
             values = self.data[: count * self.dtype.itemsize].view(self.dtype)
-        values = values[:count].reshape(self.shape)
+        if places is not None:
+            stored, values = values[:count], np.zeros(math.prod(self.shape), values.dtype)
+            values[places] = stored
+        values = values[: math.prod(self.shape)].reshape(self.shape)
         if "float" in self.type:
             return values.astype(np.float32)
         return dequantized(values, *self._parameters(values.ndim)) if self.scales.size else values
@@ -229,6 +237,7 @@ class _Parser:
             quantized_axis=quantization.QuantizedDimension() if quantization else 0,
             data=self.buffer(table.Buffer()),
             is_variable=table.IsVariable(),
+            sparsity=table.Sparsity(),
             obstacle=obstacle,
         )
 
@@ -251,6 +260,11 @@ class _Parser:
         inputs, outputs = _indices(table, "Inputs", tensors, -1), _indices(table, "Outputs", tensors)
         name = tensors[outputs[0]].name.split(";")[0] if outputs else ""
         options = _options(table) | {f"field_{index}": "set" for index in _newer_fields(table)}
+        if operator == TRANSPOSED_WITH_BIAS:
+            padding, options["stride_w"], options["stride_h"] = (
+                _vector(table, "CustomOptions")[:12].view("<i4").tolist()
+            )
+            options["padding"] = {1: "SAME", 2: "VALID"}.get(padding, Unknown(padding))
         if table.BuiltinOptions2Type():
             options["options_type"] = Unknown(table.BuiltinOptions2Type())
         return FileOperator(SourceNode(name, operator, options, len(outputs), place=place), inputs, outputs)
@@ -260,8 +274,8 @@ def _obstacle(tensor: Any) -> str:
     quantization = tensor.Quantization()
     if tensor.Type() not in _TYPES:
         return f"has the unknown type number {tensor.Type()}"
-    if tensor.Sparsity() or (quantization and quantization.DetailsType()):
-        return "is sparse or block-quantized. Convert without that option"
+    if quantization and quantization.DetailsType():
+        return "is block-quantized. Convert without that option"
     if _newer_fields(tensor) or (quantization and _newer_fields(quantization)):
         return "has a field that is newer than this reader, such as a buffer outside the file"
     return ""

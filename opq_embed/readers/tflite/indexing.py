@@ -62,3 +62,9 @@ def range_(start: Constant, limit: Constant, step: Constant, /) -> Value:
 def broadcast_shapes(first: Constant, second: Constant, /) -> Value:
     """Folded at compile time."""
     return np.array(np.broadcast_shapes(integers(first), integers(second)), first.dtype)
+
+
+@reads("DENSIFY", moves=True)
+def densify(x: Constant, /) -> Value:
+    """Folded at compile time."""
+    return x
