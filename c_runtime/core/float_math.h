@@ -15,6 +15,8 @@ OPQ_INLINE float opq_from_bits(uint32_t bits)
     return pun.real;
 }
 
+#define OPQ_NAN opq_from_bits(0x7FC00000)
+
 OPQ_INLINE uint32_t opq_to_bits(float real)
 {
     const opq_pun_t pun = {.real = real};
@@ -63,17 +65,89 @@ OPQ_FUNCTION float opq_tanhf(float x)
     return (x < 0.0f ? power - 1.0f : 1.0f - power) / (1.0f + power);
 }
 
-/* For a finite x >= 1, or NaN: all that a sum of softmax terms can be. */
 OPQ_FUNCTION float opq_logf(float x)
 {
-    if (x != x) return x;
-    const uint32_t octaves = (opq_to_bits(x) - 0x3F3504F3) >> 23; /* leaves a mantissa within sqrt 2 of one */
-    const float mantissa = opq_from_bits(opq_to_bits(x) - (octaves << 23));
+    if (!(x > 0.0f && x < OPQ_INFINITY)) {
+        return x == 0.0f ? -OPQ_INFINITY : x < 0.0f ? OPQ_NAN : x;
+    }
+    const int is_tiny = x < 1e-30f; /* and so perhaps subnormal */
+    const uint32_t bits = opq_to_bits(is_tiny ? x * 16777216.0f : x);
+    const int32_t octaves = (int32_t)(bits - 0x3F3504F3) >> 23; /* leaves a mantissa within sqrt 2 of one */
+    const float mantissa = opq_from_bits(bits - ((uint32_t)octaves << 23));
     const float ratio = (mantissa - 1.0f) / (mantissa + 1.0f), square = opq_product(ratio, ratio);
     float sum = opq_product(square, 0.3f) + 0.4f;
     sum = opq_product(sum, square) + 0.666666687f;
     sum = opq_product(sum, square) + 2.0f;
-    return opq_product(sum, ratio) + opq_product((float)octaves, 0.693147182f);
+    return opq_product(sum, ratio) + opq_product((float)(octaves - 24 * is_tiny), 0.693147182f);
+}
+
+/* Correctly rounded, as the instruction is. */
+OPQ_FUNCTION float opq_sqrtf(float x)
+{
+#if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FP)
+    __asm("vsqrt.f32 %0, %1" : "=t"(x) : "t"(x));
+    return x;
+#else
+    if (!(x > 0.0f && x < OPQ_INFINITY)) {
+        return x < 0.0f ? OPQ_NAN : x;
+    }
+    const uint32_t is_tiny = x < 1e-30f, bits = opq_to_bits(is_tiny ? x * 16777216.0f : x);
+    const uint32_t exponent = (bits >> 23) + 127 - 24 * is_tiny;
+    uint32_t rest = ((bits & 0x7FFFFF) | 0x800000) << (1 + exponent % 2), root = 0;
+    for (uint32_t bit = 0x1000000; bit; bit /= 2, rest *= 2) {
+        if (rest >= 2 * root + bit) {
+            rest -= 2 * root + bit, root += bit;
+        }
+    }
+    return opq_from_bits((root + 1) / 2 + ((exponent / 2 - 1) << 23));
+#endif
+}
+
+/* To the nearest whole number, and ties to even. */
+OPQ_INLINE float opq_roundf(float x)
+{
+    const float size = -opq_minus_magnitude(x);
+    const float whole = size < 8388608.0f ? opq_product(size + 8388608.0f, 1.0f) - 8388608.0f : size;
+    return opq_from_bits(opq_to_bits(whole) | (opq_to_bits(x) & 0x80000000));
+}
+
+OPQ_INLINE float opq_floorf(float x) { return opq_roundf(x) > x ? opq_roundf(x) - 1.0f : opq_roundf(x); }
+
+OPQ_FUNCTION float opq_powf(float x, float exponent)
+{
+    const float size = opq_expf(opq_logf(-opq_minus_magnitude(x)) * exponent), half = exponent * 0.5f;
+    if (!(x < 0.0f)) {
+        return size;
+    }
+    return opq_roundf(exponent) != exponent ? OPQ_NAN : opq_roundf(half) == half ? size : -size;
+}
+
+/* 1 - erf(|x|) */
+OPQ_FUNCTION float opq_erfcf(float x)
+{
+    const float t = 1.0f / (1.0f - opq_product(opq_minus_magnitude(x), 0.4f));
+    float sum = opq_product(t, 0.0779374366f) - 0.412436603f;
+    sum = opq_product(sum, t) + 0.721463354f;
+    sum = opq_product(sum, t) - 0.415978448f;
+    sum = opq_product(sum, t) + 0.436835637f;
+    sum = opq_product(sum, t) + 0.128658716f;
+    sum = opq_product(sum, t) + 0.238775853f;
+    sum = opq_product(sum, t) + 0.224744025f;
+    return opq_product(sum * t, opq_expf(-x * x));
+}
+
+OPQ_FUNCTION float opq_sinf(float x)
+{
+    const float turns = opq_roundf(opq_product(x, 0.318309873f)), half = turns * 0.5f;
+    /* Pi comes in three parts, of which the first two multiply exactly. */
+    float r = x - opq_product(turns, 3.140625f) - opq_product(turns, 9.67502594e-4f);
+    r = opq_clampf(r - opq_product(turns, 1.50995799e-7f), -1.6f, 1.6f);
+    const float square = opq_product(r, r);
+    float sum = opq_product(square, 2.60838147e-6f) - 1.98107464e-4f;
+    sum = opq_product(sum, square) + 0.00833307979f;
+    sum = opq_product(sum, square) - 0.166666597f;
+    sum = (opq_product(sum, square) + 1.0f) * r;
+    return opq_roundf(half) == half ? sum : -sum;
 }
 
 #endif

@@ -23,6 +23,16 @@ OPQ_INLINE float opq_combinef(float a, float b, int function)
         return opq_maxf(a, b);
     case OPQ_MINIMUM:
         return opq_minf(a, b);
+    case OPQ_DIVIDE:
+        return a / b;
+    case OPQ_GREATER:
+        return a > b ? 1.0f : 0.0f;
+    case OPQ_GREATER_EQUAL:
+        return a >= b ? 1.0f : 0.0f;
+    case OPQ_EQUAL:
+        return a == b ? 1.0f : 0.0f;
+    case OPQ_NOT_EQUAL:
+        return a != b ? 1.0f : 0.0f;
     default:
         return a + b;
     }

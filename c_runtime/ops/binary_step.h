@@ -6,6 +6,8 @@
 #include "core/scaling.h"
 
 enum { OPQ_ADD, OPQ_SUBTRACT, OPQ_MULTIPLY, OPQ_PRELU, OPQ_MAXIMUM, OPQ_MINIMUM, OPQ_SELF_GATE };
+/* In fixed point these have kernels of their own. */
+enum { OPQ_DIVIDE = OPQ_SELF_GATE + 1, OPQ_GREATER, OPQ_GREATER_EQUAL, OPQ_EQUAL, OPQ_NOT_EQUAL };
 
 /* The output is filled in rows of `count`. Along a row, an input either moves or stays. */
 typedef struct {

@@ -4,7 +4,27 @@
 
 #include "core/float_math.h"
 
-enum { OPQ_IDENTITY, OPQ_SIGMOID, OPQ_TANH, OPQ_HARD_SWISH, OPQ_LEAKY_RELU, OPQ_EXP };
+enum {
+    OPQ_IDENTITY,
+    OPQ_SIGMOID,
+    OPQ_TANH,
+    OPQ_HARD_SWISH,
+    OPQ_LEAKY_RELU,
+    OPQ_EXP,
+    OPQ_GELU,
+    OPQ_TANH_GELU,
+    OPQ_QUICK_GELU,
+    OPQ_ERF,
+    OPQ_SOFTPLUS,
+    OPQ_LOG,
+    OPQ_SQRT,
+    OPQ_RSQRT,
+    OPQ_POWER,
+    OPQ_SIN,
+    OPQ_ROUND,
+    OPQ_FLOOR,
+    OPQ_TRUNCATE
+};
 
 typedef struct {
     uint32_t x, y, count;
@@ -24,6 +44,34 @@ OPQ_INLINE float opq_applyf(float x, float slope, int function)
         return x < 0.0f ? x * slope : x;
     case OPQ_EXP:
         return opq_expf(x);
+    case OPQ_GELU: {
+        const float tail = opq_product(opq_erfcf(x * 0.707106769f), 0.5f);
+        return x * (x < 0.0f ? tail : 1.0f - tail);
+    }
+    case OPQ_TANH_GELU:
+        return x * opq_sigmoidf(x * (opq_product(x * x, 0.0713548139f) + 1.59576917f));
+    case OPQ_QUICK_GELU:
+        return x * opq_sigmoidf(x * 1.702f);
+    case OPQ_ERF:
+        return x < 0.0f ? opq_erfcf(x) - 1.0f : 1.0f - opq_erfcf(x);
+    case OPQ_SOFTPLUS:
+        return opq_logf(1.0f + opq_expf(opq_minus_magnitude(x))) + (x < 0.0f ? 0.0f : x);
+    case OPQ_LOG:
+        return opq_logf(x);
+    case OPQ_SQRT:
+        return opq_sqrtf(x);
+    case OPQ_RSQRT:
+        return 1.0f / opq_sqrtf(x);
+    case OPQ_POWER:
+        return opq_powf(x, slope);
+    case OPQ_SIN:
+        return opq_sinf(x);
+    case OPQ_ROUND:
+        return opq_roundf(x);
+    case OPQ_FLOOR:
+        return opq_floorf(x);
+    case OPQ_TRUNCATE:
+        return x < 0.0f ? -opq_floorf(-x) : opq_floorf(x);
     default:
         return x;
     }

@@ -18,11 +18,13 @@ from opq_embed.backend.depthwise.planes import (
     offer_planar_depthwise,
 )
 from opq_embed.backend.depthwise.rolling import offer_rolling_depthwise
+from opq_embed.backend.embedding import offer_embedding
 from opq_embed.backend.offers import Kernel, Layer, Offer
 from opq_embed.backend.recurrent.layers import offer_recurrent
 from opq_embed.ir.graph import Op
 from opq_embed.ops.conv import Conv
 from opq_embed.ops.depthwise import Depthwise
+from opq_embed.ops.embedding import Embedding
 from opq_embed.ops.recurrent import Gru, Lstm, Rnn
 
 _EVERY_FAMILY = ("dsp", "scalar", "helium")
@@ -58,6 +60,8 @@ KERNELS = (
     Entry(Gru, "float", offer_recurrent, is_general=True),
     Entry(Rnn, "fixed", offer_recurrent, is_general=True),
     Entry(Rnn, "float", offer_recurrent, is_general=True),
+    Entry(Embedding, "fixed", offer_embedding, is_general=True),
+    Entry(Embedding, "float", offer_embedding, is_general=True),
 )
 
 

@@ -40,5 +40,5 @@ class Reference:
         ]
 
     def _execute(self, call: Call) -> None:
-        with np.errstate(over="ignore", invalid="ignore"):
+        with np.errstate(all="ignore"):
             TWINS[call.kernel.name](Step(**call.fields), self.memory, *call.kernel.variant)

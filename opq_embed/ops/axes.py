@@ -22,6 +22,12 @@ def row_major(shape: Shape) -> tuple[int, ...]:
     return tuple(int(np.prod(shape[axis + 1 :])) for axis in range(len(shape)))
 
 
+def broadcast_strides(shape: Shape, rank: int) -> list[int]:
+    """As one of `rank` axes that broadcasts."""
+    shape = (1,) * (rank - len(shape)) + shape
+    return [stride * (length > 1) for length, stride in zip(shape, row_major(shape), strict=True)]
+
+
 def merged(axes: Iterable[Axis]) -> list[Axis]:
     """The fewest axes, outermost first, that visit the same elements in the same order."""
     kept: list[Axis] = []

@@ -16,7 +16,7 @@ from opq_embed.ir.lowering import Lowering
 from opq_embed.ir.program import Constant, Fields, Function
 from opq_embed.ir.twins import ELEMENT_TYPES, Memory, Step, twin
 from opq_embed.ops import float_math
-from opq_embed.ops.axes import Axis, axes_table, merged, row_major, visited
+from opq_embed.ops.axes import Axis, axes_table, broadcast_strides, merged, visited
 from opq_embed.ops.copying import in_order_lead, words
 
 FUNCTIONS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
@@ -30,21 +30,35 @@ FUNCTIONS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
 _TURNING_POINTS = dict.fromkeys(("add", "subtract", "multiply", "prelu", "maximum", "minimum"), (0.0,))
 
 
-@dataclass(frozen=True)
-class Binary(Op):
-    """Either input may be a constant."""
+RELATIONS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
+    "greater": np.greater,
+    "greater_equal": np.greater_equal,
+    "equal": np.equal,
+    "not_equal": np.not_equal,
+}
 
-    function: str  # a key of FUNCTIONS
+
+def aligned(*inputs: np.ndarray) -> list[np.ndarray]:
+    """With one rank, and the samples still first."""
+    rank = max(x.ndim for x in inputs)
+    return [x.reshape(len(x), *[1] * (rank - x.ndim), *x.shape[1:]) for x in inputs]
+
+
+class Broadcasting(Op):
+    """Each output value comes from the values at its place in the inputs, of which any may be a constant."""
 
     is_channelwise = is_pixelwise = True
 
     def shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
         return (np.broadcast_shapes(*inputs),)
 
+
+@dataclass(frozen=True)
+class Binary(Broadcasting):
+    function: str  # a key of FUNCTIONS
+
     def run(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
-        rank = max(x.ndim for x in inputs)
-        a, b = (x.reshape(len(x), *[1] * (rank - x.ndim), *x.shape[1:]) for x in inputs)
-        return (FUNCTIONS[self.function](a, b),)
+        return (FUNCTIONS[self.function](*aligned(*inputs)),)
 
     def bounds(self, channels: int, *inputs: Bounds) -> Bounds:
         turns = _TURNING_POINTS.get(self.function)
@@ -83,43 +97,59 @@ class Operand(NamedTuple):
         encoding = FLOAT
         if not lowering.is_float:
             encoding = Encoding.spanning(float(values.min()), float(values.max()), "int16")
+        return cls.stored_as(encoding, values)
+
+    @classmethod
+    def stored_as(cls, encoding: Encoding, values: np.ndarray) -> Operand:
         stored = Constant("values", encoding.encode(values).ravel())
         return cls({"constant": stored, "offset": 0}, encoding, values.shape)
 
-    def strides(self, rank: int) -> list[int]:
-        shape = (1,) * (rank - len(self.shape)) + self.shape
-        return [stride * (length > 1) for length, stride in zip(shape, row_major(shape), strict=True)]
-
 
 # The order of the C enumeration. "self_gate" is a * (a / 6 + 1 / 2 clipped to [0, 1]).
-KERNEL_FUNCTIONS = (*FUNCTIONS, "self_gate")
+KERNEL_FUNCTIONS = (*FUNCTIONS, "self_gate", "divide", *RELATIONS)
 _GATE = Encoding("int16", 1 / 65535, -32768)
 
 
-def lower_binary(node: Node, lowering: Lowering, function: str, a: Operand, b: Operand) -> None:
-    (y,) = node.outputs
-    shape, target = lowering.shape(y), lowering.encoding(y)
-    *outer, inner = merged(map(Axis, shape, a.strides(len(shape)), b.strides(len(shape))))
-    loops = {"a": a.fields, "b": b.fields, "y": lowering.place(y)}
-    loops |= {"axes": axes_table(node.name, outer), "count": inner.length}
-    code, moves = KERNEL_FUNCTIONS.index(function), (inner.first, inner.second)
-    if lowering.is_float:
-        low, high = limits = lowering.take_clamp(y)
-        kernel = Function("opq_binary_float", "ops/binary_float.h", (code, limits != UNLIMITED, *moves))
-        fields = {"loops": loops, "low": float(low), "high": float(high)}
-    else:
-        sizes = (encoding.dtype.itemsize for encoding in (a.encoding, b.encoding, target))
-        kernel = Function(
-            "opq_binary", "ops/binary.h", (0 if function == "subtract" else code, *sizes, *moves)
-        )
-        fields = {"loops": loops, "rule": _scaling_fields(function, a.encoding, b.encoding, target)}
-    tensors = lowering.graph.tensors
-    whole = [
-        name
-        for name in node.inputs
-        if tensors[name].constant is None and tensors[name].size == tensors[y].size
-    ]
-    lowering.call(node, kernel, fields, leads={name: in_order_lead(lowering, name, y) for name in whole})
+def broadcast_loops(node: Node, lowering: Lowering, a: Operand, b: Operand) -> tuple[Fields, tuple[int, int]]:
+    """An `opq_broadcast_t`, and whether each operand moves along a row."""
+    shape = lowering.shape(node.outputs[0])
+    *outer, inner = merged(map(Axis, shape, *(broadcast_strides(x.shape, len(shape)) for x in (a, b))))
+    loops = {"a": a.fields, "b": b.fields, "y": lowering.place(node.outputs[0])}
+    return loops | {"axes": axes_table(node.name, outer), "count": inner.length}, (inner.first, inner.second)
+
+
+def in_place_leads(node: Node, lowering: Lowering) -> dict[str, int]:
+    """Of the inputs that do not broadcast."""
+    tensors, (y,) = lowering.graph.tensors, node.outputs
+    whole = (x for x in node.inputs if tensors[x].constant is None and tensors[x].size == tensors[y].size)
+    return {x: in_order_lead(lowering, x, y) for x in whole}
+
+
+def call_on_pair(
+    node: Node, lowering: Lowering, kernel: Function, a: Operand, b: Operand, rule: Fields
+) -> None:
+    """Call an integer kernel whose last parameters are the three types and the two moves."""
+    loops, moves = broadcast_loops(node, lowering, a, b)
+    sizes = (each.dtype.itemsize for each in (a.encoding, b.encoding, lowering.encoding(node.outputs[0])))
+    kernel = replace(kernel, variant=(*kernel.variant, *sizes, *moves))
+    lowering.call(node, kernel, {"loops": loops} | rule, leads=in_place_leads(node, lowering))
+
+
+def lower_binary(
+    node: Node, lowering: Lowering, function: str, a: Operand, b: Operand, finishes: bool = True
+) -> None:
+    """Without `finishes`, which only float has, another call goes on to work in the output."""
+    (y,), code = node.outputs, KERNEL_FUNCTIONS.index(function)
+    if not lowering.is_float:
+        kernel = Function("opq_binary", "ops/binary.h", (0 if function == "subtract" else code,))
+        rule = _scaling_fields(function, a.encoding, b.encoding, lowering.encoding(y))
+        call_on_pair(node, lowering, kernel, a, b, {"rule": rule})
+        return
+    loops, moves = broadcast_loops(node, lowering, a, b)
+    low, high = limits = lowering.take_clamp(y) if finishes else UNLIMITED
+    kernel = Function("opq_binary_float", "ops/binary_float.h", (code, limits != UNLIMITED, *moves))
+    fields = {"loops": loops, "low": float(low), "high": float(high)}
+    lowering.call(node, kernel, fields, leads=in_place_leads(node, lowering), finishes=finishes)
 
 
 def _scaling_fields(function: str, a: Encoding, b: Encoding, target: Encoding) -> Fields:
@@ -169,9 +199,8 @@ def _add_int8(step: Step, memory: Memory) -> None:
     memory.write(step.y, arith.saturate(total >> 12, 1))
 
 
-def _broadcast(
-    loops: Fields, memory: Memory, sizes: tuple[int, int], moves: tuple[int, int]
-) -> list[np.ndarray]:
+def paired(loops: Fields, memory: Memory, sizes: tuple[int, int], moves: tuple[int, int]) -> list[np.ndarray]:
+    """The two operands of an `opq_broadcast_t`, at every place of the output."""
     indices = visited(loops["axes"], Axis(loops["count"], *moves))
     sides = zip("ab", sizes, indices, strict=True)
     return [memory.operand(loops[side], ELEMENT_TYPES[size]).take(index, 1) for side, size, index in sides]
@@ -188,7 +217,7 @@ def _binary(
     a_moves: int,
     b_moves: int,
 ) -> None:
-    a, b = map(arith.widen, _broadcast(step.loops, memory, (a_bytes, b_bytes), (a_moves, b_moves)))
+    a, b = map(arith.widen, paired(step.loops, memory, (a_bytes, b_bytes), (a_moves, b_moves)))
     rule = Step(**step.rule)
 
     def product(other: np.ndarray) -> np.ndarray:
@@ -209,6 +238,8 @@ def _binary(
 
 @twin("opq_binary_float")
 def _binary_float(step: Step, memory: Memory, code: int, clamps: int, a_moves: int, b_moves: int) -> None:
-    functions = FUNCTIONS | {"maximum": float_math.maxf, "minimum": float_math.minf}
-    y = functions[KERNEL_FUNCTIONS[code]](*_broadcast(step.loops, memory, (4, 4), (a_moves, b_moves)))
+    functions = FUNCTIONS | RELATIONS
+    functions |= {"maximum": float_math.maxf, "minimum": float_math.minf, "divide": np.divide}
+    a, b = paired(step.loops, memory, (4, 4), (a_moves, b_moves))
+    y = functions[KERNEL_FUNCTIONS[code]](a, b).astype(np.float32)
     memory.write(step.loops["y"], float_math.clampf(y, step.low, step.high))

@@ -1,5 +1,7 @@
 """The twins of c_runtime/core/float_math.h. Arrays are float32, so every step rounds as it does in C."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 
@@ -51,8 +53,30 @@ def tanhf(x: np.ndarray) -> np.ndarray:
 
 
 def logf(x: np.ndarray) -> np.ndarray:
-    octaves = (x.view(np.uint32) - 0x3F3504F3) >> 23
-    mantissa = (x.view(np.uint32) - (octaves << 23)).view(np.float32)
+    is_tiny = x < np.float32(1e-30)
+    bits = (x * np.where(is_tiny, 2**24, 1).astype(np.float32)).view(np.int32)
+    octaves = (bits - 0x3F3504F3) >> 23
+    mantissa = (bits - (octaves << 23)).view(np.float32)
     ratio = (mantissa - 1) / (mantissa + 1)
     series = polynomial(ratio * ratio, 0.3, 0.4, 0.666666687, 2.0) * ratio
-    return np.where(np.isnan(x), x, series + octaves.astype(np.float32) * 0.693147182)
+    y = series + (octaves - 24 * is_tiny).astype(np.float32) * 0.693147182
+    return np.where((x > 0) & (x < np.inf), y, np.where(x == 0, -np.inf, np.where(x < 0, np.nan, x)))
+
+
+def powf(x: np.ndarray, exponent: float) -> np.ndarray:
+    size = expf(logf(np.abs(x)) * exponent)
+    return np.where(x < 0, {0: size, 1: -size}.get(exponent % 2, np.nan), size)  # type: ignore[call-overload]
+
+
+def erfc(x: np.ndarray, exp: Callable[[np.ndarray], np.ndarray] = expf) -> np.ndarray:
+    """1 - erf(|x|), within 3e-8 before rounding. With `np.exp` it is the meaning too: numpy has no erf."""
+    t = 1 / (1 + np.abs(x) * 0.4)
+    outer = 0.0779374366, -0.412436603, 0.721463354, -0.415978448
+    return polynomial(t, *outer, 0.436835637, 0.128658716, 0.238775853, 0.224744025) * t * exp(-x * x)
+
+
+def sinf(x: np.ndarray) -> np.ndarray:
+    turns = np.rint(x * 0.318309873)
+    rest = clampf(x - turns * 3.140625 - turns * 9.67502594e-4 - turns * 1.50995799e-7, -1.6, 1.6)
+    total = polynomial(rest * rest, 2.60838147e-6, -1.98107464e-4, 0.00833307979, -0.166666597, 1.0) * rest
+    return np.where(np.rint(turns * 0.5) == turns * 0.5, total, -total)

@@ -9,7 +9,7 @@ import numpy as np
 from opq_embed.ir.bounds import Bounds, hull
 from opq_embed.ir.encoding import Encoding
 from opq_embed.ir.graph import Shape, WeightedOp
-from opq_embed.ops.unary import sigmoid
+from opq_embed.ops.functions import sigmoid
 from opq_embed.quant.matrix import QuantizedMatrix
 
 

@@ -1,4 +1,4 @@
-"""Softmax and its logarithm, along the last axis."""
+"""Softmax, its logarithm and its masked form, along the last axis."""
 
 import math
 from dataclasses import dataclass
@@ -10,10 +10,16 @@ from opq_embed.ir.bounds import Bounds, hull
 from opq_embed.ir.encoding import Encoding
 from opq_embed.ir.graph import Interval, Meaning, Node, Op, Shape, fact
 from opq_embed.ir.lowering import Lowering
-from opq_embed.ir.program import Fields, Function
+from opq_embed.ir.program import Constant, Fields, Function, in_arena
 from opq_embed.ir.twins import ELEMENT_TYPES, Memory, Step, twin
-from opq_embed.ops import float_math
+from opq_embed.ops import float_math, long_math
+from opq_embed.ops.axes import Axis, axes_table, broadcast_strides, merged, visited
+from opq_embed.ops.binary import Operand, aligned, lower_binary
 from opq_embed.ops.copying import in_order_lead
+
+MANY_SCORES = 256  # from which speed is worth a table and a row of scratch
+SHALLOWEST_MASK = 50.0  # a score that is lowered by this much has no weight left
+ABSORBING_MASK = 1e8  # added to this, float32 loses a score altogether
 
 
 @dataclass(frozen=True)
@@ -42,20 +48,88 @@ class Softmax(Op):
 
     def lower(self, node: Node, lowering: Lowering) -> None:
         (x,), (y,) = node.inputs, node.outputs
-        *outer, columns = lowering.shape(x)
-        rows = {"x": lowering.place(x), "y": lowering.place(y), "rows": math.prod(outer), "columns": columns}
-        leads = {x: in_order_lead(lowering, x, y)}
+        rows, leads = _row_fields(node, lowering), {x: in_order_lead(lowering, x, y)}
         if lowering.is_float:
             lowering.call(
                 node, Function("opq_softmax_float", "ops/softmax_float.h", (self.log,)), rows, leads=leads
             )
-            return
-        source, target, headroom = lowering.encoding(x), lowering.encoding(y), (columns - 1).bit_length()
-        fields = {"rows": rows | _octave_fields(source) | {"headroom": headroom}}
-        fields |= _log_fields(source, target, headroom) if self.log else _share_fields(target)
-        variant = lowering.element_bytes(x), lowering.element_bytes(y)
-        kernel = Function("opq_log_softmax" if self.log else "opq_softmax", "ops/softmax.h", variant)
-        lowering.call(node, kernel, fields, leads=leads)
+        elif not self.log and rows["rows"] > 1 and rows["rows"] * rows["columns"] >= MANY_SCORES:
+            _lower_attention(node, lowering, None)
+        else:
+            source, target = lowering.encoding(x), lowering.encoding(y)
+            fields = {"rows": rows}
+            fields |= _log_fields(source, target, rows["headroom"]) if self.log else _share_fields(target)
+            variant = lowering.element_bytes(x), lowering.element_bytes(y)
+            kernel = Function("opq_log_softmax" if self.log else "opq_softmax", "ops/softmax.h", variant)
+            lowering.call(node, kernel, fields, leads=leads)
+
+
+@dataclass(frozen=True)
+class MaskedSoftmax(Op):
+    """softmax(scores + mask), where the sum, whose range no integer type could hold, is never stored.
+
+    The mask broadcasts to the scores. Each of its values is zero, or lower than -SHALLOWEST_MASK.
+    """
+
+    depth: float  # of the mask's lowest value, which no sample need show
+
+    is_pixelwise = True
+    output_range = (0.0, 1.0)
+
+    def shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
+        return inputs[:1]
+
+    def run(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
+        return Softmax().run(np.add(*aligned(*inputs)))
+
+    def bounds(self, channels: int, *inputs: Bounds) -> Bounds:
+        return hull(self.output_range)
+
+    def required_encodings(self, *inputs: Shape) -> dict[int, Encoding | str]:
+        return {1: Encoding.spanning(-self.depth, 0)}
+
+    def lower(self, node: Node, lowering: Lowering) -> None:
+        x, mask = (Operand.of_tensor(lowering, name) for name in node.inputs)
+        if lowering.is_float:
+            lower_binary(node, lowering, "add", x, mask, finishes=False)
+            rows = _row_fields(node, lowering) | {"x": lowering.place(node.outputs[0])}
+            lowering.call(node, Function("opq_softmax_float", "ops/softmax_float.h", (False,)), rows)
+        elif (constant := lowering.graph.tensors[node.inputs[1]].constant) is None:
+            _lower_attention(node, lowering, mask)
+        else:  # however shallow, a value must stay apart from zero
+            encoding = Encoding.spanning(-self.depth, 0)
+            values = np.where(constant < 0, np.minimum(constant, -encoding.scale), 0)
+            _lower_attention(node, lowering, Operand.stored_as(encoding, values))
+
+
+def _row_fields(node: Node, lowering: Lowering) -> Fields:
+    """An `opq_softmax_float_t` or an `opq_softmax_rows_t`."""
+    x, y = node.inputs[0], node.outputs[0]
+    *outer, columns = lowering.shape(x)
+    rows = {"x": lowering.place(x), "y": lowering.place(y), "rows": math.prod(outer), "columns": columns}
+    if lowering.is_float:
+        return rows
+    return rows | _octave_fields(lowering.encoding(x)) | {"headroom": (columns - 1).bit_length()}
+
+
+def _lower_attention(node: Node, lowering: Lowering, mask: Operand | None) -> None:
+    x, y = node.inputs[0], node.outputs[0]
+    source, shape, rows = lowering.encoding(x), lowering.shape(x), _row_fields(node, lowering)
+    *strides, mask_step = broadcast_strides(mask.shape if mask else (), len(shape))
+    axes = merged(Axis(length, 0, stride) for length, stride in zip(shape[:-1], strides, strict=True))
+    fields: Fields = {"rows": rows, "axes": axes_table(node.name, axes), "mask": in_arena(rows["x"])}
+    fields |= {"weights": lowering.scratch(4 * rows["columns"])} | _share_fields(lowering.encoding(y))
+    if source.type == "int8":
+        weights = np.exp(-source.scale * np.arange(256)) * min(2**31 >> rows["headroom"], 65535)
+        fields["table"], rows["reach"] = Constant("weights", np.rint(weights).astype(np.uint16)), 255
+    if mask:
+        ratio = max(min(round(256 * mask.encoding.scale / source.scale), 2**26), 1)
+        fields |= {"mask": mask.fields, "mask_ratio": ratio, "mask_reach": 2**29 // ratio}
+        fields |= {"mask_zero": mask.encoding.zero_point, "mask_step": mask_step}
+        fields["mask_absorbs"] = int(mask.encoding.storable[0] <= -ABSORBING_MASK)
+    variant = source.dtype.itemsize, mask.encoding.dtype.itemsize if mask else 0, lowering.element_bytes(y)
+    kernel = Function("opq_attention", "ops/attention.h", variant)
+    lowering.call(node, kernel, fields, leads={x: in_order_lead(lowering, x, y)})
 
 
 def _octave_fields(source: Encoding) -> Fields:
@@ -86,33 +160,61 @@ def _rows(rows: Step, memory: Memory, size: int) -> np.ndarray:
     return memory.view(rows.x, ELEMENT_TYPES[size], rows.rows * rows.columns).reshape(-1, rows.columns)
 
 
-def _weights(rows: Step, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each value's weight, each row's total shifted up to fill 32 bits, and the bits that it moved."""
-    distance = x.max(1, keepdims=True).astype(np.int64) - x
+def _weight(rows: Step, distance: np.ndarray) -> np.ndarray:
     octaves = np.minimum(distance, rows.reach) * rows.multiplier >> rows.shift
     fraction = octaves & 0xFFFF
     loss = 6998 - (fraction * 905 >> 16)
     loss = 31399 - (fraction * loss >> 16)
     loss = (90842 - (fraction * loss >> 16)) >> 1
-    weights = (2**31 - (fraction * loss >> 1)) >> np.minimum((octaves >> 16) + rows.headroom, 32)
-    total = weights.sum(1, keepdims=True)
-    raised = 32 - np.frexp(total)[1].astype(np.int64)
-    return weights, total << raised, raised
+    return (2**31 - (fraction * loss >> 1)) >> np.minimum((octaves >> 16) + rows.headroom, 32)
+
+
+def _total(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's total shifted up to fill 32 bits, and the bits that it moved."""
+    total, exponent = long_math.floating(weights.sum(1, keepdims=True))
+    return total, -exponent
+
+
+def _distances(x: np.ndarray) -> np.ndarray:
+    return x.max(1, keepdims=True).astype(np.int64) - x
+
+
+def _write_shares(step: Step, memory: Memory, weights: np.ndarray, y_bytes: int, idle_bits: int = 0) -> None:
+    total, raised = _total(weights)
+    scaled = (weights << raised >> idle_bits) * (step.certainty // (total >> 16)) >> (16 - idle_bits)
+    memory.write(
+        step.rows["y"], arith.saturate((((scaled >> (step.shift - 1)) + 1) >> 1) + step.zero, y_bytes)
+    )
 
 
 @twin("opq_softmax")
 def _softmax(step: Step, memory: Memory, x_bytes: int, y_bytes: int) -> None:
     rows = Step(**step.rows)
-    weights, total, raised = _weights(rows, _rows(rows, memory, x_bytes))
-    scaled = (weights << raised) * (step.certainty // (total >> 16)) >> 16
-    memory.write(rows.y, arith.saturate((((scaled >> (step.shift - 1)) + 1) >> 1) + step.zero, y_bytes))
+    _write_shares(step, memory, _weight(rows, _distances(_rows(rows, memory, x_bytes))), y_bytes)
+
+
+@twin("opq_attention")
+def _attention(step: Step, memory: Memory, x_bytes: int, mask_bytes: int, y_bytes: int) -> None:
+    rows = Step(**step.rows)
+    scores = _rows(rows, memory, x_bytes).astype(np.int64)
+    if mask_bytes:
+        _, picks = visited(step.axes, Axis(rows.columns, 0, step.mask_step))
+        mask = memory.operand(step.mask, ELEMENT_TYPES[mask_bytes]).take(picks, 1).reshape(scores.shape)
+        steps = (mask.astype(np.int64) - step.mask_zero).clip(-step.mask_reach, step.mask_reach)
+        scores = np.where((steps != 0) & step.mask_absorbs, 0, scores) + (
+            (steps * step.mask_ratio + 128) >> 8
+        )
+    distances = _distances(scores)
+    weights = step.table.values.take(distances, mode="clip") if x_bytes == 1 else _weight(rows, distances)
+    weights = weights.astype(np.int64) * ((distances <= rows.reach) | (mask_bytes == 0))
+    _write_shares(step, memory, weights, y_bytes, idle_bits=16 * (y_bytes == 1))
 
 
 @twin("opq_log_softmax")
 def _log_softmax(step: Step, memory: Memory, x_bytes: int, y_bytes: int) -> None:
     rows = Step(**step.rows)
     x = _rows(rows, memory, x_bytes)
-    _, total, raised = _weights(rows, x)
+    total, raised = _total(_weight(rows, _distances(x)))
     octaves = rows.headroom - raised
     for _bit in range(step.log_bits):
         total = (total >> 16) ** 2

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from opq_embed.ir.graph import Graph, Node
-from opq_embed.passes import arithmetic, clamps, encodings, views
+from opq_embed.passes import arithmetic, attention, clamps, encodings, formulas, fourier, sound, views
 from opq_embed.passes.dead_channels import remove_dead_channels
 from opq_embed.passes.editor import Editor
 
@@ -19,14 +19,38 @@ REWRITES: list[Callable[[Editor, Node], bool]] = [
     views.fold_transpose_into_dense,
     views.fold_padding,
     arithmetic.fuse_hard_swish,
+    fourier.absorb_framing,
+    sound.fuse_power,
+    sound.fuse_bank,
+    sound.fuse_logarithm,
+    sound.fold_after_logarithm,
+    sound.keep_bank_exact,
+    attention.fold_scale_before_product,
+    attention.fold_scale_after_product,
     arithmetic.fold_into_previous_layer,
     arithmetic.fold_scale_into_next_layer,
+]
+
+
+# These go first, while each formula is whole and none of its constants has moved into a layer.
+RECOGNITIONS: list[Callable[[Editor, Node], bool]] = [
+    arithmetic.fold_constants,
+    formulas.recognise_gelu,
+    formulas.recognise_normalization,
+    formulas.drop_token_arithmetic,
+    fourier.recognise_sizes,
+    fourier.recognise_matrix_transform,
+    attention.fuse_mask,
+    attention.drop_guard_against_nan,
 ]
 
 
 def optimize(graph: Graph) -> Graph:
     """The same function of the inputs, to float rounding, in fewer nodes."""
     editor = Editor(graph)
+    for recognise in RECOGNITIONS:
+        for node in editor.nodes():
+            recognise(editor, node)
     changes = 1
     while changes:
         changes = sum(clamps.hoist_clamp(editor, node) for node in reversed(list(editor.nodes())))

@@ -31,6 +31,8 @@ class Affine:
         source, constant = (node.inputs[0], right) if left is None else (node.inputs[1], left)
         if constant is None or editor.tensors[source].shape != editor.tensors[node.outputs[0]].shape:
             return None
+        if not np.isfinite(constant).all():  # a mask
+            return None
         rows = np.atleast_2d(constant.astype(np.float64))
         rows = rows.reshape(-1, rows.shape[-1])
         if (rows != rows[0]).any():
@@ -42,6 +44,10 @@ class Affine:
             "subtract": (one, -values) if left is None else (-one, values),
         }
         return cls(source, *terms[node.op.function]) if node.op.function in terms else None
+
+    @property
+    def is_uniform(self) -> bool:
+        return self.factors.size == self.offsets.size == 1
 
     def equals(self, factor: float, offset: float) -> bool:
         return np.allclose(self.factors, factor, 1e-6, 0) and np.allclose(self.offsets, offset, 1e-6, 0)
@@ -70,8 +76,7 @@ def fold_into_previous_layer(editor: Editor, node: Node) -> bool:
         if layer is None or not (editor.is_private(result) and editor.is_private(affine.source)):
             return False
         assert isinstance(layer.op, LinearOp)
-        is_uniform = affine.factors.size == affine.offsets.size == 1
-        if not is_uniform and editor.tensors[affine.source].shape[-1] != len(layer.op.bias):
+        if not affine.is_uniform and editor.tensors[affine.source].shape[-1] != len(layer.op.bias):
             return False
         editor.change(
             layer, op=layer.op.scale_rows(affine.factors, layer.op.bias * affine.factors + affine.offsets)

@@ -5,8 +5,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from opq_embed.ir.builder import Names
 from opq_embed.ir.graph import UNLIMITED, Graph, Interval, Limits, Node, Op, Tensor
+from opq_embed.ops.reshape import Reshape
 
 
 def clamped_limits(inner: Limits, outer: Limits) -> Limits:
@@ -59,6 +62,24 @@ class Editor:
         return (
             node if node and isinstance(node.op, kinds) and self.tensors[tensor].limits == UNLIMITED else None
         )
+
+    def before_moves(self, tensor: str, *kinds: type[Op]) -> str:
+        """Back through the nodes of `kinds` whose unclamped outputs nothing else reads."""
+        while self.is_private(tensor) and (node := self.unclamped_producer(tensor, *kinds)):
+            tensor = node.inputs[0]
+        return tensor
+
+    def add_constant(self, node: Node, values: np.ndarray | float) -> str:
+        name, constant = self._names.claim(f"{node.name}.constant"), np.array(values, np.float32, order="C")
+        self.tensors[name] = Tensor(constant.shape, constant=constant)
+        return name
+
+    def compute_by(self, node: Node, op: Op, *inputs: str, role: str) -> None:
+        """Have another operator give the values of a node's output, whatever shape it gives them."""
+        shape = self.tensors[node.outputs[0]].shape
+        if op.shapes(*(self.tensors[each].shape for each in inputs))[0] != shape:
+            op, inputs = Reshape(shape), (self.insert_before(node, op, *inputs, role=role),)
+        self.change(node, op=op, inputs=inputs)
 
     def update(self, tensor: str, **changes: Any) -> None:
         self.tensors[tensor] = replace(self.tensors[tensor], **changes)

@@ -16,6 +16,7 @@ from opq_embed.ir.window import Window
 from opq_embed.ops.argmax import ArgMax
 from opq_embed.ops.binary import Binary
 from opq_embed.ops.conv import Conv
+from opq_embed.ops.matmul import MatMul
 from opq_embed.ops.pool import Pool
 from opq_embed.ops.softmax import Softmax
 from opq_embed.ops.unary import Unary
@@ -92,7 +93,7 @@ def elu(x: Value, alpha: float = 1.0) -> Value:
     return binary("add", clamp(x, low=0), affine(unary(clamp(x, high=0), "exp"), alpha, -alpha))
 
 
-def _along_last(op: Op, x: Value, axis: int, role: str = "") -> Value:
+def along_last(op: Op, x: Value, axis: int, role: str = "") -> Value:
     """Apply an operator of the last axis to any, leaving the others as they are stored."""
     order = x.order if isinstance(x, Activation) else range(x.ndim)
     axes = [*(each for each in order if each != axis), axis]
@@ -105,14 +106,14 @@ def _along_last(op: Op, x: Value, axis: int, role: str = "") -> Value:
 
 
 def softmax(x: Value, axis: int = -1, log: bool = False) -> Value:
-    return _along_last(Softmax(log), x, axis_of(axis, x.ndim))
+    return along_last(Softmax(log), x, axis_of(axis, x.ndim))
 
 
 def argmax(x: Value, axis: Any, keep: bool = False, last: bool = False) -> Value:
     axis = axis_of(axis, x.ndim)
     if x.shape[axis] > 1 << 15:
         raise InputError(f"an index among {x.shape[axis]:,} values does not fit in 16 bits")
-    y = _along_last(ArgMax(last), x, axis)
+    y = along_last(ArgMax(last), x, axis)
     return y if keep else squeeze(y, axis)
 
 
@@ -130,24 +131,34 @@ def dense(x: Value, weights: Constant, bias: Constant | None = None, role: str =
     """Weights are [outputs, inputs]."""
     if weights.ndim != 2 or x.shape[-1:] != weights.shape[1:]:
         raise InputError(f"weights of shape {list(weights.shape)} do not fit an input of {list(x.shape)}")
-    return _along_last(Conv(**layer_weights(weights, bias)), x, x.ndim - 1, role)
+    return along_last(Conv(**layer_weights(weights, bias)), x, x.ndim - 1, role)
 
 
 def swap_last_axes(x: Value) -> Value:
     return x if x.ndim < 2 else transpose(x, [*range(x.ndim - 2), -1, -2])
 
 
+def product(a: Value, b: Value) -> Value:
+    """As numpy.matmul, with neither side quantized as weights are."""
+    if 0 in (a.ndim, b.ndim) or a.shape[-1] != b.shape[-2:][0]:
+        raise InputError(f"shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied")
+    sides = with_rank(a, max(a.ndim, 2)), b if b.ndim > 1 else reshape(b, (-1, 1))
+    # The kernel reads a matrix either way round, so each keeps the order in which it is stored.
+    flips = [isinstance(x, Activation) and x.strides[-1] > x.strides[-2] for x in sides]
+    stored = (swap_last_axes(x) if flip else x for x, flip in zip(sides, flips, strict=True))
+    (y,) = apply(MatMul(a.shape[-1], flips[0], flips[1]), *stored)
+    return squeeze(y, [axis for axis, x in ((-2, a), (-1, b)) if x.ndim == 1])
+
+
 def matmul(a: Value, b: Value, bias: Constant | None = None) -> Value:
-    """As numpy.matmul, with one constant side."""
-    if isinstance(b, Activation):
-        if isinstance(a, Activation):
-            raise InputError("both sides are computed at run time, but one must be constant")
+    """As numpy.matmul. Only a side that is one constant matrix or vector counts as weights."""
+    if not any(isinstance(x, np.ndarray) and math.prod(x.shape[:-2]) == 1 for x in (a, b)):
+        return product(a, b) if bias is None else binary("add", product(a, b), bias)
+    if isinstance(b, Activation) or math.prod(b.shape[:-2]) != 1:
         y = matmul(swap_last_axes(b), swap_last_axes(a), bias)
         return swap_last_axes(y) if min(a.ndim, b.ndim) > 1 else y
     if b.ndim == 1:
         return squeeze(dense(a, b[None], bias), -1)
-    if math.prod(b.shape[:-2]) != 1:
-        raise InputError(f"weights of shape {list(b.shape)} are a batch of matrices, but must be one")
     y = dense(a, b.reshape(b.shape[-2:]).T, bias)
     return with_rank(y, max(y.ndim, b.ndim - (a.ndim == 1)))
 

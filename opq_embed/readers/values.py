@@ -19,12 +19,13 @@ from opq_embed.ir.builder import Builder
 from opq_embed.ir.encoding import Encoding
 from opq_embed.ir.graph import UNLIMITED, Limits, Node, Op, Shape, Tensor, WeightedOp
 from opq_embed.ops.concat import Concat
+from opq_embed.ops.matmul import MatMul
 from opq_embed.ops.pad import Pad
 from opq_embed.ops.reshape import Reshape
 from opq_embed.ops.take import Take
 from opq_embed.ops.view import View
 from opq_embed.readers import capacity
-from opq_embed.readers.constants import Constant, finite
+from opq_embed.readers.constants import Constant, finite, real
 
 
 class Network:
@@ -70,6 +71,8 @@ class Network:
             self._multiplications += op.weights.size * op.uses(
                 *(self.builder.tensors[x].shape for x in inputs)
             )
+        elif isinstance(op, MatMul):
+            self._multiplications += results[0].size * op.depth
         self._check_totals()
         return results
 
@@ -78,7 +81,8 @@ class Network:
         if not isinstance(x, Activation):
             self._weights += x.size
             self._check_totals()
-            return self.builder.constant(finite(x), f"{self.label}.constant")
+            finite(np.where(np.isneginf(real(x)), 0, real(x)))  # a mask may hold -inf
+            return self.builder.constant(real(x), f"{self.label}.constant")
         if x.is_in_order and x.shape == x.stored.shape:
             return x.tensor
         key = x.tensor, x.shape, None if x.is_in_order else x.strides

@@ -10,6 +10,7 @@ import pytest
 
 TASKS = [
     "anomaly_score",
+    "digits_transformer",
     "gru_state_copied",
     "gru_zero_state",
     "keras_normalization",
@@ -21,6 +22,7 @@ TASKS = [
     "rare_fault",
     "scaler_in_model",
     "sensors_in_own_units",
+    "spoken_digits",
 ]
 
 

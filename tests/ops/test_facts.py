@@ -11,24 +11,28 @@ from ops_tester import Bench, Case, each_mix
 from opq_embed.errors import CheckError, InputError
 from opq_embed.ir.bounds import extremes, hull
 from opq_embed.ir.graph import Meaning, Op
+from opq_embed.ir.program import Constant
 from opq_embed.ir.window import Window
-from opq_embed.ops import binary, unary
+from opq_embed.ops import binary, functions
 from opq_embed.ops.concat import Concat
 from opq_embed.ops.conv import Conv
 from opq_embed.ops.depthwise import Depthwise
+from opq_embed.ops.functions import Entry
 from opq_embed.ops.linear import LinearOp
+from opq_embed.ops.normalize import Normalize
 from opq_embed.ops.pad import Pad
 from opq_embed.ops.rescale import Rescale
 from opq_embed.ops.reshape import Reshape
-from opq_embed.ops.softmax import Softmax
-from opq_embed.ops.unary import Entry, Unary
+from opq_embed.ops.select import Select
+from opq_embed.ops.softmax import MaskedSoftmax, Softmax
+from opq_embed.ops.unary import Unary
 from opq_embed.run.compare import check_program
 
 IMAGE = (1, 7, 6, 3)
 UNEVEN = Window((3, 2), stride=(2, 1), dilation=(2, 1), before=(2, 0), after=(1, 1))
 CASES = [
     *(case for cases in GROUPS.values() for case in cases),
-    *(Case(Unary(function, -0.3), [IMAGE]) for function in unary.FUNCTIONS),
+    *(Case(Unary(function, -0.3), [IMAGE]) for function in functions.FUNCTIONS),
     *(Case(binary.Binary(function), [IMAGE, (7, 1, 3)]) for function in binary.FUNCTIONS),
     *(Case(Concat(axis), [IMAGE, IMAGE]) for axis in (-1, 1, 2, 3)),
     *(Case(Conv(values(4, 3 * each.taps), values(4), each), [IMAGE]) for each in (Window(), UNEVEN)),
@@ -37,6 +41,9 @@ CASES = [
     Case(Softmax(), [IMAGE]),
     Case(Rescale(np.array([-2.0]), np.array([0.5]), is_entry=True), [IMAGE]),
     Case(Rescale(values(3), values(3), is_entry=False), [IMAGE]),
+    Case(MaskedSoftmax(100), [IMAGE, (7, 1, 3)]),
+    Case(Normalize(values(3), values(3), centres=True), [IMAGE]),
+    Case(Select(), [IMAGE, (7, 1, 3), (3,)]),
 ]
 
 
@@ -62,7 +69,7 @@ def check_facts(op, shapes, random):
         inputs = draw(spread)
         x, y = inputs[0], op.run(*inputs)[0]
         low, high = op.bounds(rows(y).shape[1], *(extremes(rows(each)) for each in inputs))
-        assert np.all((low - 1e-4 <= rows(y)) & (rows(y) <= high + 1e-4)), op
+        assert np.all(np.isnan(rows(y)) | (low - 1e-4 <= rows(y)) & (rows(y) <= high + 1e-4)), op
         assert not op.output_range or op.output_range[0] <= y.min() <= y.max() <= op.output_range[1]
     if op.is_identity:
         same(y, x)
@@ -118,7 +125,7 @@ def gelu(x, _):
 @pytest.fixture
 def define(monkeypatch):
     def add(name, entry):
-        monkeypatch.setitem(unary.FUNCTIONS, name, entry)
+        monkeypatch.setitem(functions.FUNCTIONS, name, entry)
         return Unary(name)
 
     return add
@@ -130,20 +137,20 @@ def define(monkeypatch):
     ids=lambda claim: next(iter(claim)),
 )
 def test_a_false_claim_is_caught(define, claim):
-    check_facts(define("gelu", Entry(gelu)), [IMAGE], np.random.default_rng(0))
+    check_facts(define("trial", Entry(gelu)), [IMAGE], np.random.default_rng(0))
     with pytest.raises(AssertionError):
-        check_facts(define("gelu", Entry(gelu, **claim)), [IMAGE], np.random.default_rng(0))
+        check_facts(define("trial", Entry(gelu, **claim)), [IMAGE], np.random.default_rng(0))
 
 
 def test_the_minimum_of_gelu_is_never_overstated(define):
-    assert define("gelu", Entry(gelu)).bounds(1, hull(-4, 4)).min() == -np.inf
-    known = define("gelu", Entry(gelu, turning_points=(-0.7517915,)))
+    assert define("trial", Entry(gelu)).bounds(1, hull(-4, 4)).min() == -np.inf
+    known = define("trial", Entry(gelu, turning_points=(-0.7517915,)))
     assert known.bounds(1, hull(-4, 4)).ravel() == pytest.approx([-0.16997, 3.99987], abs=1e-5)
 
 
 @pytest.mark.parametrize(
     "name, meaning",
-    [("gelu", gelu), ("falling", lambda x, _: -np.tanh(x)), ("bell", lambda x, _: np.exp(-x * x))],
+    [("trial", gelu), ("falling", lambda x, _: -np.tanh(x)), ("bell", lambda x, _: np.exp(-x * x))],
 )
 def test_a_meaning_alone_gets_a_curve_within_tolerance(define, name, meaning):
     case = Case(define(name, Entry(meaning)), [(250,)], steps=(0.75, 10.1))
@@ -154,10 +161,13 @@ def test_a_meaning_alone_gets_a_curve_within_tolerance(define, name, meaning):
         Bench([case], "float")
 
 
-def test_a_curve_that_misses_its_tolerance_is_refused(define, monkeypatch):
+def test_a_function_with_no_value_for_some_input_is_refused(define):
     undefined = define("root", Entry(lambda x, _: np.where(x < 0.1, np.nan, np.sqrt(np.abs(x)))))
     with pytest.raises(CheckError, match="node 'case0': no curve follows root"):
         Bench([Case(undefined, [(9,)])], "fixed")
-    monkeypatch.setitem(unary.CURVE_TOLERANCE, "int8", 0.1)
-    with pytest.raises(CheckError, match="no curve follows strict"):
-        Bench([Case(define("strict", Entry(gelu)), [(9,)])], "fixed")
+
+
+@pytest.mark.parametrize("function", ["log", "sqrt", "rsqrt"])
+def test_a_steep_function_of_int16_takes_few_pieces(function):
+    bench = Bench([Case(Unary(function), [(9,)], "hh", is_positive=True)], "fixed")
+    assert sum(table.values.nbytes for table in bench.program.calls[0].find(Constant)) < 1200

@@ -105,31 +105,31 @@ def test_bad_external_data(location, message, tmp_path):
 
 def test_one_message_lists_every_unsupported_onnx_node(tmp_path):
     m = OnnxModel()
-    x = m.Erf(m.input([1, 2, 4, 4]), name="gelu")
+    x = m.Asinh(m.input([1, 2, 4, 4]), name="arc")
     x = m.Resize(m.Relu(x), "", [1.0, 1, 2, 2], mode="cubic", name="up")
-    x = m.Relu(m.MatMul(x, x, name="attention"), slope=2, name="act")
-    x = m.Sqrt(m.Mystery(x, domain="vendor", name="odd"), name="root")
+    x = m.Relu(m.Pow(x, x, name="tower"), slope=2, name="act")
+    x = m.Mod(m.Mystery(x, domain="vendor", name="odd"), 2.0, name="rest")
     assert refusal(m.save(tmp_path, x)).splitlines()[1:-1] == [
-        "  'gelu' (Erf): the operator is not supported",
+        "  'arc' (Asinh): the operator is not supported",
         "  'up' (Resize): mode=cubic is not supported",
-        "  'attention' (MatMul): both sides are computed at run time, but one must be constant",
+        "  'tower' (Pow): its exponent is computed at run time, so its base must be a positive constant",
         "  'act' (Relu): slope=2 is not supported",
         "  'odd' (vendor.Mystery): the operator is not supported",
-        "  'root' (Sqrt): the operator is supported only on constants and shapes",
+        "  'rest' (Mod): the operator is supported only on constants and shapes",
     ]
 
 
 def test_one_message_lists_every_unsupported_tflite_node(tmp_path):
     m = TfliteModel()
-    x = m.add("SIN", [m.input((1, 4))], outputs=[m.tensor((1, 4))])
+    x = m.add("UNIQUE", [m.input((1, 4))], outputs=[m.tensor((1, 4))])
     x = m.add("ADD", [x, x], ("Add", {"fusedActivationFunction": 4}), [m.tensor((1, 4))])
-    x = m.add("FULLY_CONNECTED", [x, x, -1], outputs=[m.tensor((1, 1))])
-    m.add("CAST", [x], outputs=[m.tensor((1, 1), "int32")])
+    x = m.add("TILE", [x, x], outputs=[m.tensor((1, 1))])
+    m.add("CAST", [x], outputs=[m.tensor((1, 1), "uint32")])
     assert refusal(m.save(tmp_path)).splitlines()[1:-1] == [
-        "  't1' (SIN): the operator is not supported",
+        "  't1' (UNIQUE): the operator is not supported",
         "  't2' (ADD): fused_activation_function=TANH is not supported",
-        "  't3' (FULLY_CONNECTED): its input 'weights' is computed at run time, but must be constant",
-        "  't4' (CAST): a cast to int32 is not supported",
+        "  't3' (TILE): its input 'multiples' is computed at run time, but must be constant",
+        "  't4' (CAST): a cast to uint32 is not supported",
     ]
 
 

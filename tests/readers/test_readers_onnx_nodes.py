@@ -16,6 +16,19 @@ from opq_embed.errors import InputError
 from opq_embed.readers.onnx.model import OPERATORS
 
 SEVERAL_DATA_INPUTS = {"Add", "Concat", "Max", "Mean", "Min", "Mul", "Sub", "Sum"}
+SEVERAL_DATA_INPUTS |= {
+    "And",
+    "Attention",
+    "Div",
+    "Equal",
+    "Gather",
+    "Greater",
+    "Less",
+    "MatMul",
+    "Or",
+    "Where",
+    "Xor",
+}
 # Their cases have no data input, or no layer, or need the control flow and types that are refused.
 NEVER_ALONE = {
     "Constant",
@@ -60,6 +73,8 @@ def outcome(case, path):
     model.CopyFrom(case.model)
     if any(not port.type.HasField("tensor_type") for port in model.graph.input):
         return "not a tensor"
+    if model.graph.node[0].op_type == "Not":  # unchanged since opset 1, which is refused
+        model.opset_import[0].version = 7
     graph, (inputs, expected) = model.graph, ([as_array(x) for x in side] for side in case.data_sets[0])
     count = len(inputs) if graph.node[0].op_type in SEVERAL_DATA_INPUTS else 1
     for port, x in zip(graph.input[count:], inputs[count:], strict=True):

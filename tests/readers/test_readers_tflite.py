@@ -142,7 +142,6 @@ CASES = [
     strided_slice([0, 0, 1], [0, 0, 3], [1, 1, 1], ellipsisMask=1, newAxisMask=2),
     strided_slice([0, 2, 1, 1], [1, 3, 2, 2], [1, 1, 1, 1], beginMask=1, offset=True),
     case("REVERSE_V2", X, [1]),
-    case("GATHER", X, [[4, 0], [1, 1]], options="Gather", axis=2),
     case("TILE", X, [2, 1, 3, 1]),
     case("BROADCAST_TO", X, [2, 3, 4], shape=(3, 1)),
     case("FILL", [2, 3], X, shape=()),
@@ -186,12 +185,13 @@ def test_every_operator_that_computes_has_a_case():
         "IF",
         *STATE_INPUTS,
         *(name for name in OPERATORS if "TensorList" in name),
+        *(name for name, each in OPERATORS.items() if each.function.__module__.endswith(".formulas")),
     }
     computing = {
         name for name, each in OPERATORS.items() if "compile time" not in (each.function.__doc__ or "")
     }
     control = {name for name, each in OPERATORS.items() if each.function.__name__ in ("variable", "loop")}
-    assert computing - control - elsewhere == {each.id for each in CASES}
+    assert computing - control - elsewhere == {each.id for each in CASES} - elsewhere
 
 
 @pytest.mark.parametrize(

@@ -9,14 +9,21 @@ from ops_tester import Case, each_mix, mixes
 from opq_embed.ir.window import Window
 from opq_embed.ops.argmax import ArgMax
 from opq_embed.ops.axes import row_major
-from opq_embed.ops.binary import FUNCTIONS, Binary
+from opq_embed.ops.binary import FUNCTIONS, RELATIONS, Binary
+from opq_embed.ops.compare import Compare
 from opq_embed.ops.concat import Concat
+from opq_embed.ops.divide import Divide
+from opq_embed.ops.embedding import Embedding
 from opq_embed.ops.interpolate import ONE, Interpolate
+from opq_embed.ops.matmul import MatMul
+from opq_embed.ops.normalize import Normalize
 from opq_embed.ops.pad import Pad
 from opq_embed.ops.pool import Pool
 from opq_embed.ops.recurrent import Gru, Lstm, Rnn
 from opq_embed.ops.reshape import Reshape
-from opq_embed.ops.softmax import Softmax
+from opq_embed.ops.select import Select
+from opq_embed.ops.softmax import MaskedSoftmax, Softmax
+from opq_embed.ops.spectrogram import Logarithm, Spectrogram
 from opq_embed.ops.take import Take
 from opq_embed.ops.unary import Unary
 from opq_embed.ops.view import View
@@ -46,6 +53,99 @@ def unary():
     yield Case(Reshape((3, 2)), [(6,)], "b=")
     yield Case(Reshape((3, 2)), [(6,)], "b=", limits=(0, 1))
     yield Case(Reshape(()), [(1, 1)], "bh")
+
+
+def curves():
+    types = itertools.cycle([*mixes(2), "hh"])
+    for function in ("gelu", "tanh_gelu", "quick_gelu", "erf", "softplus", "sin"):
+        yield Case(Unary(function), [(37,)], next(types), steps=(0.75, 10.1), spread=7.0)
+    for function, exponent in (("log", 0), ("sqrt", 0), ("rsqrt", 0), ("power", 0.3), ("power", -1.5)):
+        for mix in ("hh", next(types)):
+            yield Case(Unary(function, exponent), [(37,)], mix, steps=(0.75, 10.1), is_positive=True)
+    yield Case(Unary("log"), [(300,)], steps=(0.75, 0), is_positive=True)
+    for exponent in (3, 4):
+        yield Case(Unary("power", exponent), [(37,)], next(types), steps=(0.75, 10.1))
+    for function in ("round", "floor", "truncate"):
+        yield Case(Unary(function), [(37,)], next(types), steps=(0.51, 0.51))
+
+
+def choices():
+    pairs = [[(3, 5, 6), (6,)], [(2, 1, 9), (1, 3, 1)], [(2, 7), values(2, 1)], [values(5), (4, 5)], [(), ()]]
+    shapes, types = itertools.cycle(pairs), itertools.cycle(mixes(3))
+    for relation in [*RELATIONS] * 3:
+        yield Case(Compare(relation), next(shapes), next(types), steps=(0, 0))
+    for relation, mix in itertools.product(RELATIONS, ("b=b", "h=b")):
+        yield Case(Compare(relation), [(40,), (40,)], mix, steps=(0, 0))
+        yield Case(Compare(relation), [(99,), np.zeros(1, np.float32)], mix, steps=(0, 0), is_positive=True)
+    for mix in mixes(3):
+        yield Case(Divide(), next(shapes), mix, coverage=0.1)
+    for mix in mixes(4)[::3]:
+        yield Case(
+            Select(), [(7, 1), *[(2, 7, 3), (3,)][:: 1 if mix[1] == "b" else -1]], mix, is_positive=True
+        )
+    yield Case(Select(), [values(4, 1).clip(0), (4, 5), values(5)], "bbbb")
+    yield Case(Select(), [(30,), values(1), (30,)], "bhbh", is_positive=True, limits=(0, 1))
+
+
+def transformer():
+    types = itertools.cycle([*mixes(2), "bb"])
+    for centres, shape in itertools.product((True, False), ((3, 1), (5, 7), (2, 3, 20), (4, 64), (1030,))):
+        op = Normalize(1 + values(shape[-1], scale=0.3), values(shape[-1])[::-1], centres, epsilon=1e-3)
+        for _ in range(2):
+            yield Case(op, [shape], next(types), steps=(0.6, 16 if shape[-1] <= 64 else 64))
+    yield Case(Normalize(values(6), np.zeros(6, np.float32), False, floor=0.5), [(9, 6)], "hh", steps=(0, 16))
+    types = itertools.cycle([*mixes(3), "bbb"])
+    for (rows, depth, columns), flips in itertools.product(
+        ((1, 1, 1), (4, 8, 6), (3, 13, 5), (2, 49, 3)), itertools.product((False, True), repeat=2)
+    ):
+        a, b = (
+            shape[:: -1 if flip else 1]
+            for shape, flip in zip(((rows, depth), (depth, columns)), flips, strict=True)
+        )
+        yield Case(MatMul(depth, *flips, scale=0.3), [(2, 1, *a), (3, *b)], next(types), steps=(0.7, 40))
+    yield Case(MatMul(5), [(2, 3, 5), values(2, 5, 4)], "bhb")
+    yield Case(MatMul(5), [values(2, 3, 5), (5, 4)], "hbb", limits=(0, np.inf))
+    causal = np.triu(np.ones((6, 6), np.float32), 1)
+    for mix, spread in zip(mixes(2) * 2, (4.0,) * 4 + (20.0,) * 4, strict=True):
+        case = Case(Softmax(), [(3, 2, 49)], mix, steps=(0.6, 8.0), spread=spread, coverage=1.0)
+        yield case
+        for depth in (100.0, 1e9):
+            yield replace(
+                case, op=MaskedSoftmax(depth), inputs=[(2, 6, 6), -depth * causal], types="b".join(mix)
+            )
+    recipes = None, Recipe(2), Recipe(3, "affine", group_size=3), Recipe(4), Recipe(7, "symmetric")
+    for recipe, mix in zip(recipes, itertools.cycle(("hb", "hh"))):
+        op = Embedding(values(11, 7), np.zeros(11, np.float32))
+        yield Case(op, [(2, 9)], mix, steps=(0.6, 24), spread=30.0, recipe=recipe)
+
+
+def spectrogram(taps, length, hop, padding=(0, 0), bands=0, **stages):
+    window = Window((1, taps), (1, hop), before=(0, padding[0]), after=(0, padding[1]))
+    edges = np.linspace(0, length // 2, bands + 2)
+    triangles = [
+        np.interp(np.arange(length // 2 + 1), edges[k : k + 3], [0, 3.0**-k, 0]) for k in range(bands)
+    ]
+    taper = np.hanning(taps + 2)[1:-1].astype(np.float32)
+    return Spectrogram(window, taper, length, bank=np.float32(triangles) if bands else None, **stages)
+
+
+def sound():
+    for op, shape, types in (
+        (spectrogram(32, 32, 16), (2, 1, 70, 1), "hh"),
+        (spectrogram(2, 2, 1), (1, 1, 3, 1), "hh"),
+        (spectrogram(25, 60, 7, (30, 29)), (1, 1, 40, 1), "hh"),
+        (spectrogram(14, 14, 9, power=1, epsilon=0.3), (1, 1, 40, 1), "bh"),
+        (spectrogram(64, 64, 64, power=2), (1, 1, 128, 1), "hb"),
+        (
+            spectrogram(50, 64, 20, bands=5, power=2, logarithm=Logarithm(1e-3, 0, 0.25, 1.5)),
+            (1, 1, 99, 1),
+            "hh",
+        ),
+        (spectrogram(40, 40, 20, bands=4, power=1, logarithm=Logarithm(0, 0.4)), (1, 1, 80, 1), "hb"),
+    ):
+        yield Case(op, [shape], types, steps=(0.6, 10))
+    op = spectrogram(32, 32, 5, (3, 0))
+    yield Case(replace(op, window=op.window.transposed()), [(2, 41, 1, 1)], "hh", steps=(0.6, 10))
 
 
 def binary():
@@ -176,4 +276,5 @@ def recurrent():
         )
 
 
-GROUPS = {group.__name__: list(group()) for group in (unary, binary, pool, scores, moves, recurrent)}
+_GROUPS = unary, curves, binary, choices, pool, scores, transformer, sound, moves, recurrent
+GROUPS = {group.__name__: list(group()) for group in _GROUPS}

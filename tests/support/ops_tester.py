@@ -13,6 +13,7 @@ from opq_embed.ir.encoding import FLOAT, Encoding
 from opq_embed.ir.execute import run_graph
 from opq_embed.ir.graph import UNLIMITED, Op, WeightedOp
 from opq_embed.ir.plan import LayerWeights, Plan
+from opq_embed.ops.embedding import Embedding
 from opq_embed.quant.methods import Recipe, quantize_matrix
 from opq_embed.run.harness import noise_inputs
 
@@ -26,6 +27,7 @@ class Case:
     types: str = "bb"  # of the inputs and then the outputs: b is int8, h int16, and = the first's encoding
     steps: tuple = (0.6, 4.0)  # how far an int8 and an int16 output may be from the float meaning
     spread: float = 4.0  # inputs span a random part of [-spread, spread]
+    is_positive: bool = False  # inputs start at zero
     limits: tuple = UNLIMITED
     coverage: float = 0.9  # how much of an output's range its encoding holds
     recipe: Recipe | None = None
@@ -33,7 +35,7 @@ class Case:
 
     def __str__(self):
         shapes = [getattr(each, "shape", each) for each in self.inputs]
-        return f"{str(self.op)[:150]} on {shapes} as {self.types} within {self.limits}"
+        return f"{' '.join(str(self.op).split())[:150]} on {shapes} as {self.types} within {self.limits}"
 
 
 def mixes(count):
@@ -56,6 +58,12 @@ class Bench:
         plan = Plan(arithmetic, self.weights, {} if self.is_float else self.encodings)
         self.program = lower(self.graph, plan, core)
         self.inputs = noise_inputs(self.program, SAMPLES)
+        for index, port in enumerate(self.program.inputs):
+            case = self.cases[self.graph.readers[port.name][0].outputs[0]]
+            if case.is_positive and self.is_float:
+                self.inputs[index] = np.maximum(self.inputs[index], 0)
+            elif isinstance(case.op, Embedding) and not self.is_float:
+                self.inputs[index][::2] //= 2000  # mostly within the table
 
     def _add(self, case):
         op, names, types, samples = case.op, [], iter(case.types), []
@@ -63,6 +71,7 @@ class Bench:
             matrix = quantize_matrix(op.weights, case.recipe or Recipe(8), limit=case.level_limit)
             op = replace(op, weights=matrix.dequantize())
             self.weights[f"case{len(self.builder.nodes)}"] = LayerWeights(matrix, op.bias)
+        required = op.required_encodings(*(getattr(each, "shape", each) for each in case.inputs))
         for given in case.inputs:
             letter = next(types)
             if isinstance(given, np.ndarray):
@@ -71,10 +80,12 @@ class Bench:
                 continue
             names.append(self.builder.input("x", given))
             low, high = self.random.uniform(0.3, 1, 2) * case.spread * [-(self.random.random() < 0.8), 1]
-            self.encodings[names[-1]] = self._encoding(letter, low, high, names[0])
-            samples.append(self.random.uniform(*self.encodings[names[-1]].storable, (32, *given)))
+            low *= not case.is_positive
+            wanted = required.get(len(names) - 1)
+            chosen = self._encoding(letter, low, high, names[0])
+            self.encodings[names[-1]] = wanted if isinstance(wanted, Encoding) else chosen
+            samples.append(self.random.uniform(*chosen.storable, (32, *given)))
         self.builder.add(op, *names, name=f"case{len(self.builder.nodes)}", limits=case.limits)
-        required = op.required_encodings(*(each.shape[1:] for each in samples))
         for position, (name, y) in enumerate(
             zip(self.builder.nodes[-1].outputs, op.run(*samples), strict=True)
         ):
@@ -102,6 +113,8 @@ class Bench:
         for port, wanted, stored in zip(self.program.outputs, expected, found, strict=True):
             encoding = port.encoding
             wanted, got = np.clip(wanted, *encoding.storable), encoding.decode(stored)
+            if not encoding.is_float:  # which may give anything for 0 / 0
+                wanted = np.where(np.isnan(wanted), got, wanted)
             unit = (
                 max(np.abs(wanted[np.isfinite(wanted)]).max(), 1e-6) if encoding.is_float else encoding.scale
             )

@@ -18,7 +18,7 @@ from opq_embed.readers.onnx.file import ONNX_FAULTS
 _NAMES = """Abs Add And Cast CastLike Ceil Clip ConstantOfShape Cos CumSum Div Equal Exp Floor GatherElements
     GatherND Greater GreaterOrEqual Less LessOrEqual Log Max Min Mod Mul Neg Not Or Pow Range Reciprocal
     ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Round ScatterElements ScatterND Sign Sin
-    Sqrt Sub Sum Trilu Where Xor"""
+    Sqrt Sub Sum Trilu Where Xor BlackmanWindow HammingWindow HannWindow MelWeightMatrix"""
 FOLDED = frozenset(_NAMES.split())
 
 
@@ -54,5 +54,7 @@ def _check_result_size(node: onnx.NodeProto, feeds: Mapping[str, Constant], opse
     if node.op_type == "Range":  # whose size is not inferred for every type
         start, stop, step = (float(feeds[name].item()) for name in node.input)
         capacity.check_shape([max(int((stop - start) / step), 0)])
+    if node.op_type.endswith("Window") or node.op_type == "MelWeightMatrix":
+        capacity.check_shape([int(feeds[name].item()) for name in node.input[:2]])
     if node.op_type == "ConstantOfShape":
         capacity.check_shape(feeds[node.input[0]].ravel()[:64].tolist())

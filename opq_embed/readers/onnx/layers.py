@@ -212,7 +212,6 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    """One of the matrices is constant."""
     a, b = layers.swap_last_axes(a) if transA else a, layers.swap_last_axes(b) if transB else b
     if isinstance(b, np.ndarray) and isinstance(c, np.ndarray) and c.shape[-1:] in ((), (c.size,)):
         return layers.matmul(a, scaled(b, alpha), real(c) * beta)
@@ -222,7 +221,6 @@ def gemm(
 
 @reads("MatMul", label="dense")
 def matmul(a: Value, b: Value, /) -> Value:
-    """One side is a constant matrix or vector."""
     return layers.matmul(a, b)
 
 
@@ -259,18 +257,6 @@ def binary(*operands: Value, node: SourceNode) -> Value:
     """With broadcasting."""
     y = functools.reduce(functools.partial(layers.binary, _BINARY[node.operator]), operands)
     return layers.binary("multiply", y, 1 / len(operands)) if node.operator == "Mean" else y
-
-
-@reads("Div")
-def divide(x: Value, divisor: Constant, /) -> Value:
-    return layers.divide(x, divisor)
-
-
-@reads("Pow")
-def power(x: Value, exponent: Constant, /) -> Value:
-    """Squares only."""
-    require(exponent=(real(exponent).ravel()[:8].tolist(), [[2]]))
-    return moves.with_rank(layers.binary("multiply", x, x), max(x.ndim, exponent.ndim))
 
 
 _ACTIVATIONS: dict[str, Callable[[Value], Value]] = {

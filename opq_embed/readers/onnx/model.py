@@ -27,7 +27,8 @@ from opq_embed.readers.loops import Loop
 from opq_embed.readers.onnx import classical, dynamic, qlinear
 from opq_embed.readers.onnx import file as onnx_file
 from opq_embed.readers.onnx.folding import FOLDED, fold
-from opq_embed.readers.onnx.types import OPERATORS, quantization
+from opq_embed.readers.onnx.formulas import GIVE_TRUTHS
+from opq_embed.readers.onnx.types import INDEX, OPERATORS, is_whole, quantization
 from opq_embed.readers.ports import Choices, Port, fixed_inputs, fixed_shapes, scalar
 from opq_embed.readers.translation import (
     MALFORMED,
@@ -61,6 +62,10 @@ _ACCEPT_INTEGERS = {
     *classical.NAMES,
     *qlinear.NAMES,
 }
+# They give whole numbers if this input holds them, and the same values as they would for floats.
+_KEEP_WHOLE = dict.fromkeys(("Abs", "Add", "Clip", "Concat", "CumSum", "Div", "Gather", "Max", "Min"), 0)
+_KEEP_WHOLE |= dict.fromkeys(("Mul", "Neg", "Pad", "ReduceMax", "ReduceMin", "ReduceSum", "Sign", "Sub"), 0)
+_KEEP_WHOLE |= {"Attention": 0, "OneHot": 2, "Where": 1}
 
 
 def read(path: Path, choices: Choices) -> Graph:
@@ -128,8 +133,10 @@ class _Reader:
             return scalar(fixed, type, shape)
         if onnx_file.is_float(type):
             return self.network.activation(builder.input(port.name, shape))
+        if type.name in ("bool", "int32", "int64"):
+            return replace(self.network.activation(builder.input(port.name, shape)), integers=INDEX)
         if type.name not in ("int8", "uint8", "int16", "uint16"):
-            raise InputError(f"its type is {type.name}, but must be float or an 8 or 16-bit integer")
+            raise InputError(f"its type is {type.name}, but must be float, bool or a usual integer")
         # Like a TFLite model's, a quantized input stands for the real values that it is turned into.
         encoding = activation_encoding(type, np.ones(1), np.zeros(1))
         for parameters in self.dequantizations(port.name, scope)[:1]:
@@ -335,8 +342,15 @@ def _needed_nodes(graph: onnx.GraphProto) -> list[tuple[int, onnx.NodeProto]]:
 
 
 def _typed(results: list[Value], inputs: Sequence[Value | None], moves: bool, operator: str) -> list[Value]:
-    """Follow integers through the operators that only move them, and refuse to compute on them."""
+    """Follow integers through the operators that move them or keep them whole, and refuse the others."""
     kinds = {x.integers for x in inputs if isinstance(x, Activation)}
+    if kinds <= {None, INDEX} and (operator in GIVE_TRUTHS or operator in _KEEP_WHOLE):
+        gives_whole = operator in GIVE_TRUTHS or is_whole(inputs[_KEEP_WHOLE[operator]])
+        kind = INDEX if gives_whole else None
+        return [replace(y, integers=kind) if isinstance(y, Activation) else y for y in results]
+    if operator == "Gather" and isinstance(inputs[1], Activation) and inputs[1].integers != INDEX:
+        raise InputError("its indices are not int32 or int64")
+    kinds -= {INDEX} if operator == "Gather" else set()
     if kinds <= {None} or operator in _ACCEPT_INTEGERS:
         return results
     has_constant_data = operator == "Concat" and not all(isinstance(x, Activation) for x in inputs)

@@ -132,11 +132,6 @@ def slice_(
     return moves.crop(x, cuts)
 
 
-@reads("Gather", moves=True)
-def gather(x: Value, indices: Constant, /, *, axis: int = 0) -> Value:
-    return moves.take(x, axis, indices)
-
-
 @reads("Expand", moves=True)
 def expand(x: Value, shape: Constant, /) -> Value:
     return moves.expand(x, integers(shape))

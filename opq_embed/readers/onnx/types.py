@@ -13,7 +13,7 @@ import numpy as np
 from opq_embed.errors import InputError
 from opq_embed.ir.encoding import Encoding
 from opq_embed.ops.argmax import ArgMax
-from opq_embed.readers import layers, moves
+from opq_embed.readers import formulas, layers, moves
 from opq_embed.readers.constants import Constant, activation_encoding, dequantized, integers, real
 from opq_embed.readers.onnx.file import element_type, is_float
 from opq_embed.readers.translation import Operators, SourceNode
@@ -22,7 +22,18 @@ from opq_embed.readers.values import Activation, Value, apply, axis_of, reshape
 OPERATORS = Operators()
 reads = OPERATORS.reads
 
-INDEX = np.dtype(np.int64), Encoding("int16")  # what ArgMax gives
+INDEX = (
+    np.dtype(np.int64),
+    Encoding("int16"),
+)  # whole numbers that stand for themselves: indices, tokens, truths
+
+
+def is_whole(x: Any) -> bool:
+    return (
+        x.integers == INDEX
+        if isinstance(x, Activation)
+        else isinstance(x, np.ndarray) and x.dtype.kind in "biu"
+    )
 
 
 @reads("Constant")
@@ -70,7 +81,7 @@ def loop(
 
 @reads("Cast")
 def cast(x: Value, /, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    """To a float type (computed as float32), or of an index. The other attributes apply to neither."""
+    """To a float type (computed as float32), bool, int32 or int64. The other attributes apply to none."""
     return _cast(x, element_type(to))
 
 
@@ -85,8 +96,16 @@ def cast_like(x: Value, like: Value, /, *, saturate: int = 1, round_mode: str = 
 def _cast(x: Value, type: np.dtype) -> Value:
     if not isinstance(x, Activation):
         return real(x).astype(type)
-    if x.integers and (type == x.integers[0] or (x.integers == INDEX and type == np.int32)):
+    is_wide = type.name in ("int32", "int64")
+    if x.integers and (type == x.integers[0] or (x.integers == INDEX and is_wide)):
         return x
+    if is_wide or type.kind == "b":
+        y = as_float(x)
+        if type.kind == "b":
+            y = formulas.compare("not_equal", y, 0)
+        elif x.integers is None:
+            y = layers.unary(y, "truncate")
+        return replace(y, integers=INDEX) if isinstance(y, Activation) else y
     if not is_float(type):
         raise InputError(f"to={type.name} is not supported")
     if x.integers is None or x.integers == INDEX:

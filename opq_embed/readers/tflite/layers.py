@@ -13,7 +13,7 @@ from typing import Literal
 import numpy as np
 
 from opq_embed.ir.window import Window
-from opq_embed.readers import capacity, layers, moves, windows
+from opq_embed.readers import layers, moves, windows
 from opq_embed.readers.constants import Constant, integers
 from opq_embed.readers.translation import Operators, SourceNode, require
 from opq_embed.readers.values import Value, reshape
@@ -154,7 +154,7 @@ def transposed_conv(
 @reads("FULLY_CONNECTED", label="dense")
 def fully_connected(
     x: Value,
-    weights: Constant,
+    weights: Value,
     bias: Constant | None = None,
     /,
     *,
@@ -166,8 +166,12 @@ def fully_connected(
 ) -> Value:
 
     depth = weights.shape[-1]
-    y = layers.dense(x if x.shape[-1:] == (depth,) else reshape(x, (-1, depth)), weights, bias)
-    return fused(fused_activation_function, y if keep_num_dims else reshape(y, (-1, len(weights))))
+    rows = x if x.shape[-1:] == (depth,) else reshape(x, (-1, depth))
+    if isinstance(weights, np.ndarray):
+        y = layers.dense(rows, weights, bias)
+    else:
+        y = layers.matmul(rows, layers.swap_last_axes(weights), bias)
+    return fused(fused_activation_function, y if keep_num_dims else reshape(y, (-1, weights.shape[0])))
 
 
 @reads("BATCH_MATMUL", label="dense")
@@ -180,7 +184,6 @@ def batch_matmul(
     adj_y: bool = False,
     asymmetric_quantize_inputs: bool = False,
 ) -> Value:
-    """One side is a constant matrix."""
     return layers.matmul(layers.swap_last_axes(a) if adj_x else a, layers.swap_last_axes(b) if adj_y else b)
 
 
@@ -238,14 +241,6 @@ def squared_difference(a: Value, b: Value, /) -> Value:
     return _ACTIVATIONS["SQUARE"](layers.binary("subtract", a, b))
 
 
-@reads("DIV")
-def divide(x: Value, divisor: Constant, /, *, fused_activation_function: Fused = "NONE") -> Value:
-    if isinstance(x, np.ndarray) and x.dtype.kind == "i":
-        capacity.check_shape(np.broadcast_shapes(x.shape, divisor.shape))
-        return fused(fused_activation_function, np.asarray(x / divisor).astype(x.dtype))
-    return fused(fused_activation_function, layers.divide(x, divisor))
-
-
 @reads(*(name for name in _ACTIVATIONS if name != "NONE"))
 def activation(x: Value, /, *, node: SourceNode) -> Value:
     return _ACTIVATIONS[node.operator](x)
@@ -277,7 +272,7 @@ def quantize(x: Value, /) -> Value:
 
 @reads("CAST")
 def cast(x: Value, /, *, in_data_type: str = "float32", out_data_type: str = "float32") -> Value:
-    """To float, of an index, or of constants."""
+    """To float, bool, int32 or int64, or of constants."""
     return x
 
 

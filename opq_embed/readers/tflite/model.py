@@ -18,19 +18,31 @@ import opq_embed.readers.tflite.moves  # noqa: F401  (they fill OPERATORS)
 from opq_embed.errors import InputError
 from opq_embed.ir.encoding import Encoding
 from opq_embed.ir.graph import UNLIMITED, Graph, Limits
-from opq_embed.readers import layers
+from opq_embed.readers import formulas, layers
 from opq_embed.readers.constants import activation_encoding, finite, real
 from opq_embed.readers.loops import Loop
 from opq_embed.readers.moves import expand
 from opq_embed.readers.ports import Choices, fixed_inputs, fixed_shapes, scalar
 from opq_embed.readers.tflite.dilations import with_dilations
 from opq_embed.readers.tflite.file import File, FileOperator, FileTensor, Subgraph, parse
+from opq_embed.readers.tflite.formulas import Complex
 from opq_embed.readers.tflite.layers import INPUTS_OF_BIAS, OPERATORS
 from opq_embed.readers.tflite.recurrent import STATE_INPUTS
-from opq_embed.readers.translation import MALFORMED, Lost, SourceNode, Translation, at_run_time, is_lost
+from opq_embed.readers.translation import (
+    MALFORMED,
+    Lost,
+    Operator,
+    SourceNode,
+    Translation,
+    at_run_time,
+    is_lost,
+)
 from opq_embed.readers.values import Activation, Value, reshape
 
 Values = dict[int, Any]  # by tensor: a value, a variable's name, or `Lost` after a refusal
+# On whole numbers, they give the same values as on floats.
+_KEEP_WHOLE = {"ABS", "ADD", "CUMSUM", "MAXIMUM", "MINIMUM", "MUL", "NEG", "ONE_HOT", "REDUCE_MAX"}
+_KEEP_WHOLE |= {"REDUCE_MIN", "SELECT", "SELECT_V2", "SIGN", "SUB", "SUM"}
 
 
 def read(path: Path, choices: Choices) -> Graph:
@@ -47,15 +59,29 @@ def _cast(x: Value, source: FileTensor, result: FileTensor) -> Value:
         raise InputError("it casts the stored integers of a quantized tensor, which is not supported")
     if isinstance(x, np.ndarray):
         return real(x).astype(result.dtype)
-    if "float" not in result.type and not (source.is_plain_integer and result.type in ("int32", "int64")):
+    if result.type == "bool":
+        return formulas.compare("not_equal", x, 0)
+    if result.type in ("int32", "int64"):
+        return x if source.is_plain_integer else layers.unary(x, "truncate")
+    if "float" not in result.type:
         raise InputError(f"a cast to {result.type} is not supported")
     return x
 
 
-def _check_computed_types(results: Sequence[Value], outputs: Sequence[FileTensor]) -> None:
+def _check_computed_types(operator: str, results: Sequence[Value], outputs: Sequence[FileTensor]) -> None:
     for y, tensor in zip(results, outputs, strict=False):
-        if isinstance(y, Activation) and "float" not in tensor.type and not tensor.scales.size:
+        is_exact = tensor.type == "bool" or (tensor.type in ("int32", "int64") and operator in _KEEP_WHOLE)
+        if isinstance(y, Activation) and "float" not in tensor.type and not (tensor.scales.size or is_exact):
             raise InputError(f"it computes in {tensor.type} with no scale, which is not supported")
+
+
+def _translated(known: Operator, node: SourceNode, inputs: list[Any]) -> list[Any]:
+    if not any(isinstance(x, Complex) for x in inputs) or node.operator in ("COMPLEX_ABS", "REAL", "IMAG"):
+        return known(node, inputs)
+    if not known.moves and node.operator != "SHAPE":
+        raise InputError("it computes on complex numbers, which is not supported")
+    parts = [known(node, [x[index] if isinstance(x, Complex) else x for x in inputs]) for index in (0, 1)]
+    return [Complex(*both) for both in zip(*parts, strict=True)] if known.moves else parts[0]
 
 
 def _is_hybrid(operator: FileOperator, subgraph: Subgraph) -> bool:
@@ -137,9 +163,9 @@ class _Reader:
         encoding = tensor.encoding
         if fixed is not None:
             return tensor.holding(scalar(fixed, np.dtype("float32") if encoding else tensor.dtype, shape))
-        if encoding is None and "float" not in tensor.type:
+        if encoding is None and "float" not in tensor.type and tensor.type not in ("bool", "int32", "int64"):
             if tensor.type not in ("int8", "uint8", "int16"):
-                raise InputError(f"its type is {tensor.type}, but must be float or an 8 or 16-bit integer")
+                raise InputError(f"its type is {tensor.type}, but must be float, bool or a usual integer")
             encoding = activation_encoding(tensor.dtype, np.ones(1), np.zeros(1))
         return self.network.activation(self.network.builder.input(name, shape, *_storage(encoding)))
 
@@ -208,11 +234,11 @@ class _Reader:
         self.network.begin(self.translation.numbered(known.label), known.moves)
         results = self.control(operator, inputs, outputs)
         if results is None:
-            results = known(_with_cell_range(node, subgraph, operator), inputs)
+            results = _translated(known, _with_cell_range(node, subgraph, operator), inputs)
             if node.operator == "CAST":
                 results = [_cast(results[0], subgraph.tensors[operator.inputs[0]], outputs[0])]
             elif not known.moves and not node.operator.startswith("ARG_"):
-                _check_computed_types(results, outputs)
+                _check_computed_types(node.operator, results, outputs)
         for position in reversed(STATE_INPUTS.get(node.operator, ())):
             index, state = operator.inputs[position], results.pop()
             if isinstance(inputs[position], Activation):

@@ -121,12 +121,6 @@ def reverse(x: Value, axes: Constant, /) -> Value:
     return moves.crop(x, {axis_of(axis, x.ndim): slice(None, None, -1) for axis in integers(axes)})
 
 
-@reads("GATHER", moves=True)
-def gather(x: Value, indices: Constant, /, *, axis: int = 0, batch_dims: Literal[0] = 0) -> Value:
-
-    return moves.take(x, axis, indices)
-
-
 @reads("TILE", moves=True)
 def tile(x: Value, multiples: Constant, /) -> Value:
     return moves.tile(x, integers(multiples))
@@ -233,18 +227,8 @@ def zeros_like(x: Value, /) -> Value:
 
 
 _FOLDED: dict[str, Callable[..., Constant]] = {
-    "LESS": np.less,
-    "LESS_EQUAL": np.less_equal,
-    "GREATER": np.greater,
-    "GREATER_EQUAL": np.greater_equal,
-    "EQUAL": np.equal,
-    "NOT_EQUAL": np.not_equal,
-    "LOGICAL_AND": np.logical_and,
     "FLOOR_DIV": np.floor_divide,
     "FLOOR_MOD": np.mod,
-    "SQRT": np.sqrt,
-    "RSQRT": lambda x: 1 / np.sqrt(x),
-    "SELECT_V2": np.where,
 }
 
 

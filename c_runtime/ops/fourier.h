@@ -1,0 +1,133 @@
+/* The spectrum of real values, of any even length: Stockham's FFT on pairs of them, and a last split.
+ *
+ * The header that comes before this one gives the arithmetic: opq_amplitude_t, opq_twiddle_t, and
+ * opq_turned(amplitude, twiddle) and opq_unturned(amplitude), which in integers both halve. */
+#ifndef OPQ_OPS_FOURIER_H
+#define OPQ_OPS_FOURIER_H
+
+#include "core/base.h"
+
+typedef struct OPQ_ALIASING {
+    opq_amplitude_t re, im;
+} opq_complex_t;
+
+typedef struct {
+    uint32_t x, y, batch, samples; /* samples in each of the batch */
+    uint32_t frames, hop, before;  /* the first frame starts with `before` zeros */
+    uint32_t taps, pairs;          /* the taper's length, and half the transform's */
+    uint32_t scratch;              /* two buffers of pairs + 1 complex values */
+    const opq_twiddle_t *taper;
+    const opq_twiddle_t
+        *turns;              /* cos and -sin: of each pairs-th of a circle, then of half steps to a quarter */
+    const uint16_t *radices; /* for each pass its radix and pairs / radix, then a zero */
+    const uint16_t *bands;   /* each one's first bin, number of bins and, in integers, shift */
+    uint32_t outputs;        /* of a frame */
+} opq_frames_t;
+
+/* The taps of a frame that are not padding, from `*first` to the result. */
+OPQ_INLINE int32_t opq_frame_taps(const opq_frames_t *frames, int32_t start, int32_t *first)
+{
+    *first = opq_max(-start, 0);
+    return opq_min((int32_t)frames->samples - start, (int32_t)frames->taps);
+}
+
+OPQ_INLINE void opq_clear_amplitudes(opq_amplitude_t *values, int32_t from, int32_t to)
+{
+    for (; from < to; from++) {
+        values[from] = 0;
+        OPQ_HIDE(from);
+    }
+}
+
+OPQ_INLINE opq_complex_t opq_rotated(opq_amplitude_t re, opq_amplitude_t im, const opq_twiddle_t *turn)
+{
+    const opq_complex_t z = {opq_turned(re, turn[0]) - opq_turned(im, turn[1]),
+                             opq_turned(re, turn[1]) + opq_turned(im, turn[0])};
+    return z;
+}
+
+OPQ_INLINE opq_complex_t opq_unrotated(opq_amplitude_t re, opq_amplitude_t im)
+{
+    const opq_complex_t z = {opq_unturned(re), opq_unturned(im)};
+    return z;
+}
+
+/* A pass takes values `part` apart, and leaves them `run` apart. `run` is the product of the earlier radices.
+ */
+OPQ_FUNCTION void opq_fourier_fours(const opq_complex_t *x, opq_complex_t *y, uint32_t part, uint32_t run,
+                                    const opq_twiddle_t *turns)
+{
+    for (uint32_t angle = 0; angle < part; angle += run, y += 3 * run) {
+        for (const opq_complex_t *const end = x + run; x != end; x++, y++) {
+            const opq_complex_t a = x[0], c = x[2 * part];
+            const opq_complex_t sum = {a.re + c.re, a.im + c.im}, gap = {a.re - c.re, a.im - c.im};
+            const opq_complex_t b = x[part], d = x[3 * part];
+            const opq_complex_t odd_sum = {b.re + d.re, b.im + d.im}, odd_gap = {b.re - d.re, b.im - d.im};
+            y[0] = opq_unrotated(sum.re + odd_sum.re, sum.im + odd_sum.im);
+            y[2 * run] = opq_rotated(sum.re - odd_sum.re, sum.im - odd_sum.im, turns + 4 * angle);
+            y[run] = opq_rotated(gap.re + odd_gap.im, gap.im - odd_gap.re, turns + 2 * angle);
+            y[3 * run] = opq_rotated(gap.re - odd_gap.im, gap.im + odd_gap.re, turns + 6 * angle);
+        }
+    }
+}
+
+/* A radix of two is always the last pass, where nothing turns. */
+OPQ_INLINE void opq_fourier_twos(const opq_complex_t *x, opq_complex_t *y, uint32_t part)
+{
+    for (uint32_t i = 0; i < part; i++) {
+        const opq_complex_t a = x[i], b = x[part + i];
+        y[i] = opq_unrotated(a.re + b.re, a.im + b.im);
+        y[part + i] = opq_unrotated(a.re - b.re, a.im - b.im);
+    }
+}
+
+/* Any other radix, by the definition. The angles of a term and of its result are added before turning. */
+OPQ_INLINE void opq_fourier_any(const opq_complex_t *x, opq_complex_t *y, uint32_t part, uint32_t run,
+                                uint32_t radix, const opq_twiddle_t *turns)
+{
+    const uint32_t circle = part * radix;
+    for (uint32_t angle = 0; angle < part; angle += run, x += run) {
+        for (uint32_t k = 0; k < radix; k++) {
+            for (uint32_t i = 0; i < run; i++) {
+                opq_complex_t sum = {0, 0};
+                for (uint32_t at = i, turn = k * angle; at < circle; at += part) {
+                    const opq_complex_t term = opq_rotated(x[at].re, x[at].im, turns + 2 * turn);
+                    sum.re += term.re, sum.im += term.im;
+                    turn += k * part;
+                    turn -= turn >= circle ? circle : 0;
+                }
+                *y++ = sum;
+            }
+        }
+    }
+}
+
+/* From the real values at the start of the scratch. Returns the pairs + 1 bins, which are in it too. */
+OPQ_INLINE opq_complex_t *opq_fourier(const opq_frames_t *frames, opq_complex_t *x, int has_odd_radix)
+{
+    const uint32_t pairs = frames->pairs;
+    opq_complex_t *y = x + pairs + 1;
+    uint32_t run = 1;
+    for (const uint16_t *radix = frames->radices; *radix; run *= radix[0], radix += 2) {
+        opq_complex_t *const spent = x;
+        if (*radix == 4) {
+            opq_fourier_fours(x, y, radix[1], run, frames->turns);
+        } else if (*radix == 2) {
+            opq_fourier_twos(x, y, radix[1]);
+        } else if (has_odd_radix) {
+            opq_fourier_any(x, y, radix[1], run, *radix, frames->turns);
+        }
+        x = y, y = spent;
+    }
+    x[pairs].re = x[0].re, x[pairs].im = x[0].im;
+    for (uint32_t k = 0; 2 * k <= pairs; k++) {
+        const opq_complex_t a = x[k], b = x[pairs - k];
+        const opq_complex_t even = opq_unrotated(a.re + b.re, a.im - b.im);
+        const opq_complex_t odd = opq_rotated(a.im + b.im, b.re - a.re, frames->turns + 2 * (pairs + k));
+        x[k].re = even.re + odd.re, x[k].im = even.im + odd.im;
+        x[pairs - k].re = even.re - odd.re, x[pairs - k].im = odd.im - even.im;
+    }
+    return x;
+}
+
+#endif

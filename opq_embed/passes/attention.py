@@ -1,0 +1,167 @@
+"""Fold the scales and masks of attention into its product and its softmax."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from opq_embed.ir.graph import UNLIMITED, Node
+from opq_embed.ir.window import Window
+from opq_embed.ops.binary import Binary
+from opq_embed.ops.compare import Compare
+from opq_embed.ops.matmul import MatMul
+from opq_embed.ops.pool import Pool
+from opq_embed.ops.reshape import Reshape
+from opq_embed.ops.select import Select
+from opq_embed.ops.softmax import ABSORBING_MASK, SHALLOWEST_MASK, MaskedSoftmax, Softmax
+from opq_embed.ops.unary import Unary
+from opq_embed.ops.view import View
+from opq_embed.passes import probing
+from opq_embed.passes.arithmetic import Affine
+from opq_embed.passes.editor import Editor
+
+_DEEPEST = 1e12  # stands for any lower mask, such as -inf, so that ranges stay finite
+_CERTAIN_MASK = 1e3  # a factor or a choice this large before a softmax is no part of the scores
+
+
+def _plain_factor(editor: Editor, node: Node | None) -> Affine | None:
+    affine = Affine.of(editor, node)
+    return affine if affine and affine.is_uniform and affine.factors > 0 and not affine.offsets else None
+
+
+def fold_scale_before_product(editor: Editor, node: Node) -> bool:
+    if not isinstance(node.op, MatMul) or node.inputs[0] == node.inputs[1]:
+        return False
+    for name in node.inputs:
+        scaled = editor.before_moves(name, View, Reshape)
+        step = editor.unclamped_producer(scaled, Binary)
+        if step and editor.is_private(scaled) and (affine := _plain_factor(editor, step)):
+            editor.change(step, op=Unary("identity"), inputs=(affine.source,))
+            editor.change(node, op=replace(node.op, scale=node.op.scale * affine.factors.item()))
+            return True
+    return False
+
+
+def fold_scale_after_product(editor: Editor, node: Node) -> bool:
+    if not (affine := _plain_factor(editor, node)):
+        return False
+    result = editor.before_moves(affine.source, View, Reshape)
+    product = editor.unclamped_producer(result, MatMul)
+    if product is None or not isinstance(product.op, MatMul) or not editor.is_private(result):
+        return False
+    editor.change(product, op=replace(product.op, scale=product.op.scale * affine.factors.item()))
+    editor.change(node, op=Unary("identity"), inputs=(affine.source,))
+    return True
+
+
+def fuse_mask(editor: Editor, node: Node) -> bool:
+    """A huge negative number that is added to some scores, or chosen in their place."""
+    if node.op != Softmax():
+        return False
+    masked = editor.before_moves(node.inputs[0], Reshape)
+    step, shape = editor.unclamped_producer(masked, Binary, Select), editor.tensors[masked].shape
+    if step is None or shape[-1:] != editor.tensors[node.inputs[0]].shape[-1:]:
+        return False
+    for scores, other in (step.inputs[-2:], step.inputs[:-3:-1]):
+        if (
+            editor.tensors[scores].size != editor.tensors[masked].size
+            or editor.tensors[scores].constant is not None
+        ):
+            continue
+        split = _added_mask if step.op == Binary("add") else _chosen_mask
+        if (step.op == Binary("add") or step.op == Select()) and (
+            found := split(editor, node, step, scores, other)
+        ):
+            scores, mask, depth = found
+            if editor.tensors[scores].shape != shape:
+                scores = editor.insert_before(node, Reshape(shape), scores, role="scores")
+            editor.compute_by(node, MaskedSoftmax(min(depth, _DEEPEST)), scores, mask, role="masked")
+            return True
+    return False
+
+
+def _added_mask(
+    editor: Editor, softmax: Node, step: Node, scores: str, mask: str
+) -> tuple[str, str, float] | None:
+    constant = editor.tensors[mask].constant
+    if constant is None:
+        depth = _depth(editor, mask)
+        return (scores, _finite_mask(editor, softmax, mask, depth), depth) if depth >= _CERTAIN_MASK else None
+    is_hidden = constant <= -SHALLOWEST_MASK
+    # Biases that run on down past the threshold, as ALiBi's do, are no mask.
+    if not is_hidden.any() or np.abs(constant[~is_hidden]).max(initial=0) > -constant[is_hidden].max() / 4:
+        return None
+    if (biases := np.where(is_hidden, 0, constant)).any():
+        scores = editor.insert_before(
+            softmax, step.op, scores, editor.add_constant(softmax, biases), role="bias"
+        )
+    hidden = editor.add_constant(softmax, np.where(is_hidden, np.maximum(constant, -_DEEPEST), 0))
+    return scores, hidden, -float(constant.min())
+
+
+def _chosen_mask(
+    editor: Editor, softmax: Node, step: Node, scores: str, fill: str
+) -> tuple[str, str, float] | None:
+    constant = editor.tensors[fill].constant
+    if (
+        constant is None
+        or np.ptp(constant.clip(-_DEEPEST))
+        or (depth := -float(constant.max())) < SHALLOWEST_MASK
+    ):
+        return None
+
+    def chosen(kept: str, hidden: float, role: str) -> str:
+        sides = (kept if name == scores else editor.add_constant(softmax, hidden) for name in step.inputs[1:])
+        return editor.insert_before(softmax, step.op, step.inputs[0], *sides, role=role)
+
+    if depth >= ABSORBING_MASK:
+        return scores, chosen(editor.add_constant(softmax, 0), -_DEEPEST, "mask"), _DEEPEST
+    return chosen(scores, 0, "scores"), chosen(editor.add_constant(softmax, 0), -depth, "mask"), depth
+
+
+def _depth(editor: Editor, mask: str) -> float:
+    """The largest of the constants that a mask is made with at run time."""
+
+    def is_part(node: Node) -> bool:
+        return node.op.passes_values or isinstance(node.op, Binary | Select)
+
+    names = probing.ancestors(editor, Node("", Unary("identity"), (mask,), ()), is_part)
+    nodes = [node for name in names if (node := editor.producers.get(name)) and is_part(node)]
+    constants = (editor.tensors[name].constant for node in nodes for name in node.inputs)
+    return max((float(np.abs(each).max()) for each in constants if each is not None), default=0.0)
+
+
+def _finite_mask(editor: Editor, softmax: Node, mask: str, depth: float) -> str:
+    if depth > _DEEPEST:
+        mask = editor.insert_before(softmax, Unary("identity"), mask, role="mask")
+        editor.update(mask, limits=(-_DEEPEST, UNLIMITED[1]))
+    return mask
+
+
+def drop_guard_against_nan(editor: Editor, node: Node) -> bool:
+    """PyTorch puts zeros for the NaNs that a row of nothing but -inf gives. No mask is that deep any more."""
+    test = editor.producers.get(node.inputs[0])
+    if node.op != Select() or test is None or test.op != Compare("not_equal"):
+        return False
+    softmax = editor.producers.get(shares := node.inputs[2])
+    if test.inputs != (shares, shares) or softmax is None:
+        return False
+    if isinstance(softmax.op, MaskedSoftmax) and softmax.op.depth == _DEEPEST:
+        mask = editor.tensors[softmax.inputs[1]]
+        if mask.constant is None or (np.atleast_1d(mask.constant).max(-1) <= -_DEEPEST / 2).any():
+            shut = _shut_rows(editor, node, softmax.inputs[1])
+            editor.change(node, inputs=(shut, *node.inputs[1:]))
+            return True
+    elif not isinstance(softmax.op, Softmax | MaskedSoftmax):
+        return False
+    editor.compute_by(node, Unary("identity"), shares, role="shares")
+    return True
+
+
+def _shut_rows(editor: Editor, node: Node, mask: str) -> str:
+    tensor = editor.tensors[mask]
+    rows = Reshape((tensor.size // tensor.channels, 1, tensor.channels, 1))
+    for op in (rows, Pool("max", Window((1, tensor.channels))), Reshape((*tensor.shape[:-1], 1))):
+        mask = editor.insert_before(node, op, mask, role="open")
+    return editor.insert_before(
+        node, Compare("greater"), editor.add_constant(node, -_DEEPEST / 2), mask, role="shut"
+    )

@@ -1,0 +1,178 @@
+"""Formulas as exporters spell them out: each becomes one operator, and gives onnxruntime's values."""
+
+import numpy as np
+import pytest
+from source_models import OnnxModel, assert_close, kinds, read, run_onnxruntime, run_ours
+
+from opq_embed.ops.unary import Unary
+
+random = np.random.default_rng(0)
+GAINS, OFFSETS = random.normal(size=(2, 6))
+HANN = np.hanning(17)[:16]
+BANK = np.array([np.interp(np.arange(9), [k, k + 2, k + 4], [0, 1, 0]) for k in range(5)])
+
+
+def working_nodes(build, shape, folder, sizes=(1e-3, 3.0), others=()):
+    m = OnnxModel()
+    y = build(m, m.input(shape), *(m.input(x.shape, type=x.dtype) for x in others))
+    path = m.save(folder, y)
+    graph = read(path)
+    runs = [[(random.normal(0.5, 1, shape) * size).astype(np.float32), *others] for size in sizes]
+    for ours, theirs in zip(run_ours(graph, runs), run_onnxruntime(path, runs), strict=True):
+        assert_close(ours, theirs)
+    return [
+        node.op
+        for node, kind in zip(graph.nodes, kinds(graph), strict=True)
+        if kind not in ("Reshape", "View")
+    ]
+
+
+def names(ops):
+    return [type(op).__name__ for op in ops]
+
+
+def cubic(m, x, factor=0.044715):
+    return m.Tanh(m.Mul(0.7978845608, m.Add(x, m.Mul(m.Pow(x, 3.0), factor))))
+
+
+@pytest.mark.parametrize(
+    "function, build",
+    [
+        ("gelu", lambda m, x: m.Mul(m.Mul(x, m.Add(m.Erf(m.Div(x, 2**0.5)), 1.0)), 0.5)),
+        ("gelu", lambda m, x: m.Mul(m.Mul(x, 0.5), m.Sub(1.0, m.Erf(m.Mul(m.Neg(x), 0.5**0.5))))),
+        ("tanh_gelu", lambda m, x: m.Mul(m.Mul(0.5, x), m.Add(1.0, cubic(m, x)))),
+        ("quick_gelu", lambda m, x: m.Mul(x, m.Sigmoid(m.Mul(x, 1.702)))),
+    ],
+)
+def test_gelu(function, build, tmp_path):
+    assert working_nodes(build, [2, 9], tmp_path, sizes=[3.0]) == [Unary(function)]
+
+
+def test_what_is_only_like_gelu_is_kept(tmp_path):
+    def build(m, x):
+        return m.Mul(m.Mul(0.5, x), m.Add(1.0, cubic(m, x, 0.05)))
+
+    assert Unary("tanh") in working_nodes(build, [2, 9], tmp_path)
+
+
+def mean(m, x, axis=-1):
+    return m.ReduceMean(x, axes=[axis])
+
+
+def layer_norm(m, x, axis=-1):
+    centred = m.Sub(x, mean(m, x, axis))
+    return m.Div(centred, m.Sqrt(m.Add(mean(m, m.Pow(centred, 2.0), axis), 1e-5)))
+
+
+def layer_norm_by_moments(m, x):
+    centre = mean(m, x)
+    variance = m.Sub(mean(m, m.Mul(x, x)), m.Mul(centre, centre))
+    share = m.Mul(m.Reciprocal(m.Sqrt(m.Add(variance, 1e-3))), GAINS)
+    return m.Add(m.Mul(x, share), m.Sub(OFFSETS, m.Mul(centre, share)))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda m, x: m.Relu(m.Add(m.Mul(layer_norm(m, x), GAINS), OFFSETS)),
+        layer_norm_by_moments,
+        lambda m, x: m.Mul(GAINS, m.Mul(x, m.Pow(m.Add(mean(m, m.Mul(x, x)), 1e-6), -0.5))),
+        lambda m, x: m.Div(x, m.Expand(m.Clip(m.ReduceL2(x, axes=[-1]), 1e-2), [2, 5, 6])),
+    ],
+)
+def test_normalization(build, tmp_path):
+    assert names(working_nodes(build, [2, 5, 6], tmp_path)) == ["Normalize"]
+
+
+def test_what_is_only_like_a_normalization_is_kept(tmp_path):
+    def by_deviation(m, x):
+        return m.Div(x, m.Add(m.Sqrt(mean(m, m.Mul(x, x))), 1e-3))
+
+    for build in (by_deviation, lambda m, x: layer_norm(m, x, axis=1)):
+        assert "Normalize" not in names(working_nodes(build, [2, 6, 6], tmp_path))
+
+
+CAUSAL = np.tri(4, dtype=bool)
+IS_TOKEN = np.array([[[True, True, False, True]], [[False] * 4]])
+
+
+def guarded(m, scores):
+    shares = m.Softmax(scores)
+    return m.Where(m.IsNaN(shares), 0.0, shares)
+
+
+@pytest.mark.parametrize(
+    "softmax",
+    [
+        lambda m, x, _: m.Softmax(m.Add(x, np.where(CAUSAL, 0, -np.inf))),
+        lambda m, x, _: m.Softmax(m.Add(x, np.where(CAUSAL, GAINS[:4], -100))),
+        lambda m, x, _: m.Softmax(m.Where(~CAUSAL, -np.inf, x)),
+        lambda m, x, kept: m.Softmax(m.Where(kept, x, -1e9)),
+        lambda m, x, kept: m.Softmax(m.Where(kept, x, -1e4)),
+        lambda m, x, kept: m.Softmax(m.Add(x, m.Mul(m.Sub(1.0, m.Cast(kept, to=1)), -3.4e38))),
+        lambda m, x, kept: guarded(m, m.Add(x, m.Where(kept, 0.0, -np.inf))),
+    ],
+)
+def test_attention(softmax, tmp_path):
+    def build(m, x, kept):
+        scores = m.MatMul(m.Mul(x, 0.5), m.Transpose(m.Tanh(x), perm=[0, 2, 1]))
+        return m.MatMul(softmax(m, m.Div(scores, 2.0), kept), x)
+
+    ops = working_nodes(build, [2, 4, 3], tmp_path, others=[IS_TOKEN])
+    assert [op.scale for op in ops if hasattr(op, "transposes_b")] == [0.25, 1]
+    assert names(ops).count("MaskedSoftmax") == 1 and "Softmax" not in names(ops)
+
+
+def test_tokens_reach_their_table_untouched(tmp_path):
+    def build(m, x):
+        tokens = m.Cast(x, to=7)
+        return m.Gather(random.normal(size=(20, 3)), m.Where(m.Less(tokens, 0), m.Add(tokens, 20), tokens))
+
+    assert names(working_nodes(build, [2, 9], tmp_path)) == ["Embedding"]
+
+
+def spectrum(m, x):
+    return m.Transpose(m.STFT(m.Unsqueeze(m.Div(x, 4.0), [2]), 5, HANN, 16), perm=[0, 2, 1, 3])
+
+
+def power(m, x):
+    return m.ReduceSum(m.Pow(spectrum(m, x), 2.0), [-1], keepdims=0)
+
+
+def by_parts(m, x):
+    re, im = (m.Gather(parts, index, axis=3) for parts in [spectrum(m, x)] for index in (0, 1))
+    return m.Sqrt(m.Add(m.Add(m.Mul(re, re), m.Mul(im, im)), 1e-6))
+
+
+def by_matrix(m, x):
+    rows = HANN * np.exp(-2j * np.pi * np.outer(np.arange(9), np.arange(16)) / 16)
+    y = m.Conv(m.Unsqueeze(x, [1]), np.vstack([rows.real, rows.imag])[:, None], strides=[5], pads=[3, 3])
+    return m.Add(*(m.Pow(part, 2.0) for part in m.Split(y, axis=1, outputs=2)))
+
+
+def by_frames(m, x):
+    frames = m.Gather(m.Pad(x, [0, 0, 0, 7]), np.arange(0, 35, 4)[:, None] + np.arange(12), axis=1)
+    bins = m.DFT(m.Unsqueeze(m.Mul(frames, np.hamming(12)), [3]), 16, axis=2, onesided=1)
+    return m.Transpose(m.ReduceL2(bins, axes=[-1], keepdims=0), perm=[0, 2, 1])
+
+
+@pytest.mark.parametrize("sizes", [power, by_parts, by_matrix, by_frames])
+@pytest.mark.parametrize(
+    "finish",
+    [
+        lambda m, x: x,
+        lambda m, x: m.Div(m.Add(m.Log(m.Add(m.MatMul(BANK, x), 1e-6)), 6.0), 4.0),
+        lambda m, x: m.Mul(m.Log(m.Clip(m.MatMul(BANK[:, 1:], m.Slice(x, [1], [9], [1])), 1e-3)), 4.3),
+        lambda m, x: m.Log(m.Add(m.Mul(x, 100.0), 1.0)),
+    ],
+)
+def test_a_front_end_is_one_operator(sizes, finish, tmp_path):
+    ops = working_nodes(lambda m, x: finish(m, sizes(m, x)), [2, 40], tmp_path, sizes=(0.1, 3.0))
+    assert names(ops) == ["Spectrogram"]
+
+
+def test_a_filter_bank_alone_is_not_quantized(tmp_path):
+    def build(m, x):
+        return m.Log(m.Add(m.MatMul(m.Abs(x), BANK.T), 1e-6))
+
+    assert "Conv" not in names(working_nodes(build, [3, 9], tmp_path))

@@ -1,0 +1,112 @@
+"""TFLite's operators of transformers and sound against LiteRT, and integers at run time in both formats."""
+
+import numpy as np
+import pytest
+from source_models import (
+    OnnxModel,
+    TfliteModel,
+    assert_close,
+    kinds,
+    read,
+    run_litert,
+    run_onnxruntime,
+    run_ours,
+)
+
+from opq_embed.errors import InputError
+from opq_embed.readers.tflite import formulas
+from opq_embed.readers.tflite.model import OPERATORS
+
+random = np.random.default_rng(0)
+X = random.normal(size=(3, 4, 6)).astype(np.float32).round(1)
+ROW = random.normal(size=6).astype(np.float32).round(1)
+TOKENS = np.array([[4, 0, 2], [1, 1, 3]], np.int32)
+TABLE = random.normal(size=(5, 7))
+RELATIONS = "EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL"
+
+
+def case(name, inputs, constants=(), options=None, type="float32", first=()):
+    """`inputs` are given at run time, between the constants of `first` and the rest."""
+    return pytest.param(name, [*first], inputs, [*constants], options, type, id=name)
+
+
+CASES = [
+    *(case(name, [np.abs(X) + 0.1]) for name in ("LOG", "SQRT", "RSQRT")),
+    *(case(name, [9 * X]) for name in ("SIN", "COS", "SIGN")),
+    *(case("GELU", [3 * X], options=("Gelu", {"approximate": each})) for each in (False, True)),
+    case("DIV", [X, np.abs(ROW) + 1]),
+    case("DIV", [X], [[3.0]]),
+    *(case("POW", [np.abs(X) + 0.1], [[exponent]]) for exponent in (2.0, 0.5, -0.5, -1.0, 0.3)),
+    case("POW", [X], [[3.0]]),
+    case("POW", [X], first=[[10.0]]),
+    *(case(name, [X, ROW], type="bool") for name in RELATIONS),
+    *(case(name, [X > 0, ROW > 0], type="bool") for name in ("LOGICAL_AND", "LOGICAL_OR")),
+    case("LOGICAL_NOT", [X > 0], type="bool"),
+    case("REDUCE_ANY", [X > 1], [[1]], ("Reducer", {"keepDims": True}), "bool"),
+    case("REDUCE_ALL", [X > -1], [[0, 1]], ("Reducer", {}), "bool"),
+    case("SELECT", [ROW[:3] > 0, X, -X]),
+    case("SELECT_V2", [ROW > 0, X], [[2.5]]),
+    case("GATHER", [TOKENS], first=[TABLE]),
+    case("GATHER", [TOKENS], first=[TABLE], options=("Gather", {"axis": 1})),
+    case("GATHER", [X, TOKENS], options=("Gather", {"axis": 2})),
+    case("GATHER", [X], [[[3, 0], [1, 1]]], ("Gather", {"axis": 2})),
+    case("EMBEDDING_LOOKUP", [TOKENS[0]], [TABLE]),
+    case("ONE_HOT", [TOKENS - 1], [np.int32(3), np.float32(2), np.float32(-1)], ("OneHot", {"axis": 1})),
+    case("L2_NORMALIZATION", [X * (ROW[:4, None] > 0)], options=("L2Norm", {})),
+    case("BATCH_MATMUL", [X, X[:1]], options=("BatchMatMul", {"adjY": True})),
+    case("BATCH_MATMUL", [X], [X], ("BatchMatMul", {"adjX": True})),
+    case("FULLY_CONNECTED", [X[0], X[1]], [ROW[:4]], ("FullyConnected", {})),
+    case("CAST", [3 * X], type="int32"),
+    case("CAST", [X], type="bool"),
+    case("MUL", [TOKENS, TOKENS], options=("Mul", {}), type="int32"),
+]
+
+
+def assert_matches(path, inputs, run_source):
+    graph = read(path)
+    assert_close(run_ours(graph, [inputs])[0], [y.astype(float) for y in run_source(path, [inputs])[0]])
+    return graph
+
+
+@pytest.mark.parametrize(("name", "first", "inputs", "constants", "options", "type"), CASES)
+def test_a_tflite_operator(name, first, inputs, constants, options, type, tmp_path):
+    m = TfliteModel()
+    given = [m.input(x.shape, type=x.dtype.name) for x in inputs]
+    m.add(name, [*first, *given, *constants], options, [m.tensor(type=type)])
+    assert_matches(m.save(tmp_path), inputs, run_litert)
+
+
+COMPLEX = "COMPLEX_ABS", "REAL", "IMAG"
+
+
+@pytest.mark.parametrize("length", [4, 16])
+@pytest.mark.parametrize("part", COMPLEX)
+def test_a_part_of_a_spectrum(part, length, tmp_path):
+    m = TfliteModel()
+    bins = m.add("RFFT2D", [m.input((12, 1, 6)), [1, length]], outputs=[m.tensor(type="complex64")])
+    m.add(part, [m.add("RESHAPE", [bins, [3, 4, -1]], outputs=[m.tensor(type="complex64")])])
+    graph = assert_matches(m.save(tmp_path), [X.reshape(12, 1, 6)], run_litert)
+    assert "Binary" not in kinds(graph)
+
+
+def test_every_operator_has_a_case():
+    ours = {name for name, each in OPERATORS.items() if each.function.__module__ == formulas.__name__}
+    assert ours <= {"RFFT2D", *COMPLEX, *(each.id for each in CASES)}
+
+
+def test_what_would_round_whole_numbers_is_refused_in_tflite(tmp_path):
+    m = TfliteModel()
+    m.add("MEAN", [m.input((4,), type="int32"), [0]], ("Reducer", {}), [m.tensor(type="int32")])
+    with pytest.raises(InputError, match="it computes in int32"):
+        read(m.save(tmp_path))
+
+
+def test_whole_numbers_stay_whole_in_onnx(tmp_path):
+    m = OnnxModel()
+    tokens = m.input([2, 3], type=np.int64)
+    shifted = m.Where(m.Less(tokens, 2), m.Sub(tokens, 5), m.Mul(tokens, 3))
+    halves = m.Div(shifted, m.Add(tokens, 2))
+    outputs = halves, m.Gather(TABLE, halves), m.Gather(np.arange(5) * 1000, halves), m.Cast(tokens, to=9)
+    assert_matches(m.save(tmp_path, *outputs), [TOKENS.astype(np.int64)], run_onnxruntime)
+    with pytest.raises(InputError, match="it computes on integers"):
+        read(m.save(tmp_path, m.ReduceMean(tokens)))
