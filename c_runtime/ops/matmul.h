@@ -12,7 +12,7 @@ typedef struct {
 } opq_narrowing_t;
 
 typedef struct {
-    opq_matrices_t matrices;
+    opq_matmul_shape_t matrices;
     opq_narrowing_t a, b;
     uint32_t scratch; /* two lines of a, then an even number of b's */
     uint32_t pitch;   /* the depth, rounded up to a multiple of four */
@@ -20,7 +20,7 @@ typedef struct {
 } opq_matmul_t;
 
 /* Lays out two lines. Where only one is left, it is repeated. */
-OPQ_INLINE void opq_lay_out_lines(const opq_matmul_t *step, const opq_matrix_t *matrix,
+OPQ_INLINE void opq_lay_out_lines(const opq_matmul_t *step, const opq_matmul_side_t *matrix,
                                   const opq_narrowing_t *narrowing, const uint8_t *x, uint32_t line,
                                   opq_i16_t *out, int bytes)
 {
@@ -118,7 +118,7 @@ OPQ_INLINE void opq_matmul_rows(const opq_matmul_t *step, const opq_i16_t *a, ui
 OPQ_INLINE void opq_matmul(const opq_matmul_t *restrict step, void *arena, int a_bytes, int b_bytes,
                            int y_bytes)
 {
-    const opq_matrices_t *const m = &step->matrices;
+    const opq_matmul_shape_t *const m = &step->matrices;
     const uint8_t *a = opq_operand(&m->a.values, arena), *b = opq_operand(&m->b.values, arena);
     const uint32_t row_bytes = m->b.lines * (uint32_t)y_bytes;
     uint8_t *y = opq_at(arena, m->y);

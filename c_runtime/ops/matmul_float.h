@@ -6,7 +6,7 @@
 #include "core/floats.h"
 
 typedef struct {
-    opq_matrices_t matrices;
+    opq_matmul_shape_t matrices;
     float scale;
 } opq_matmul_float_t;
 
@@ -14,7 +14,7 @@ typedef struct {
 OPQ_INLINE void opq_matmul_float_row(const opq_matmul_float_t *step, const opq_f32_t *a, const opq_f32_t *b,
                                      opq_f32_t *y, int across)
 {
-    const opq_matrices_t *const m = &step->matrices;
+    const opq_matmul_shape_t *const m = &step->matrices;
     const uint32_t a_step = m->a.step, b_step = m->b.step, line_step = m->b.line_step;
     for (int32_t next = 0; next < (int32_t)m->b.lines; next += across) {
         const uint32_t column = (uint32_t)opq_min(next, (int32_t)m->b.lines - across);
@@ -32,7 +32,7 @@ OPQ_INLINE void opq_matmul_float_row(const opq_matmul_float_t *step, const opq_f
 
 OPQ_INLINE void opq_matmul_float(const opq_matmul_float_t *restrict step, void *arena, int across)
 {
-    const opq_matrices_t *const m = &step->matrices;
+    const opq_matmul_shape_t *const m = &step->matrices;
     const opq_f32_t *a = opq_operand(&m->a.values, arena), *b = opq_operand(&m->b.values, arena);
     opq_f32_t *y = opq_at(arena, m->y);
     int32_t left[OPQ_MOST_AXES];

@@ -8,13 +8,13 @@
 typedef struct {
     opq_operand_t values;
     uint32_t lines, line_step, step; /* in elements */
-} opq_matrix_t;
+} opq_matmul_side_t;
 
 /* For each position of `axes`, y[i][j] is line i of a times line j of b. */
 typedef struct {
-    opq_matrix_t a, b;
+    opq_matmul_side_t a, b;
     uint32_t y, depth;
     const int32_t *axes;
-} opq_matrices_t;
+} opq_matmul_shape_t;
 
 #endif
