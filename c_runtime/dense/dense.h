@@ -2,12 +2,19 @@
 #ifndef OPQ_DENSE_DENSE_H
 #define OPQ_DENSE_DENSE_H
 
+#include "core/scaling.h"
 #include "dense/matrix.h"
 
 typedef struct {
+    void *out;     /* of row 0 */
+    uint32_t base; /* the inputs' total times the lowest level */
+    uint32_t row, count, sums[OPQ_BATCH_ROWS];
+} opq_dense_batch_t;
+
+typedef struct {
     opq_matrix_t matrix;
+    void (*outputs)(const opq_weights_t *weights, const opq_dense_batch_t *batch);
     uint32_t input, output, rows;
-    uint8_t output_bytes;
 } opq_dense_t;
 
 #if OPQ_HAS_HELIUM
@@ -25,14 +32,17 @@ typedef struct {
 /* clang-format on */
 #endif
 
-OPQ_INLINE void opq_dense_outputs(const opq_weights_t *weights, const uint32_t *sums, uint32_t base,
-                                  uint32_t row, uint32_t count, void *out, int bytes)
+/* The count is a multiple of `unrolled`. */
+OPQ_INLINE void opq_dense_outputs(const opq_weights_t *weights, const opq_dense_batch_t *batch, int bytes,
+                                  int unrolled)
 {
-    const int32_t *biases = weights->biases + row;
-    const int16_t *gains = weights->gains + row;
-    const uint32_t step = (uint32_t)weights->step;
-    uint8_t *to = (uint8_t *)out + row * (uint32_t)bytes;
+    const int32_t *biases = weights->biases + batch->row;
+    const int16_t *gains = weights->gains + batch->row;
+    const uint32_t step = (uint32_t)weights->step, base = batch->base, count = batch->count,
+                   *sums = batch->sums;
+    uint8_t *to = (uint8_t *)batch->out + batch->row * (uint32_t)bytes;
 #if OPQ_HAS_HELIUM
+    (void)unrolled;
     if (bytes == 1) {
         OPQ_DENSE_OUTPUTS("vstrb.32 q2, [%[to]], #4", 24);
     } else {
@@ -41,32 +51,35 @@ OPQ_INLINE void opq_dense_outputs(const opq_weights_t *weights, const uint32_t *
 #else
     const uint32_t *const end = sums + count;
     do {
-        const uint32_t sum = *sums++, bias = (uint32_t)*biases++;
-        const int32_t value = opq_scale((int32_t)(sum * step + base + bias), opq_multiplier(*gains++));
-        opq_store(to, 0, opq_saturate(value, bytes), bytes);
-        to += bytes;
-    } while (sums != end);
+        OPQ_UNROLL for (int row = 0; row < unrolled; row++)
+        {
+            const uint32_t sum = sums[row], bias = (uint32_t)biases[row];
+            const int32_t gain = gains[row];
+            OPQ_IN_ORDER();
+            const int32_t total = (int32_t)(sum * step + bias + base);
+            const int32_t value = OPQ_HAS_DSP ? opq_scale_high(total, gain & ~15) >> (gain & 15)
+                                              : opq_scale(total, opq_multiplier(gain));
+            opq_store(to, (uint32_t)row, opq_saturate(value, bytes), bytes);
+            OPQ_IN_ORDER();
+        }
+        biases += unrolled, gains += unrolled, to += unrolled * bytes;
+    } while ((sums += unrolled) != end);
 #endif
 }
 
 OPQ_INLINE void opq_dense(const opq_dense_t *step, void *arena, int input_bytes)
 {
-    const opq_weights_t *const weights = &step->matrix.weights;
-    void *const out = opq_at(arena, step->output);
     opq_matvec_t matvec;
+    opq_dense_batch_t batch;
     opq_start_matvec(&matvec, &step->matrix, arena);
     matvec.x = opq_at(arena, step->input);
     matvec.total = opq_total(matvec.x, step->matrix.columns, input_bytes);
-    const uint32_t base = (uint32_t)matvec.total * (uint32_t)weights->lowest;
+    batch.out = opq_at(arena, step->output);
+    batch.base = (uint32_t)matvec.total * (uint32_t)step->matrix.weights.lowest;
     for (uint32_t row = 0; row < step->rows; row += OPQ_BATCH_ROWS) {
-        const uint32_t count = (uint32_t)opq_min(OPQ_BATCH_ROWS, (int32_t)(step->rows - row));
-        uint32_t sums[OPQ_BATCH_ROWS];
-        opq_sum_rows(&matvec, row, count, sums);
-        if (step->output_bytes == 1) {
-            opq_dense_outputs(weights, sums, base, row, count, out, 1);
-        } else {
-            opq_dense_outputs(weights, sums, base, row, count, out, 2);
-        }
+        batch.row = row, batch.count = (uint32_t)opq_min(OPQ_BATCH_ROWS, (int32_t)(step->rows - row));
+        opq_sum_rows(&matvec, row, batch.count, batch.sums);
+        step->outputs(&step->matrix.weights, &batch);
     }
 }
 

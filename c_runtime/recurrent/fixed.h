@@ -20,8 +20,8 @@ typedef struct {
  * tiles. */
 typedef struct {
     opq_matrix_t matrix;
-    const int32_t *gains, *biases;
-    const int16_t *tanh; /* at every 1/32 from -8 to 8 */
+    const int32_t *stages; /* for each tile, its rows' gains in units of 2^-32, then their biases */
+    const int16_t *tanh;   /* at every 1/32 from -8 to 8 */
     opq_scaled_t first_hidden, sequence;
     opq_operand_t projected;
     int32_t projected_gain, projected_bias; /* only a row that is reset after its product needs the latter */
@@ -44,6 +44,8 @@ typedef struct {
 OPQ_FUNCTION void opq_sum_general_rows(const opq_rows_t *rows, const opq_matvec_t *matvec, uint32_t row,
                                        uint32_t count, uint32_t *sums)
 {
+    uint32_t *const last_tile = sums + (count - 1) / 4 * 4;
+    last_tile[1] = last_tile[2] = last_tile[3] = 0;
     for (; count; count--, row++) {
         opq_decode_row(rows, row, matvec->table);
         *sums++ = (uint32_t)opq_rescale_row(rows, row, opq_dot_row(rows, matvec->table, matvec->x));
@@ -58,13 +60,19 @@ typedef struct {
     uint8_t *sequence;
 } opq_turn_t;
 
-/* x has 13 bits below the point. */
-OPQ_INLINE opq_values_t opq_tanh_q15(const int16_t *table, opq_values_t x)
+/* The table's middle, which the compiler then cannot address from its start. */
+OPQ_INLINE const int16_t *opq_tanh_origin(const opq_recurrent_t *layer)
 {
-    const opq_values_t within = OPQ_SATURATE_LANES(x, 17), index = within >> 8;
-    const opq_values_t low = opq_look_up_lanes(table + 256, index),
-                       high = opq_look_up_lanes(table + 257, index);
-    return low + (((high - low) * (within & 255) + 128) >> 8);
+    const int16_t *origin = layer->tanh + 256;
+    OPQ_HIDE(origin);
+    return origin;
+}
+
+/* x has 13 bits below the point. */
+OPQ_INLINE opq_values_t opq_tanh_q15(const int16_t *origin, opq_values_t x)
+{
+    const opq_values_t within = OPQ_SATURATE_LANES(x, 17);
+    return opq_interpolate(origin, within >> 8, within & 255);
 }
 
 /* x times a gate. */
@@ -73,7 +81,7 @@ OPQ_INLINE opq_values_t opq_gated(opq_values_t x, opq_values_t gate)
     return opq_add_high((x + 1) >> 1, x, gate);
 }
 
-/* The same for at most 16 bits, rounded and less `shift` bits, of which 16 are the gate's. */
+/* The same for at most 16 bits, rounded, and less `shift` bits, of which 16 are the gate's. */
 OPQ_INLINE opq_values_t opq_gated_short(opq_values_t x, opq_values_t gate, int32_t shift)
 {
     return ((x * (gate + 32768) >> (shift - 1)) + 1) >> 1;
@@ -100,28 +108,34 @@ OPQ_INLINE void opq_fill_gate(const opq_turn_t *turn, uint32_t gate, uint32_t fi
 
     const uint32_t step = (uint32_t)layer->matrix.weights.step;
     const uint32_t base = (uint32_t)turn->matvec.total * (uint32_t)layer->matrix.weights.lowest;
-    const int32_t *gains = layer->gains + row, *biases = layer->biases + row;
+    const int32_t *stage = layer->stages + 2 * row;
     const int32_t projected_bias = layer->projected_bias;
     const opq_values_t projected_gain =
         opq_every_lane(layer->projected_gain * (gate == layer->candidate ? 2 : 1));
     const opq_i16_t *projected = turn->projected + gate * units + first;
-    const int16_t *const table = layer->tanh;
+    const int16_t *const table = opq_tanh_origin(layer);
     const uint32_t *sum = sums, *const end = sums + count;
     do {
-        const opq_values_t heights = opq_load_lanes(sum, 4), gain = opq_load_lanes(gains, 4);
-        const opq_values_t bias = opq_load_lanes(biases, 4), input = opq_load_lanes(projected, 2);
-        OPQ_IN_ORDER();
-        opq_values_t x =
-            opq_gain_lanes((opq_values_t)((opq_wrapping_values_t)heights * step + base), gain) + bias;
-        if (kind == OPQ_RESET_GATE) {
-            x = opq_gated(x, opq_load_lanes(out, 2)) + projected_bias;
+#if OPQ_HAS_DSP
+        OPQ_UNROLL
+#endif
+        for (int at = 0; at < 4; at += OPQ_LANES) {
+            const opq_values_t heights = opq_load_lanes(sum + at, 4),
+                               input = opq_load_lanes(projected + at, 2);
+            const opq_values_t gain = opq_load_lanes(stage + at, 4), bias = opq_load_lanes(stage + 4 + at, 4);
+            OPQ_IN_ORDER();
+            opq_values_t x =
+                opq_add_long(bias, (opq_values_t)((opq_wrapping_values_t)heights * step + base), gain);
+            if (kind == OPQ_RESET_GATE) {
+                x = opq_gated(x, opq_load_lanes(out + at, 2)) + projected_bias;
+            }
+            x = opq_add_high(x, projected_gain, input);
+            x = kind == OPQ_RELU_GATE ? OPQ_SATURATE_LANES(x & ~(x >> 31), 16) : opq_tanh_q15(table, x);
+            opq_store_lanes(out + at, x, OPQ_LANES, 2);
+            OPQ_IN_ORDER();
         }
-        x = opq_add_high(x, projected_gain, input);
-        opq_store_lanes(
-            out, kind == OPQ_RELU_GATE ? OPQ_SATURATE_LANES(x & ~(x >> 31), 16) : opq_tanh_q15(table, x),
-            OPQ_LANES, 2);
-        gains += OPQ_LANES, biases += OPQ_LANES, projected += OPQ_LANES, out += OPQ_LANES;
-    } while ((sum += OPQ_LANES) < end);
+        stage += 8, projected += 4, out += 4;
+    } while ((sum += 4) < end);
 }
 
 typedef void opq_gate_t(const opq_turn_t *turn, uint32_t gate, uint32_t first, uint32_t count,
@@ -238,27 +252,28 @@ typedef struct {
 } opq_lstm_t;
 
 /* `gates` has a batch of each. */
-OPQ_FUNCTION void opq_update_cells(const opq_lstm_t *step, const int16_t *gates, opq_i32_t *cells,
-                                   opq_i16_t *next, uint32_t count)
+OPQ_INLINE void opq_update_cells(const opq_lstm_t *step, const int16_t *gates, opq_i32_t *cells,
+                                 opq_i16_t *next, uint32_t count, int clips)
 {
-    const int16_t *const table = step->layer.tanh, *const end = gates + count;
+    const int16_t *const table = opq_tanh_origin(&step->layer), *const end = gates + count;
     const int32_t clip = step->cell_clip, shift = 16 + step->layer.hidden_shift;
     do {
         const opq_values_t i = opq_load_lanes(gates, 2), f = opq_load_lanes(gates + OPQ_BATCH_ROWS, 2);
         const opq_values_t g = opq_load_lanes(gates + 2 * OPQ_BATCH_ROWS, 2);
         const opq_values_t o = opq_load_lanes(gates + 3 * OPQ_BATCH_ROWS, 2), old = opq_load_lanes(cells, 4);
         OPQ_IN_ORDER();
-        const opq_values_t cell = opq_clamp_lanes(opq_gated(old, f) + opq_gated_short(g, i, 15), clip);
+        const opq_values_t sum = opq_gated(old, f) + ((g * (i + 32768) + 16384) >> 15);
+        const opq_values_t cell = clips ? opq_clamp_lanes(sum, clip) : sum;
         opq_store_lanes(cells, cell, OPQ_LANES, 4);
         opq_store_lanes(next, opq_gated_short(opq_tanh_q15(table, (cell + 4) >> 3), o, shift), OPQ_LANES, 2);
         cells += OPQ_LANES, next += OPQ_LANES;
     } while ((gates += OPQ_LANES) < end);
 }
 
-OPQ_INLINE void opq_write_last_cells(const opq_lstm_t *step, const opq_i32_t *cells, uint8_t *to)
+OPQ_INLINE void opq_write_last_cells(const opq_lstm_t *step, const opq_i32_t *cells, uint8_t *to, int bytes)
 {
     const opq_i32_t *const end = cells + step->layer.matrix.columns;
-    const int32_t reach = step->last_reach, gain = step->last_gain, bytes = step->last_bytes;
+    const int32_t reach = step->last_reach, gain = step->last_gain;
     const int32_t shift = step->last_factor.shift, zero = step->last_factor.zero;
     const opq_values_t multiplier = opq_every_lane(step->last_factor.multiplier);
     do {
@@ -270,7 +285,8 @@ OPQ_INLINE void opq_write_last_cells(const opq_lstm_t *step, const opq_i32_t *ce
     } while ((cells += OPQ_LANES) < end);
 }
 
-OPQ_INLINE void opq_lstm(const opq_lstm_t *step, void *arena)
+/* Unless it `clips`, no cell can reach the clip within a run. */
+OPQ_INLINE void opq_lstm(const opq_lstm_t *step, void *arena, int clips)
 {
     const opq_recurrent_t *const layer = &step->layer;
     const uint32_t units = layer->matrix.columns;
@@ -288,11 +304,15 @@ OPQ_INLINE void opq_lstm(const opq_lstm_t *step, void *arena)
                 for (uint32_t gate = 0; gate < 4; gate++) {
                     opq_gate(&turn, gate, first, count, gates + gate * OPQ_BATCH_ROWS);
                 }
-                opq_update_cells(step, gates, cells + first, turn.next + first, count);
+                opq_update_cells(step, gates, cells + first, turn.next + first, count, clips);
             }
             opq_emit(layer, &turn);
         }
-        opq_write_last_cells(step, cells, opq_at(arena, step->last_cell + item * units * step->last_bytes));
+        if (step->last_bytes == 1) {
+            opq_write_last_cells(step, cells, opq_at(arena, step->last_cell + item * units), 1);
+        } else {
+            opq_write_last_cells(step, cells, opq_at(arena, step->last_cell + 2 * item * units), 2);
+        }
     }
 }
 

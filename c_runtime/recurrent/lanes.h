@@ -4,6 +4,8 @@
 #define OPQ_RECURRENT_LANES_H
 
 #include "arch/helium/wide_lanes.h"
+#include "core/bytes.h"
+#include "core/halves.h"
 
 #if OPQ_HAS_HELIUM
 #define OPQ_LANES 4
@@ -41,9 +43,9 @@ OPQ_INLINE opq_values_t opq_high_lanes(opq_values_t wide, opq_values_t narrow)
     return vmulhq_s32(wide, vshlq_n_s32(narrow, 16));
 }
 
-OPQ_INLINE opq_values_t opq_gain_lanes(opq_values_t x, opq_values_t gains)
+OPQ_INLINE opq_values_t opq_add_long(opq_values_t sum, opq_values_t a, opq_values_t b)
 {
-    return vshlq_s32(vmulhq_s32(x, gains & -65536), -gains);
+    return sum + vmulhq_s32(a, b);
 }
 
 OPQ_INLINE opq_values_t opq_clamp_lanes(opq_values_t x, int32_t limit)
@@ -81,14 +83,19 @@ OPQ_INLINE opq_values_t opq_high_lanes(opq_values_t wide, opq_values_t narrow)
     return opq_scale_high(wide, narrow);
 }
 
-/* A gain is 65536 * multiplier + shift. */
-OPQ_INLINE opq_values_t opq_gain_lanes(opq_values_t x, opq_values_t gain)
+/* sum + (a * b >> 32) */
+OPQ_INLINE opq_values_t opq_add_long(opq_values_t sum, opq_values_t a, opq_values_t b)
 {
 #if OPQ_HAS_DSP
-    __asm("smulwt %0, %0, %1\n asr %0, %0, %1" : "+&r"(x) : "r"(gain));
-    return x;
+    __asm("smmla %0, %1, %2, %3" : "=r"(sum) : "r"(a), "r"(b), "r"(sum));
+    return sum;
+#elif defined(__riscv)
+    return sum + (int32_t)((int64_t)a * b >> 32);
 #else
-    return opq_scale_high(x, gain >> 16) >> (gain & 31);
+    const int32_t first =
+        (a >> 16) * (b & 0xFFFF) + (int32_t)((uint32_t)(a & 0xFFFF) * (uint32_t)(b & 0xFFFF) >> 16);
+    const int32_t second = (a & 0xFFFF) * (b >> 16) + (first & 0xFFFF);
+    return sum + ((a >> 16) * (b >> 16) + (first >> 16) + (second >> 16));
 #endif
 }
 
@@ -110,6 +117,18 @@ OPQ_INLINE int32_t opq_saturate_17(int32_t x)
 /* To 8, 16 or 17 bits. */
 #define OPQ_SATURATE_LANES(x, bits) ((bits) == 17 ? opq_saturate_17(x) : opq_saturate(x, (bits) / 8))
 #endif
+
+/* From a knot a 256th of the way to the next for each unit of `fraction`, rounded. */
+OPQ_INLINE opq_values_t opq_interpolate(const int16_t *table, opq_values_t index, opq_values_t fraction)
+{
+#if OPQ_HAS_DSP && OPQ_HAS_UNALIGNED && !OPQ_HAS_HELIUM
+    const uint32_t knots = ((const opq_unaligned_t *)(table + index))->value;
+    return (int32_t)opq_dot_halves(knots, (uint32_t)fraction * 65535 + 256, 128) >> 8;
+#else
+    const opq_values_t low = opq_look_up_lanes(table, index), high = opq_look_up_lanes(table + 1, index);
+    return low + (((high - low) * fraction + 128) >> 8);
+#endif
+}
 
 OPQ_INLINE opq_values_t opq_add_high(opq_values_t sum, opq_values_t wide, opq_values_t narrow)
 {

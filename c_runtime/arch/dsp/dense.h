@@ -135,7 +135,7 @@ OPQ_INLINE void opq_dsp_tiles(const opq_matvec_t *matvec, const uint32_t *codes,
 {
     const opq_u32_t *const table = matvec->table, *const x = matvec->x, *from = codes;
     const opq_u32_t *const end = x + 2 * (uint32_t)input_bytes * matvec->blocks;
-    const uint32_t *const last = sums + 4 * tiles, odd_start = bits == 8 ? 128 * (uint32_t)matvec->total : 0;
+    const uint32_t *const last = sums + 4 * tiles, lift = 128 * (uint32_t)matvec->total;
     uint32_t mask = ((1u << bits) - 1) * 0x10001u;
     if (!has_table && bits < 8) {
         OPQ_HIDE(mask); /* in a register, one instruction shifts and masks */
@@ -143,7 +143,7 @@ OPQ_INLINE void opq_dsp_tiles(const opq_matvec_t *matvec, const uint32_t *codes,
     do {
         const opq_u32_t *in = x;
         uint32_t totals[4];
-        totals[0] = totals[2] = 256 * odd_start, totals[1] = totals[3] = odd_start;
+        totals[0] = totals[1] = totals[2] = totals[3] = 0; /* an initializer may call memset */
         do {
             OPQ_UNROLL for (int block = 0; block < unrolled; block++)
             {
@@ -156,7 +156,7 @@ OPQ_INLINE void opq_dsp_tiles(const opq_matvec_t *matvec, const uint32_t *codes,
         } while (in != end);
         OPQ_UNROLL for (int row = 0; row < 4; row++)
         {
-            *sums++ = totals[row] - (bits == 8 && row % 2 == 0 ? 256 * totals[row + 1] : 0);
+            *sums++ = totals[row] + (bits < 8 ? 0 : row % 2 ? lift : 0 - 256 * totals[row + 1]);
             OPQ_IN_ORDER(); /* single stores are faster than doubles */
         }
     } while (sums != last);

@@ -5,15 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from opq_embed.backend.arena import OVERREAD_BYTES
-from opq_embed.backend.dense.matrix import Matrix, dense_matrix, matrix_sums, takes_levels
+from opq_embed.backend.dense.matrix import TILE_ROWS, Matrix, dense_matrix, matrix_sums, takes_levels
 from opq_embed.backend.offers import Layer, Offer
 from opq_embed.backend.weights.rows import INT32_MAX, lower_rows, rescale_rows
 from opq_embed.backend.weights.small_levels import SmallLevels, conv_levels, outputs_of
 from opq_embed.ir.arith import saturate
-from opq_embed.ir.program import Call, Constant, Fields, Function, in_arena
+from opq_embed.ir.program import Call, Constant, Fields, Function, Implied, in_arena
 from opq_embed.ir.twins import ELEMENT_TYPES, Memory, Step, twin
 from opq_embed.ops.axes import Axis
 from opq_embed.ops.copying import strided_copy
+
+UNROLLED_ROWS = 96  # a layer with fewer does not earn an unrolled output stage
 
 
 def offer_dense(layer: Layer) -> Offer | None:
@@ -55,6 +57,12 @@ def _lower(layer: Layer, matrix: Matrix, small: SmallLevels) -> None:
         "biases": Constant("biases", (small.biases.astype(np.int64) - matrix.excess).astype(np.int32)),
         "gains": Constant("gains", small.gains.astype(np.int16)),
     }
+    is_large = layer.channels >= UNROLLED_ROWS and layer.channels % TILE_ROWS == 0
+    unrolled = TILE_ROWS if is_large and layer.lowering.core.family != "helium" else 1
+    fields["outputs"] = Function(
+        "opq_dense_outputs", "dense/dense.h", (layer.target.dtype.itemsize, unrolled)
+    )
+    fields["output_bytes"] = Implied(layer.target.dtype.itemsize)
     _call(layer, "opq_dense", "dense/dense.h", fields)
 
 
@@ -64,6 +72,7 @@ def _lower_long(layer: Layer, matrix: Matrix, chunk: int) -> None:
     fields = _fields(layer, matrix) | {
         "stage": stage | {"chunk": chunk},
         "block_columns": matrix.block_columns,
+        "output_bytes": layer.target.dtype.itemsize,
     }
     _call(layer, "opq_long_dense", "dense/long.h", fields)
 
@@ -82,7 +91,6 @@ def _fields(layer: Layer, matrix: Matrix) -> Fields:
         "input": source,
         "output": lowering.place(node.outputs[0]),
         "rows": layer.channels,
-        "output_bytes": layer.target.dtype.itemsize,
     }
 
 
@@ -100,7 +108,7 @@ def dense(step: Step, memory: Memory, input_bytes: int) -> None:
     weights = step.matrix["weights"]
     biases = weights["biases"].values
     sums = (matrix_sums(step.matrix, _inputs(step, memory, input_bytes)) + biases).astype(np.int32)
-    memory.write(step.output, outputs_of(weights, sums.astype(np.int64) - biases, step.output_bytes))
+    memory.write(step.output, outputs_of(weights, sums.astype(np.int64) - biases, step.output_bytes.value))
 
 
 @twin("opq_long_dense")

@@ -60,11 +60,9 @@ class GateRows:
         if isinstance(op, Gru) and op.linear_before_reset:
             projected_bias, offsets[CANDIDATE] = round(offsets[CANDIDATE, 0] + 0.25), 0
         biases = np.rint(self.biases.clip(-LARGEST_BIAS, LARGEST_BIAS) + 0.5 + offsets)
-        shifts = np.clip(-1 - np.frexp(self.gains)[1], 0, 31)
-        multipliers = np.rint(np.ldexp(self.gains, 16 + shifts)).clip(-32767, 32767)
+        stages = [_in_tiles(each).reshape(-1, TILE_ROWS) for each in (np.rint(self.gains * 2**32), biases)]
         fields: Fields = {
-            "gains": Constant("gains", _in_tiles(65536 * multipliers + shifts).astype(np.int32)),
-            "biases": Constant("biases", _in_tiles(biases).astype(np.int32)),
+            "stages": Constant("stages", np.hstack(stages).ravel().astype(np.int32)),
             "projected_gain": projected_gain,
             "projected_bias": projected_bias,
             "candidate": _candidate(op),

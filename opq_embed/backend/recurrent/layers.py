@@ -50,12 +50,16 @@ def _lower_lstm(node: Node, lowering: Lowering, layer: Fields) -> None:
         kernel = Function("opq_lstm_float", "recurrent/floating.h")
         fields |= {"first_cell": lowering.operand(first), "cell_clip": float(op.cell_clip)}
     else:
-        kernel, target = Function("opq_lstm", "recurrent/fixed.h"), lowering.encoding(last)
+        (operand, source), target = _as_int16(node, lowering, first), lowering.encoding(last)
+        clip = round(min(op.cell_clip / CELL.scale, LARGEST_CELL))
+        # A step adds at most one to a cell, and counting two covers all rounding.
+        farthest = (np.abs(source.storable).max() + 2 * lowering.shape(node.inputs[0])[0]) / CELL.scale
+        kernel = Function("opq_lstm", "recurrent/fixed.h", (int(farthest > clip),))
         reach = min(math.ceil(np.abs(target.storable).max() / CELL.scale), LARGEST_CELL)
         gain = 2 ** (31 - reach.bit_length())
         fields |= {
-            "first_cell": _scaled(*_as_int16(node, lowering, first), CELL),
-            "cell_clip": round(min(op.cell_clip / CELL.scale, LARGEST_CELL)),
+            "first_cell": _scaled(operand, source, CELL),
+            "cell_clip": clip,
             "last_reach": reach,
             "last_gain": gain,
             "last_factor": arith.fit_factor(CELL.scale / gain / target.scale, target.zero_point),

@@ -3,7 +3,7 @@
 import numpy as np
 
 from opq_embed.backend.dense.floating import float_matrix_rows
-from opq_embed.backend.dense.matrix import matrix_sums
+from opq_embed.backend.dense.matrix import TILE_ROWS, matrix_sums
 from opq_embed.backend.weights.rows import apply_rows, decode_rows
 from opq_embed.ir import arith
 from opq_embed.ir.program import Fields
@@ -58,9 +58,8 @@ class _FixedLayer(_Layer):
             sums = matrix_sums(self.step.matrix, state)
         else:
             sums = apply_rows(self.step.rows, state, self.general_weights)
-        gains = by_gate(self.step.gains.values)
-        scaled = arith.multiply_high(by_gate(sums), gains >> 16) >> (gains & 31)
-        return scaled + by_gate(self.step.biases.values)
+        gains, biases = self.step.stages.values.reshape(-1, 2, TILE_ROWS).swapaxes(0, 1).reshape(2, -1)
+        return (by_gate(sums) * by_gate(gains) >> 32) + by_gate(biases)
 
     def tanh(self, x: np.ndarray) -> np.ndarray:
         table, above = self.step.tanh.values.astype(np.int64), x.clip(-65536, 65535) + 65536
@@ -81,7 +80,7 @@ def _gated(x: np.ndarray, gate: np.ndarray) -> np.ndarray:
 
 
 @twin("opq_lstm")
-def _lstm(step: Step, memory: Memory) -> None:
+def _lstm(step: Step, memory: Memory, clips: int) -> None:
     layer = _FixedLayer(step.layer, memory, gates=4)
     hidden, cell = layer.first_hidden, layer.read(step.first_cell)
     for time in layer.times:
