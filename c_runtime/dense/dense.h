@@ -50,6 +50,7 @@ OPQ_INLINE void opq_dense_outputs(const opq_weights_t *weights, const opq_dense_
     }
 #else
     const uint32_t *const end = sums + count;
+    unrolled = OPQ_IS_THUMB1 ? 1 : unrolled; /* which has too few registers */
     do {
         OPQ_UNROLL for (int row = 0; row < unrolled; row++)
         {

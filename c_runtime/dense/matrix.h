@@ -29,6 +29,7 @@ struct opq_matrix {
     void (*fill_table)(const opq_weights_t *weights, opq_u32_t *table); /* or NULL */
     uint32_t table;                                                     /* in the arena */
     uint32_t columns, tile_words;
+    int32_t most_inputs; /* 65535 over the greatest height */
 };
 
 /* The total, plus the eight unsigned bytes of two words. */

@@ -10,6 +10,7 @@ from product_cases import WIDTHS, Case, build
 
 from opq_embed.backend.lower import lower
 from opq_embed.backend.reference import Reference
+from opq_embed.ir.encoding import Encoding
 from opq_embed.ops.recurrent import Gru, Lstm
 from opq_embed.quant.methods import Recipe
 from opq_embed.run.compare import SANITIZERS, check_program
@@ -36,10 +37,27 @@ LONG = [
 
 @pytest.fixture(scope="module")
 def dense():
-    graph, plan, inputs, _ = build(DENSE + LONG)
-    for index, stored in enumerate(inputs):
-        stored[-1, ..., ::3] = np.iinfo(stored.dtype).min if index % 2 else 0  # inputs that are skipped
-    return graph, plan, inputs
+    return build(DENSE + LONG)[:3]
+
+
+@pytest.fixture(scope="module")
+def rectified():
+    """Real zero is the lowest stored input, and samples have ever more of those."""
+    recipes = [Recipe(bits, alpha=1) for bits in range(2, 8)] + [
+        Recipe(bits, alpha=0.5) for bits in (2, 3, 4)
+    ]
+    cases = [
+        Case((1, 75), 70, recipe=recipe, extreme=extreme) for recipe in recipes for extreme in (False, True)
+    ]
+    graph, plan, inputs, _ = build(cases)
+    encodings = {name: replace(plan.encodings[name], zero_point=-128) for name in graph.inputs}
+    random = np.random.default_rng(0)
+    for stored in inputs:
+        stored[3] = stored[3] // 16 - 120
+        stored[random.random(stored.shape) < np.reshape([0, 0, 0.4, 0.2, 0.9], (-1, 1, 1))] = -128
+    # The extremes would saturate, and hide a sum that had spilled into its neighbour.
+    encodings |= {name: Encoding("int16", 0.01) for name in graph.outputs}
+    return graph, replace(plan, encodings=encodings), inputs
 
 
 @pytest.fixture(scope="module")
@@ -85,6 +103,18 @@ def test_dense_layers_on_cores(dense, need_board, name):
 def test_dense_layers_under_sanitizers(dense, core):
     graph, plan, inputs = dense
     assert check_program(lower(graph, plan, core), inputs=inputs, flags=["-O1", *SANITIZERS])
+
+
+@pytest.mark.parametrize(
+    ("core", "name"), [("rv32imc", "rv32imc"), ("rv32imc", "cortex-m0plus"), ("rv32imc", None)]
+)
+def test_zeros_are_skipped(rectified, need_board, core, name):
+    graph, plan, inputs = rectified
+    program = lower(graph, plan, core)
+    assert {call.fields["matrix"]["batch"].name for call in program.calls if call.macs} == {
+        "opq_skipping_tiles"
+    }
+    assert check_program(program, need_board(name), inputs, flags=() if name else ["-O1", *SANITIZERS])
 
 
 @pytest.mark.parametrize("core", BOARDS)

@@ -3,6 +3,7 @@
 #define OPQ_SCALAR_DENSE_H
 
 #include "arch/thumb1/dense.h"
+#include "arch/thumb1/dense_skipping.h"
 #include "dense/matrix.h"
 #include "dense/planes.h"
 
@@ -144,7 +145,7 @@ OPQ_INLINE void opq_plain_tiles(const opq_matvec_t *matvec, const uint32_t *code
     }
 }
 
-/* For a whole batch of rows on a core with 32 registers, and int8 inputs, to which it adds 128. A block is
+/* For a whole batch of rows and int8 inputs, to which it adds 128. A block is
  * one column, so the zeros of a rectified input cost no products. A register sums two rows in its halves.
  * Their sums are at most the greatest height times the inputs' total, and they are emptied before that passes
  * 65535. */
@@ -152,8 +153,7 @@ OPQ_INLINE void opq_skipping_tiles(const opq_matvec_t *matvec, const uint32_t *c
                                    uint32_t *sums, int bits, int has_table)
 {
     const uint8_t *in = matvec->x, *const end = in + matvec->matrix->columns;
-    const int32_t most =
-        65535 / (has_table ? matvec->matrix->weights.heights[(1 << bits) - 1] : (1 << bits) - 1);
+    const int32_t most = matvec->matrix->most_inputs;
     opq_block_reader_t reader;
     (void)tiles;
     opq_start_reader(&reader, matvec, codes, bits, has_table);
@@ -162,6 +162,10 @@ OPQ_INLINE void opq_skipping_tiles(const opq_matvec_t *matvec, const uint32_t *c
         sums[2 * row] = sums[2 * row + 1] = 0;
         OPQ_IN_ORDER(); /* or this becomes memset */
     }
+#if OPQ_HAS_THUMB1_DENSE
+    opq_thumb1_skipping_tiles(codes, has_table ? (uintptr_t)reader.table : reader.mask, in, end, most, sums,
+                              bits, has_table);
+#else
     do {
         int32_t room = most;
         uint32_t halves[16], pairs[2];
@@ -188,6 +192,7 @@ OPQ_INLINE void opq_skipping_tiles(const opq_matvec_t *matvec, const uint32_t *c
             OPQ_IN_ORDER();
         }
     } while (in != end);
+#endif
 }
 
 #endif

@@ -100,6 +100,7 @@ class Matrix:
             "table": table,
             "columns": codes.shape[1],
             "tile_words": blocks * self.block_columns // 8 * bits,
+            "most_inputs": 65535 // max(int(heights.max()), 1),
             "meaning": Implied((levels, codes, self.excess)),
         }
 
@@ -143,7 +144,7 @@ def dense_matrix(
         fill = core.costs["dense"]["fill"] * 4**bits if decoder.mode == Mode.TABLE else 0
         if not (in_chunks and rest.input_offset):
             offers.append(Matrix(stored, gain_up, decoder, rest, rest, fill))
-        if not in_chunks and (batch := skipping_kernel(core, decoder, highest, source)):
+        if not in_chunks and (batch := skipping_kernel(core, decoder, highest, source, rest)):
             offers.append(Matrix(stored, gain_up, decoder, batch, rest, fill))
     return min(offers, key=lambda matrix: matrix.fill_cycles + vectors * matrix.cycles)
 

@@ -18,6 +18,9 @@ from opq_embed.quant.packing import pack
 TILE_ROWS = 4
 BATCH_ROWS = 32
 CROSSED_HEIGHT = 128  # the most for which two products with unsigned bytes fit 16 bits
+RECTIFIED_ZEROS = 0.4  # the usual share of a ReLU's outputs that are zero
+RECTIFIED_MEAN = 40  # and the usual steps of the others
+WORST_SLOWDOWN = 2  # that any input may cause, where time depends on the data
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,15 +87,26 @@ def fastest_kernel(
     return MicroKernel(function, core.costs["dense_int16"][_cost_name(decoder)], _LANE, _PLANE, packer)
 
 
-def skipping_kernel(core: Core, decoder: Decoder, highest: int, source: Encoding) -> MicroKernel | None:
+def skipping_kernel(
+    core: Core, decoder: Decoder, highest: int, source: Encoding, rival: MicroKernel
+) -> MicroKernel | None:
     """For whole batches of rows and int8 inputs. Its cycles are for typical inputs."""
     if "dense_skipping" not in core.costs or source.type != "int8":
         return None
     costs, has_table = core.costs["dense_skipping"], int(decoder.mode == Mode.TABLE)
-    # Rectified inputs are often zero. The others' mean magnitude says how soon the halves must be emptied.
-    zeros, magnitude = (0.4, 40) if source.zero_point == -128 else (0.0, 128)
-    emptying = costs["emptying"] * magnitude * highest / 65535
-    cycles = zeros * costs["zero"] + (1 - zeros) * (costs[_cost_name(decoder)] + emptying)
+
+    def cycles_at(magnitude: int) -> float:
+        """The larger the inputs, the sooner the halves must be emptied."""
+        return costs[_cost_name(decoder)] + costs["emptying"] * magnitude * highest / 65535
+
+    if cycles_at(255) > WORST_SLOWDOWN * rival.cycles:
+        return None
+    is_rectified = source.zero_point == -128
+    cycles = (
+        RECTIFIED_ZEROS * costs["zero"] + (1 - RECTIFIED_ZEROS) * cycles_at(RECTIFIED_MEAN)
+        if is_rectified
+        else cycles_at(128)
+    )
     function = Function("opq_skipping_tiles", "arch/scalar/dense.h", (decoder.bits, has_table))
     packer = partial(_pack_words, decoder=decoder)
     return MicroKernel(function, cycles, 4 * _PLANE + _LANE, 0 * _LANE, packer, input_offset=128)
