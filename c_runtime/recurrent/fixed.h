@@ -72,7 +72,7 @@ OPQ_INLINE const int16_t *opq_tanh_origin(const opq_recurrent_t *layer)
 OPQ_INLINE opq_values_t opq_tanh_q15(const int16_t *origin, opq_values_t x)
 {
     const opq_values_t within = OPQ_SATURATE_LANES(x, 17);
-    return opq_interpolate(origin, within >> 8, within & 255);
+    return opq_between_knots(origin, within >> 8, within & 255);
 }
 
 /* x times a gate. */

@@ -119,7 +119,7 @@ OPQ_INLINE int32_t opq_saturate_17(int32_t x)
 #endif
 
 /* From a knot a 256th of the way to the next for each unit of `fraction`, rounded. */
-OPQ_INLINE opq_values_t opq_interpolate(const int16_t *table, opq_values_t index, opq_values_t fraction)
+OPQ_INLINE opq_values_t opq_between_knots(const int16_t *table, opq_values_t index, opq_values_t fraction)
 {
 #if OPQ_HAS_DSP && OPQ_HAS_UNALIGNED && !OPQ_HAS_HELIUM
     const uint32_t knots = ((const opq_unaligned_t *)(table + index))->value;
