@@ -89,6 +89,10 @@ def affine(x: Value, factor: Constant | float, offset: Constant | float) -> Valu
     return binary("add", binary("multiply", x, factor), offset)
 
 
+def ceiling(x: Value) -> Value:
+    return binary("multiply", unary(binary("multiply", x, -1), "floor"), -1)
+
+
 def elu(x: Value, alpha: float = 1.0) -> Value:
     return binary("add", clamp(x, low=0), affine(unary(clamp(x, high=0), "exp"), alpha, -alpha))
 

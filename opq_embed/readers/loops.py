@@ -23,6 +23,7 @@ from opq_embed.ir.graph import UNLIMITED, Node
 from opq_embed.ops.binary import Binary
 from opq_embed.ops.conv import Conv
 from opq_embed.ops.pool import Pool
+from opq_embed.ops.select import Select
 from opq_embed.ops.unary import Unary
 from opq_embed.readers import layers, moves, recurrent
 from opq_embed.readers.constants import finite, real
@@ -144,7 +145,7 @@ class _Trace:
             if settled.issuperset(node.inputs):
                 settled.update(node.outputs)
             else:
-                yield node, type(node.op).__name__ == "Select" and node.inputs[0] in settled
+                yield node, isinstance(node.op, Select) and node.inputs[0] in settled
 
     def limits(self) -> set[tuple[float, float]]:
         return {self.network.builder.tensors[node.outputs[0]].limits for node, _ in self.nodes()}

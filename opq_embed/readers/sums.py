@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -35,6 +35,12 @@ def product(x: Value, axes: Iterable[int], keep: bool) -> Value:
             first, second, odd = moves.split(x, axis, [half, half, x.shape[axis] % 2])
             x = moves.concatenate([layers.binary("multiply", first, second), odd], axis)
     return x if keep else moves.squeeze(x, reduced)
+
+
+def log_sum_exp(x: Value, axes: Sequence[int], keep: bool) -> Value:
+    peak = layers.reduce(x, "max", axes, keep=True)
+    total = layers.reduce(layers.unary(layers.binary("subtract", x, peak), "exp"), "sum", axes, keep)
+    return layers.binary("add", layers.unary(total, "log"), reshape(peak, total.shape))
 
 
 def einsum(equation: str, *operands: Value) -> Value:

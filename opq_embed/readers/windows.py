@@ -15,7 +15,7 @@ from opq_embed.ops.depthwise import Depthwise
 from opq_embed.ops.pool import Pool
 from opq_embed.readers import capacity, moves
 from opq_embed.readers.constants import Constant, real
-from opq_embed.readers.layers import layer_weights
+from opq_embed.readers.layers import affine, binary, layer_weights, unary
 from opq_embed.readers.values import Value, apply, move_axis, reshape
 
 
@@ -142,6 +142,14 @@ def pool(x: Value, function: str, window: Window, counted: tuple[int, int, int, 
         if not ((taps >= -counted[axis]) & (taps < x.shape[1 + axis] + counted[2 + axis])).any(axis=1).all():
             raise InputError(f"pads={[*window.before, *window.after]} leave a window with nothing to pool")
     return x if window == Window() else apply(Pool(function, window, counted), x)[0]
+
+
+def local_response(x: Value, size: int, bias: float, alpha: float, beta: float) -> Value:
+    """x / (bias + alpha * the mean square of `size` neighbours along the last axis) ** beta"""
+    window = replace(sliding([size], [1]), before=(0, (size - 1) // 2), after=(0, size // 2))
+    squares = reshape(binary("multiply", x, x), (1, -1, x.shape[-1], 1))
+    means = reshape(pool(squares, "average", window, (*window.before, *window.after)), x.shape)
+    return binary("multiply", x, unary(affine(means, alpha, bias), "power", -beta))
 
 
 def through_depth(x: Value, window: Window, function: Callable[[Value], Value]) -> Value:

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import pytest
 from source_models import OnnxModel, TfliteModel, read
+from test_readers_onnx import branch
 from test_readers_tflite import gru_loop
 
 from opq_embed.errors import InputError
@@ -195,14 +196,6 @@ def test_nodes_with_no_name_or_one_name_are_told_apart(tmp_path):
 
 
 def test_obstacles_behind_others_and_inside_bodies_are_listed(tmp_path):
-    def branch(operator):
-        return onnx.helper.make_graph(
-            [onnx.helper.make_node(operator, ["x"], [operator], operator)],
-            "",
-            [],
-            [onnx.ValueInfoProto(name=operator)],
-        )
-
     m = OnnxModel()
     x, text = m.input([1, 2, 4], "x"), m.input([1], "text", object)
     unknown = m.Mystery(x, text, domain="vendor", name="first")
@@ -217,7 +210,6 @@ def test_obstacles_behind_others_and_inside_bodies_are_listed(tmp_path):
         "first",
         "constant",
         "second",
-        "if",
         "Hardmax",
         "Det",
     ]

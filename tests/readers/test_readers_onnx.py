@@ -24,6 +24,11 @@ def checked(path, dimensions=None):
     return graph
 
 
+def branch(operator, x="x"):
+    node = helper.make_node(operator, [x], [operator], operator)
+    return helper.make_graph([node], operator, [], [onnx.ValueInfoProto(name=operator)])
+
+
 def test_a_channels_first_network_moves_only_its_input(tmp_path):
     m = OnnxModel()
     x = m.Conv(m.Pad(m.input(["batch", 3, 9, 9]), [0, 0, 1, 0, 0, 0, 1, 2]), weights(4, 3, 3, 3))
@@ -136,14 +141,6 @@ def test_float16_weights_and_external_data(tmp_path):
 
 
 def test_functions_constant_branches_unsorted_and_unused_nodes(tmp_path):
-    def branch(operator):
-        return helper.make_graph(
-            [helper.make_node(operator, ["x"], [operator])],
-            operator,
-            [],
-            [onnx.ValueInfoProto(name=operator)],
-        )
-
     m = OnnxModel()
     x = m.input([1, 4], "x")
     m.Erf(x)
@@ -379,6 +376,18 @@ FORMULAS = {
     "einsum": lambda m, x: m.Einsum(weights(4, 5, 3), x, equation="cdt,btc->db"),
     "einsum_implicit": lambda m, x: m.Einsum(x, weights(4, 5), equation="...c,cd"),
     "einsum_outer": lambda m, x: m.Einsum(x, weights(3, 5), equation="btc,td->dtb"),
+    "einsum_of_two": lambda m, x: m.Einsum(x, m.Tanh(x), equation="btc,bsc->bst"),
+    "clip": lambda m, x: m.Clip(x, m.Sub(m.ReduceMax(x, keepdims=0), 0.8), 0.7),
+    "bytes": lambda m, x: m.Cast(m.Mul(m.Abs(x), 200.0), to=TensorProto.UINT8),
+    "branch": lambda m, x: [
+        m.If(m.Greater(m.ReduceMax(x), limit), then_branch=branch("Tanh", x), else_branch=branch("Relu", x))
+        for limit in (0.0, 2.0)
+    ],
+    "normalizers": lambda m, x: [
+        m.Normalizer(m.Flatten(y, axis=2), norm=norm, domain="ai.onnx.ml")
+        for norm in ("L1", "L2", "MAX")
+        for y in (m.Abs(x), m.Relu(m.Sub(x, 0.6)), m.Softmax(x))
+    ],
     "linear_1d": lambda m, x: m.Resize(x, "", "", [2, 3, 9], mode="linear"),
     "volume": lambda m, x: m.Conv(
         m.Reshape(x, [1, 2, 3, 2, 2]),

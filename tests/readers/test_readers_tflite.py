@@ -19,6 +19,7 @@ from source_models import (
 
 import opq_embed
 from opq_embed.errors import InputError
+from opq_embed.readers.tflite.file import TRANSPOSED_WITH_BIAS
 from opq_embed.readers.tflite.model import OPERATORS
 from opq_embed.readers.tflite.recurrent import STATE_INPUTS
 
@@ -69,7 +70,10 @@ CASES = [
         case(name)
         for name in ("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "TANH", "LOGISTIC", "HARD_SWISH")
     ),
-    *(case(name) for name in ("EXP", "ABS", "NEG", "SQUARE", "ELU", "LOG_SOFTMAX", "CAST")),
+    *(
+        case(name)
+        for name in ("EXP", "ABS", "NEG", "SQUARE", "ELU", "LOG_SOFTMAX", "CAST", "ROUND", "FLOOR", "CEIL")
+    ),
     *(case(name, X, weights(6, 1)) for name in ("MAXIMUM", "MINIMUM", "PRELU", "SQUARED_DIFFERENCE")),
     *(
         case(name.upper(), X, weights(4), options=name, fusedActivationFunction=RELU)
@@ -183,6 +187,7 @@ def test_every_operator_that_computes_has_a_case():
         "QUANTIZE",
         "DEQUANTIZE",
         "IF",
+        TRANSPOSED_WITH_BIAS,
         *STATE_INPUTS,
         *(name for name in OPERATORS if "TensorList" in name),
         *(name for name, each in OPERATORS.items() if each.function.__module__.endswith(".formulas")),
@@ -567,16 +572,38 @@ def test_an_output_of_wide_integers_holds_its_real_values(tmp_path):
     assert_close(run_ours(read(path), runs)[0], run_litert(path, runs)[0])
 
 
-@pytest.mark.parametrize("condition", [False, True])
-def test_a_branch_on_a_constant(condition, tmp_path):
+@pytest.mark.parametrize("condition", [False, True, None])
+def test_a_branch_on_a_constant_or_on_the_data(condition, tmp_path):
     model = TfliteModel()
-    model.add(
-        "IF", [[condition], model.input((4,))], ("If", {"thenSubgraphIndex": 1, "elseSubgraphIndex": 2})
-    )
+    x, truth = model.input((4,)), [condition]
+    if condition is None:
+        total = model.add("SUM", [x, [0]], ("Reducer", {}))
+        truth = model.add("LESS", [total, np.float32(0)], outputs=[model.tensor(type="bool")])
+    model.add("IF", [truth, x], ("If", {"thenSubgraphIndex": 1, "elseSubgraphIndex": 2}))
     for name in ("TANH", "RELU"):
         model.begin_subgraph()
         model.add(name, [model.input((4,))])
+    assert_matches_litert(model.save(tmp_path), runs=8)
+
+
+@pytest.mark.parametrize("type", ["uint8", "int16", "int32"])
+def test_an_output_that_is_cast_to_integers(type, tmp_path):
+    model = TfliteModel()
+    x = model.add("MUL", [model.add("ABS", [model.input((30,))]), np.float32(80)], ("Mul", {}))
+    model.add("CAST", [x], outputs=[model.tensor(type=type)])
     assert_matches_litert(model.save(tmp_path))
+
+
+def test_mediapipes_transposed_convolution_is_the_builtin_one(tmp_path):
+    filters, bias, model = weights(3, 2, 2, 4), weights(3), TfliteModel()
+    model.add("CUSTOM", [model.input(IMAGE), filters, bias])
+    model.model.operatorCodes[0].customCode = "Convolution2DTransposeBias"
+    model.graph.operators[0].customOptions = np.int32([1, 2, 2]).view(np.uint8)
+    options = "TransposeConv", {"strideH": 2, "strideW": 2}
+    builtin = single_operator("TRANSPOSE_CONV", [[1, 14, 12, 3], filters, X, bias], IMAGE, options, 1)
+    graph = read(model.save(tmp_path))
+    runs = random_runs(graph, 1)
+    assert_close(run_ours(graph, runs)[0], run_litert(builtin.bytes(), runs)[0])
 
 
 def streaming_model():
@@ -683,7 +710,7 @@ def list_loop(steps=5, masked=False):
     return model
 
 
-@pytest.mark.parametrize("masked", [False])
+@pytest.mark.parametrize("masked", [False, True])
 def test_a_loop_that_fills_a_list_becomes_one_layer(masked, tmp_path):
     path = list_loop(masked=masked).save(tmp_path)
     graph = read(path)

@@ -290,8 +290,8 @@ def distance(graph, ours, theirs):
         assert np.shape(mine) == np.shape(expected)
         encoding = graph.tensors[name].source_encoding
         unit = encoding.scale if encoding else np.ptp(expected) or 1
-        worst = max(worst, float(np.abs(np.subtract(mine, expected)).max() / unit))
-    return worst
+        worst = np.maximum(worst, np.abs(np.subtract(mine, expected)).max() / unit)  # which keeps a NaN
+    return float(worst)
 
 
 def random_runs(graph, count, seed=0):

@@ -8,7 +8,8 @@ import numpy as np
 
 from opq_embed.errors import InputError
 from opq_embed.ops.softmax import Softmax
-from opq_embed.readers import layers, moves
+from opq_embed.readers import formulas, layers, moves
+from opq_embed.readers.onnx.formulas import lp_normalization
 from opq_embed.readers.onnx.types import argmax, array_feature_extractor, as_float, reads
 from opq_embed.readers.translation import SourceNode, require
 from opq_embed.readers.values import Activation, Value, reshape
@@ -83,9 +84,14 @@ def linear_classifier(
 
 
 @reads("Normalizer", label="normalize")
-def normalizer(x: Value, /, *, norm: Literal["L1"] = "L1") -> Value:
-    if isinstance(x, Activation) and x.network.tensor(x) == x.tensor:
+def normalizer(x: Value, /, *, norm: Literal["L1", "L2", "MAX"] = "MAX") -> Value:
+    """MAX divides by the greatest value, as onnxruntime does."""
+    x = as_float(x)
+    if norm == "MAX":
+        peak = layers.reduce(x, "max", [-1], keep=True)
+        return formulas.divide(x, layers.binary("add", peak, formulas.compare("equal", peak, 0)))
+    if norm == "L1" and isinstance(x, Activation) and x.network.tensor(x) == x.tensor:
         producer = x.network.producers.get(x.tensor)
-        if producer and producer.op == Softmax():
+        if producer and producer.op == Softmax():  # its rows add up to 1 already
             return x
-    raise InputError("it is supported only after a softmax")
+    return lp_normalization(x, p=1 if norm == "L1" else 2)

@@ -16,7 +16,7 @@ from opq_embed.readers import layers, moves, sums, windows
 from opq_embed.readers.constants import Constant, finite, integers, real, scaled
 from opq_embed.readers.onnx.types import reads, real_value
 from opq_embed.readers.translation import SourceNode, require
-from opq_embed.readers.values import Value, axis_of, move_axis, reshape
+from opq_embed.readers.values import Activation, Value, axis_of, move_axis, reshape
 
 Ints = list[int] | None
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""]
@@ -181,7 +181,16 @@ def global_pool(x: Value, /, *, node: SourceNode) -> Value:
     return layers.reduce(x, "max" if "Max" in node.operator else "average", range(2, x.ndim), keep=True)
 
 
-@reads("ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceL1", "ReduceProd")
+@reads(
+    "ReduceMean",
+    "ReduceSum",
+    "ReduceMax",
+    "ReduceMin",
+    "ReduceL1",
+    "ReduceProd",
+    "ReduceLogSum",
+    "ReduceLogSumExp",
+)
 def reduce(
     x: Value,
     /,
@@ -195,6 +204,10 @@ def reduce(
     function = node.operator.removeprefix("Reduce").lower().replace("mean", "average")
     if function == "prod":
         return sums.product(x, chosen, bool(keepdims))
+    if function == "logsum":
+        return layers.unary(layers.reduce(x, "sum", chosen, bool(keepdims)), "log")
+    if function == "logsumexp":
+        return sums.log_sum_exp(x, chosen, bool(keepdims))
     if function == "l1":
         x, function = layers.unary(x, "leaky_relu", -1), "sum"
     return layers.reduce(x, function, chosen, bool(keepdims))
@@ -266,6 +279,9 @@ _ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "HardSwish": functools.partial(layers.unary, function="hard_swish"),
     "Exp": functools.partial(layers.unary, function="exp"),
     "Abs": functools.partial(layers.unary, function="leaky_relu", slope=-1.0),
+    "Round": functools.partial(layers.unary, function="round"),
+    "Floor": functools.partial(layers.unary, function="floor"),
+    "Ceil": layers.ceiling,
     "Neg": lambda x: layers.binary("multiply", x, -1),
 }
 
@@ -276,7 +292,11 @@ def activation(x: Value, /, *, node: SourceNode) -> Value:
 
 
 @reads("Clip")
-def clip(x: Value, /, min: Constant | None = None, max: Constant | None = None) -> Value:
+def clip(x: Value, /, min: Value | None = None, max: Value | None = None) -> Value:
+    if isinstance(min, Activation) or isinstance(max, Activation):
+        for function, bound in (("maximum", min), ("minimum", max)):
+            x = x if bound is None else layers.binary(function, x, bound)
+        return x
     low, high = (
         limit if bound is None else float(real(np.asarray(bound)).item())
         for bound, limit in ((min, -math.inf), (max, math.inf))
@@ -292,6 +312,13 @@ def leaky_relu(x: Value, /, *, alpha: float = 0.01) -> Value:
 @reads("Elu")
 def elu(x: Value, /, *, alpha: float = 1.0) -> Value:
     return layers.elu(x, alpha)
+
+
+@reads("LRN", label="norm")
+def local_response(
+    x: Value, /, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Value:
+    return move_axis(windows.local_response(move_axis(x, 1, -1), size, bias, alpha, beta), -1, 1)
 
 
 @reads("Selu")

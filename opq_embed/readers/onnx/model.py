@@ -22,6 +22,7 @@ import opq_embed.readers.onnx.moves  # noqa: F401  (they fill OPERATORS)
 from opq_embed.errors import InputError
 from opq_embed.ir.graph import Graph
 from opq_embed.readers import moves
+from opq_embed.readers.branches import branch
 from opq_embed.readers.constants import QUANTIZED, Constant, activation_encoding
 from opq_embed.readers.loops import Loop
 from opq_embed.readers.onnx import classical, dynamic, qlinear
@@ -225,8 +226,12 @@ class _Reader:
         self, known: Operator, node: onnx.NodeProto, source: SourceNode, inputs: list[Any], scope: Scope
     ) -> list[Any]:
         if source.operator == "If":
-            (branch,) = known(source, inputs)
-            return self.run(branch, ChainMap(self.initializers(branch), scope), f"{source.place}.")
+
+            def side(truth: bool) -> list[Any]:
+                graph = source.attributes["then_branch" if truth else "else_branch"]
+                return self.run(graph, ChainMap(self.initializers(graph), scope), f"{source.place}.")
+
+            return branch(inputs[0], side)
         if source.operator == "Loop":
             return self.loop(node, inputs, scope, f"{source.place}.")
         if any(isinstance(x, dynamic.Dynamic) for x in inputs):

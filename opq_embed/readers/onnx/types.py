@@ -67,21 +67,20 @@ def size(x: Value, /) -> Value:
 
 
 @reads("If")
-def if_(condition: Constant, /, *, then_branch: Any, else_branch: Any) -> Any:
-    """The branch is chosen at compile time."""
-    return then_branch if condition.item() else else_branch
+def if_(condition: Value, /, *, then_branch: Any, else_branch: Any) -> None:
+    """A constant condition chooses at compile time. With one that depends on the data, both branches run."""
 
 
 @reads("Loop")
 def loop(
     count: Constant | None = None, condition: Constant | None = None, /, *carried: Value, body: Any
 ) -> None:
-    """A fixed number of steps. A GRU or LSTM becomes that layer; any other loop is unrolled."""
+    """A fixed number of steps. One that is a recurrent layer becomes that; any other is unrolled."""
 
 
 @reads("Cast")
 def cast(x: Value, /, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    """To a float type (computed as float32), bool, int32 or int64. The other attributes apply to none."""
+    """To a float type (computed as float32), bool or an integer type. The other attributes apply to none."""
     return _cast(x, element_type(to))
 
 
@@ -106,6 +105,9 @@ def _cast(x: Value, type: np.dtype) -> Value:
         elif x.integers is None:
             y = layers.unary(y, "truncate")
         return replace(y, integers=INDEX) if isinstance(y, Activation) else y
+    if type.name in ("int8", "uint8", "int16", "uint16") and x.integers in (None, INDEX):
+        whole = x if x.integers else layers.unary(x, "truncate")
+        return quantize(as_float(whole), np.ones(()), np.zeros((), type))
     if not is_float(type):
         raise InputError(f"to={type.name} is not supported")
     if x.integers is None or x.integers == INDEX:

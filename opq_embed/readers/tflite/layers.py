@@ -12,9 +12,11 @@ from typing import Literal
 
 import numpy as np
 
+from opq_embed.errors import InputError
 from opq_embed.ir.window import Window
 from opq_embed.readers import layers, moves, windows
 from opq_embed.readers.constants import Constant, integers
+from opq_embed.readers.tflite.file import TRANSPOSED_WITH_BIAS
 from opq_embed.readers.translation import Operators, SourceNode, require
 from opq_embed.readers.values import Value, reshape
 
@@ -45,6 +47,9 @@ _ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "NEG": lambda x: layers.binary("multiply", x, -1),
     "SQUARE": lambda x: layers.binary("multiply", x, x),
     "ELU": layers.elu,
+    "ROUND": partial(layers.unary, function="round"),
+    "FLOOR": partial(layers.unary, function="floor"),
+    "CEIL": layers.ceiling,
 }
 
 
@@ -149,6 +154,20 @@ def transposed_conv(
     window = _padded(window, moves.expand(np.zeros(()), shape), padding)
     y = windows.transposed_convolution(x, weights, bias, window, shape[1:3])
     return fused(fused_activation_function, y)
+
+
+@reads(TRANSPOSED_WITH_BIAS, label="transposed_conv")
+def transposed_conv_with_bias(
+    x: Value, weights: Constant, bias: Constant, /, *, padding: Padding, stride_h: int, stride_w: int
+) -> Value:
+    """MediaPipe's."""
+    window = windows.sliding(weights.shape[1:-1], (stride_h, stride_w))
+    if padding == "SAME" and window.size != window.stride:
+        raise InputError("padding=SAME is supported only if the window is the stride")
+    output = [
+        (n - 1) * step + size for n, step, size in zip(x.shape[1:3], window.stride, window.size, strict=True)
+    ]
+    return windows.transposed_convolution(x, weights, bias, window, output)
 
 
 @reads("FULLY_CONNECTED", label="dense")
@@ -288,9 +307,9 @@ def variable(
 
 @reads("WHILE")
 def loop(*inputs: Value, cond_subgraph_index: int, body_subgraph_index: int) -> None:
-    """A fixed number of steps. A GRU or LSTM becomes that layer; any other loop is unrolled."""
+    """A fixed number of steps. One that is a recurrent layer becomes that; any other is unrolled."""
 
 
 @reads("IF")
-def if_(condition: Constant, /, *inputs: Value, then_subgraph_index: int, else_subgraph_index: int) -> None:
-    """The branch is chosen at compile time."""
+def if_(condition: Value, /, *inputs: Value, then_subgraph_index: int, else_subgraph_index: int) -> None:
+    """A constant condition chooses at compile time. With one that depends on the data, both branches run."""

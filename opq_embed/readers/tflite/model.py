@@ -19,6 +19,7 @@ from opq_embed.errors import InputError
 from opq_embed.ir.encoding import Encoding
 from opq_embed.ir.graph import UNLIMITED, Graph, Limits
 from opq_embed.readers import formulas, layers
+from opq_embed.readers.branches import branch
 from opq_embed.readers.constants import activation_encoding, finite, real
 from opq_embed.readers.loops import Loop
 from opq_embed.readers.moves import expand
@@ -63,9 +64,24 @@ def _cast(x: Value, source: FileTensor, result: FileTensor) -> Value:
         return formulas.compare("not_equal", x, 0)
     if result.type in ("int32", "int64"):
         return x if source.is_plain_integer else layers.unary(x, "truncate")
+    if result.type in ("int8", "uint8", "int16") and "float" in source.type and result.is_plain_integer:
+        whole = activation_encoding(result.dtype, np.ones(1), np.zeros(1))
+        return layers.quantized(layers.unary(x, "truncate"), whole)
     if "float" not in result.type:
         raise InputError(f"a cast to {result.type} is not supported")
     return x
+
+
+def _stored(y: Activation, tensor: FileTensor, operator: str) -> Value:
+    if operator == "QUANTIZE" and tensor.type == "int32":  # it holds any input
+        return y
+    if tensor.type in ("int2", "int4", "uint4") and tensor.scales.size == tensor.zeros.size == 1:
+        # With so few steps, the rounding is part of what the model means.
+        scale, zero, count = tensor.scales.item(), tensor.zeros.item(), 1 << int(tensor.type[-1])
+        low = (0 if tensor.type[0] == "u" else -count // 2) - zero
+        steps = layers.clamp(layers.binary("multiply", y, 1 / scale), low, low + count - 1)
+        return layers.binary("multiply", layers.unary(steps, "round"), scale)
+    return layers.quantized(y, encoding) if (encoding := tensor.encoding) else y
 
 
 def _check_computed_types(operator: str, results: Sequence[Value], outputs: Sequence[FileTensor]) -> None:
@@ -245,9 +261,8 @@ class _Reader:
                 self.write_variable(f"{subgraph.tensors[index].name}#{index}", state)
         self.translation.count_constants(results, inputs)
         for index, tensor, y in zip(operator.outputs, outputs, results, strict=True):
-            is_wide_copy = node.operator == "QUANTIZE" and tensor.type == "int32"  # it holds any input
-            if isinstance(y, Activation) and not is_wide_copy and (encoding := tensor.encoding):
-                y = layers.quantized(y, encoding)
+            if isinstance(y, Activation):
+                y = _stored(y, tensor, node.operator)
             values[index] = tensor.holding(y) if isinstance(y, np.ndarray) and not known.moves else y
 
     def operand(self, subgraph: Subgraph, operator: FileOperator, index: int, values: Values) -> Any:
@@ -295,8 +310,8 @@ class _Reader:
                 self.initial, self.variables = self.initial | self.variables, {}
                 return []
             case "IF":
-                branch = "then" if inputs[0].item() else "else"
-                return self.run(options[f"{branch}_subgraph_index"], inputs[1:])
+                sides = {True: options["then_subgraph_index"], False: options["else_subgraph_index"]}
+                return branch(inputs[0], lambda truth: self.run(sides[truth], inputs[1:]))
             case "WHILE":
                 return self.loop(options["cond_subgraph_index"], options["body_subgraph_index"], inputs)
         return None
