@@ -20,10 +20,14 @@ from opq_embed.ir.window import Window
 from opq_embed.ops.argmax import ArgMax
 from opq_embed.ops.binary import Binary
 from opq_embed.ops.concat import Concat
+from opq_embed.ops.divide import Divide
+from opq_embed.ops.matmul import MatMul
+from opq_embed.ops.normalize import Normalize
 from opq_embed.ops.pad import Pad
 from opq_embed.ops.pool import Pool
 from opq_embed.ops.recurrent import Gru, Lstm
 from opq_embed.ops.softmax import Softmax
+from opq_embed.ops.spectrogram import Logarithm, Spectrogram
 from opq_embed.ops.unary import Unary
 from opq_embed.ops.view import View
 from opq_embed.quant.methods import Recipe, quantize_matrix
@@ -32,6 +36,14 @@ from opq_embed.target.board import find_board
 
 BOARDS = "cortex-m4f", "cortex-m0plus", "rv32imc", "cortex-m55"
 IMAGE = 1, 12, 12, 32
+
+
+def log_mel(length: int, bands: int) -> Spectrogram:
+    """Frames do not overlap, so the cost of a frame is `length` times that of an element."""
+    edges, bins = np.geomspace(1, length // 2, bands + 2), np.arange(length // 2 + 1)
+    bank = np.array([np.interp(bins, edges[band : band + 3], [0, 1, 0]) for band in range(bands)], np.float32)
+    window, taper = Window((1, length), (1, length)), np.hanning(length).astype(np.float32)
+    return Spectrogram(window, taper, length, power=2, bank=bank, logarithm=Logarithm(offset=1e-6))
 
 
 def layers() -> tuple[Graph, dict[str, str]]:
@@ -62,6 +74,16 @@ def layers() -> tuple[Graph, dict[str, str]]:
     add("concatenate channels", Concat(-1), (64, 32), (64, 32))
     add("pad", Pad((0, 1, 1, 0), (0, 1, 1, 0)), (1, 16, 16, 8))
     add("softmax of 12", Softmax(), (12,))
+    add("softmax of 49 rows of 49", Softmax(), (49, 49))
+    add("the same, int16", Softmax(), (49, 49), type="int16")
+    add("product, 49x16 by 16x49", MatMul(16, transposes_b=True), (49, 16), (49, 16))
+    add("product, 49x49 by 49x16", MatMul(49), (49, 49), (49, 16))
+    norm = Normalize(np.ones(64, np.float32), np.zeros(64, np.float32), centres=True, epsilon=1e-5)
+    add("layer normalization of 64", norm, (49, 64))
+    add("divide", Divide(), (512,), (512,))
+    add("log, int16", Unary("log"), (512,), type="int16")
+    add("32 log-mel bands of 256 samples", log_mel(256, 32), (1, 1, 1024, 1), type="int16")
+    add("40 log-mel bands of 400 samples", log_mel(400, 40), (1, 1, 1600, 1), type="int16")
     add("argmax of 100", ArgMax(), (100,))
     add("LSTM, 16 units, 20 steps", Lstm(*recurrent(64, 16)), (20, 1, 64), (1, 16), (1, 16), type="int16")
     add("GRU, 64 units, 1 step", Gru(*recurrent(192, 64)), (1, 1, 192), (1, 64), type="int16")

@@ -21,6 +21,19 @@ OPQ_INLINE uint32_t opq_upper_product(uint32_t a, uint32_t b)
     return (uint32_t)(opq_long_product(a, b) >> 32);
 }
 
+/* (a * b >> 32) + sum, where b is not negative. */
+OPQ_INLINE int32_t opq_add_upper_product(int32_t a, int32_t b, int32_t sum)
+{
+#if OPQ_HAS_DSP
+    __asm("smmla %0, %1, %2, %3" : "=r"(sum) : "r"(a), "r"(b), "r"(sum));
+    return sum;
+#elif OPQ_IS_THUMB1
+    return (int32_t)opq_upper_product((uint32_t)a, (uint32_t)b) - (a < 0 ? b : 0) + sum;
+#else
+    return (int32_t)((int64_t)a * b >> 32) + sum;
+#endif
+}
+
 /* The product must fit. */
 OPQ_INLINE uint64_t opq_long_times(uint64_t a, uint32_t b)
 {

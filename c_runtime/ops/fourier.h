@@ -81,23 +81,33 @@ OPQ_INLINE void opq_fourier_twos(const opq_complex_t *x, opq_complex_t *y, uint3
     }
 }
 
-/* Any other radix, by the definition. The angles of a term and of its result are added before turning. */
-OPQ_INLINE void opq_fourier_any(const opq_complex_t *x, opq_complex_t *y, uint32_t part, uint32_t run,
-                                uint32_t radix, const opq_twiddle_t *turns)
+/* Any odd radix. Opposite terms share their products, and so do opposite results. In integers it halves
+ * twice. */
+OPQ_FUNCTION void opq_fourier_odd(const opq_complex_t *x, opq_complex_t *y, uint32_t part, uint32_t run,
+                                  uint32_t radix, const opq_twiddle_t *turns)
 {
     const uint32_t circle = part * radix;
-    for (uint32_t angle = 0; angle < part; angle += run, x += run) {
-        for (uint32_t k = 0; k < radix; k++) {
-            for (uint32_t i = 0; i < run; i++) {
-                opq_complex_t sum = {0, 0};
-                for (uint32_t at = i, turn = k * angle; at < circle; at += part) {
-                    const opq_complex_t term = opq_rotated(x[at].re, x[at].im, turns + 2 * turn);
-                    sum.re += term.re, sum.im += term.im;
+    for (uint32_t angle = 0; angle < part; angle += run, y += (radix - 1) * run) {
+        for (const opq_complex_t *const end = x + run; x != end; x++, y++) {
+            opq_complex_t total = opq_unrotated(x->re, x->im);
+            for (uint32_t k = 1; 2 * k < radix; k++) {
+                opq_complex_t even = opq_unrotated(x->re, x->im), odd = {0, 0};
+                uint32_t turn = 0;
+                for (const opq_complex_t *a = x + part, *b = x + circle - part; a < b; a += part, b -= part) {
                     turn += k * part;
                     turn -= turn >= circle ? circle : 0;
+                    even.re += opq_turned(a->re + b->re, turns[2 * turn]);
+                    even.im += opq_turned(a->im + b->im, turns[2 * turn]);
+                    odd.re += opq_turned(a->re - b->re, turns[2 * turn + 1]);
+                    odd.im += opq_turned(a->im - b->im, turns[2 * turn + 1]);
                 }
-                *y++ = sum;
+                const uint32_t other = radix - k;
+                total.re += opq_unturned(x[k * part].re + x[other * part].re);
+                total.im += opq_unturned(x[k * part].im + x[other * part].im);
+                y[k * run] = opq_rotated(even.re - odd.im, even.im + odd.re, turns + 2 * k * angle);
+                y[other * run] = opq_rotated(even.re + odd.im, even.im - odd.re, turns + 2 * other * angle);
             }
+            y[0] = opq_unrotated(total.re, total.im);
         }
     }
 }
@@ -115,7 +125,7 @@ OPQ_INLINE opq_complex_t *opq_fourier(const opq_frames_t *frames, opq_complex_t 
         } else if (*radix == 2) {
             opq_fourier_twos(x, y, radix[1]);
         } else if (has_odd_radix) {
-            opq_fourier_any(x, y, radix[1], run, *radix, frames->turns);
+            opq_fourier_odd(x, y, radix[1], run, *radix, frames->turns);
         }
         x = y, y = spent;
     }

@@ -36,6 +36,14 @@ OPQ_INLINE uint64_t opq_row_squares(const uint8_t *x, uint32_t count, int32_t *t
         sum = opq_dot_halves(opq_add_halves(even, odd), 0x10001, sum);
         small = opq_dot_halves(even, even, opq_dot_halves(odd, odd, small));
     }
+#if OPQ_HAS_DSP
+    for (; bytes == 2 && in_words && i < count; i += 4) {
+        const opq_u32_t *const words = (const void *)(x + 2 * i);
+        const uint32_t first = words[0], second = words[1];
+        sum = opq_dot_halves(first, 0x10001, opq_dot_halves(second, 0x10001, sum));
+        __asm("smlald %Q0, %R0, %1, %1\n smlald %Q0, %R0, %2, %2" : "+&r"(large) : "r"(first), "r"(second));
+    }
+#endif
     for (; i < count; i++) {
         const int32_t value = opq_load(x, i, bytes);
         sum += (uint32_t)value;

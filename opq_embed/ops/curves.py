@@ -8,7 +8,7 @@ from opq_embed.ir.program import Constant, Fields, Function
 from opq_embed.ir.twins import ELEMENT_TYPES, Memory, Step, twin
 
 TOLERANCE = {"int8": 0.75, "int16": 10.0}  # in steps of the output
-MOST_EVEN_KNOTS = 1024  # past which the slower search among uneven ones is worth the flash that it saves
+MOST_EVEN_KNOTS = 512  # past which the slower search among uneven ones is worth the flash that it saves
 _SLOPE_POINT = {1: 22, 2: 14}  # by the bytes of the output
 
 

@@ -35,9 +35,16 @@ def tables(pairs: int, is_float: bool) -> dict[str, Constant]:
     }
 
 
-def gain(pairs: int, is_float: bool) -> float:
-    """What the kernel gives, over the true spectrum."""
-    return 2.0 if is_float else 0.5 ** len(radices(pairs))
+def integer_gain(pairs: int) -> float:
+    """What the integer kernel gives, over the true spectrum. The float one gives twice that spectrum."""
+    return math.prod(0.25 if radix % 2 else 0.5 for radix in radices(pairs))
+
+
+def headroom(pairs: int) -> int:
+    """The bits by which any value of the integer kernel may outgrow the pairs that it is given."""
+    return math.ceil(
+        math.log2(2 * math.prod(max(radix / (4 if radix % 2 else 2), 1) for radix in radices(pairs)))
+    )
 
 
 def fourier(frames: Step, values: np.ndarray) -> Pair:
@@ -52,6 +59,23 @@ def fourier(frames: Step, values: np.ndarray) -> Pair:
 
     def unrotated(re: np.ndarray, im: np.ndarray) -> Pair:
         return (re, im) if is_float else (re >> 1, im >> 1)
+
+    def odd_pass(re: np.ndarray, im: np.ndarray, angles: np.ndarray, part: int) -> list[Pair]:
+        radix, first = len(re), np.array(unrotated(re[0], im[0]))
+        ks = np.arange(1, (radix + 1) // 2).reshape(-1, 1, 1, 1)
+        total, even, odd = first, first[:, None], np.zeros_like(first[:, None])
+        for term in ks.ravel():
+            a, b, turns = (
+                np.array([re[term], im[term]]),
+                np.array([re[-term], im[-term]]),
+                term * ks * part % pairs,
+            )
+            total = total + unrotated(*(a + b))
+            even = even + turned((a + b)[:, None], cosines[turns])
+            odd = odd + turned((a - b)[:, None], sines[turns])
+        rising = zip(*rotated(even[0] - odd[1], even[1] + odd[0], ks * angles), strict=True)
+        falling = zip(*rotated(even[0] + odd[1], even[1] - odd[0], (radix - ks) * angles), strict=True)
+        return [unrotated(*total), *rising, *reversed([*falling])]
 
     re, im, run = values[:, 0::2], values[:, 1::2], 1
     for radix, part in frames.radices.values[:-1].reshape(-1, 2).tolist():
@@ -72,10 +96,7 @@ def fourier(frames: Step, values: np.ndarray) -> Pair:
                 [unrotated(re[0] + re[1], im[0] + im[1]), unrotated(re[0] - re[1], im[0] - im[1])], 3
             )
         else:
-            joined = np.zeros((2, len(values), len(angles), radix, run), values.dtype)
-            for term in range(radix):
-                turns = (angles + term * part) * np.arange(radix) % pairs
-                joined += rotated(re[term][:, :, None], im[term][:, :, None], turns[..., None])
+            joined = np.stack(odd_pass(re, im, angles, part), 3)
         (re, im), run = joined.reshape(2, len(values), pairs), run * radix
     low = np.arange(pairs // 2 + 1)
     even_re, even_im = unrotated(re[:, low] + re[:, -low], im[:, low] - im[:, -low])

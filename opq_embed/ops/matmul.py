@@ -15,6 +15,8 @@ from opq_embed.ir.twins import ELEMENT_TYPES, Memory, Step, twin
 from opq_embed.ops.axes import Axis, axes_table, broadcast_strides, merged, visited
 from opq_embed.ops.binary import aligned
 
+_POINT = {1: 8, 2: 1}  # OPQ_MATMUL_POINT
+
 
 @dataclass(frozen=True)
 class MatMul(Op):
@@ -58,8 +60,9 @@ class MatMul(Op):
             fields: Fields = {"scale": float(self.scale)}
         else:
             encodings = [lowering.encoding(name) for name in (a, b, y)]
-            kernel = Function("opq_matmul", "ops/matmul.h", tuple(each.dtype.itemsize for each in encodings))
             pitch = arith.round_up(self.depth, 4)
+            variant = *(each.dtype.itemsize for each in encodings), 2 if pitch % 8 else 4
+            kernel = Function("opq_matmul", "ops/matmul.h", variant)
             scratch = lowering.scratch(2 * pitch * (2 + arith.round_up(columns, 2)))
             fields = {"scratch": scratch, "pitch": pitch} | self._scaling_fields(*encodings)
         lowering.call(node, kernel, {"matrices": matrices} | fields, macs=math.prod(shape) * self.depth)
@@ -82,7 +85,9 @@ class MatMul(Op):
             shifts[max((0, 1), key=lambda side: (shifts[side] < idle[side], peak(side)))] += 1
         ratio = self.scale * wide[0].scale * wide[1].scale * 2 ** sum(shifts) / target.scale
         sides = {name: {"offset": offset(side), "shift": shifts[side]} for side, name in enumerate("ab")}
-        return sides | {"factor": arith.fit_factor(ratio, target.zero_point)}
+        point = _POINT[target.dtype.itemsize]
+        multiplier = min(round(ratio * 2 ** (32 + point)), 2**31 - 1)
+        return sides | {"multiplier": multiplier, "bias": (target.zero_point << point) + (1 << point >> 1)}
 
 
 def _lines(matrices: Fields, memory: Memory, side: str, size: int) -> np.ndarray:
@@ -94,15 +99,14 @@ def _lines(matrices: Fields, memory: Memory, side: str, size: int) -> np.ndarray
 
 
 @twin("opq_matmul")
-def _matmul(step: Step, memory: Memory, a_bytes: int, b_bytes: int, y_bytes: int) -> None:
+def _matmul(step: Step, memory: Memory, a_bytes: int, b_bytes: int, y_bytes: int, words: int) -> None:
     a, b = (
         (arith.widen(_lines(step.matrices, memory, side, size)) + rule["offset"]) >> rule["shift"]
         for side, size, rule in (("a", a_bytes, step.a), ("b", b_bytes, step.b))
     )
-    sums = (a.astype(np.float64) @ b.astype(np.float64).mT).astype(
-        np.int64
-    )  # exact, and faster than integers
-    memory.write(step.matrices["y"], arith.saturate(arith.apply_factor(step.factor, sums), y_bytes))
+    sums = a.astype(np.float64) @ b.astype(np.float64).mT  # exact, and faster than integers
+    scaled = (sums.astype(np.int64) * step.multiplier >> 32) + step.bias
+    memory.write(step.matrices["y"], arith.saturate(scaled >> _POINT[y_bytes], y_bytes))
 
 
 @twin("opq_matmul_float")

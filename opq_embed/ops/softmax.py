@@ -118,10 +118,18 @@ def _lower_attention(node: Node, lowering: Lowering, mask: Operand | None) -> No
     *strides, mask_step = broadcast_strides(mask.shape if mask else (), len(shape))
     axes = merged(Axis(length, 0, stride) for length, stride in zip(shape[:-1], strides, strict=True))
     fields: Fields = {"rows": rows, "axes": axes_table(node.name, axes), "mask": in_arena(rows["x"])}
-    fields |= {"weights": lowering.scratch(4 * rows["columns"])} | _share_fields(lowering.encoding(y))
+    fields |= {"weights": lowering.scratch(4 * rows["columns"])} | _share_fields(
+        lowering.encoding(y), least_shift=9
+    )
+    greatest = 2**31 >> rows["headroom"]
     if source.type == "int8":
-        weights = np.exp(-source.scale * np.arange(256)) * min(2**31 >> rows["headroom"], 65535)
+        weights = np.exp(-source.scale * np.arange(256)) * min(greatest, 65535)
         fields["table"], rows["reach"] = Constant("weights", np.rint(weights).astype(np.uint16)), 255
+    else:
+        fields["table"] = Constant(
+            "weights", np.rint(greatest * 0.5 ** (np.arange(64) / 64)).astype(np.uint32)
+        )
+        rows |= _octave_fields(source, farthest=30 if source.scale < math.log(2) else 15)  # and so under 32
     if mask:
         ratio = max(min(round(256 * mask.encoding.scale / source.scale), 2**26), 1)
         fields |= {"mask": mask.fields, "mask_ratio": ratio, "mask_reach": 2**29 // ratio}
@@ -132,15 +140,16 @@ def _lower_attention(node: Node, lowering: Lowering, mask: Operand | None) -> No
     lowering.call(node, kernel, fields, leads={x: in_order_lead(lowering, x, y)})
 
 
-def _octave_fields(source: Encoding) -> Fields:
-    octaves = min(source.scale / math.log(2), 32)  # a step
-    reach = min(math.ceil(32 / octaves), 65535)
+def _octave_fields(source: Encoding, farthest: int = 32) -> Fields:
+    """Distances count up to the first that is `farthest` octaves."""
+    octaves = min(source.scale / math.log(2), farthest)  # a step
+    reach = min(math.ceil(farthest / octaves), 65535)
     shift = min(16 - math.frexp(reach * octaves)[1], 31)
     return {"multiplier": int(octaves * 2 ** (16 + shift)), "reach": reach, "shift": shift}
 
 
-def _share_fields(target: Encoding) -> Fields:
-    shift = max(2, min(31 - math.frexp(1 / target.scale)[1], 32))
+def _share_fields(target: Encoding, least_shift: int = 2) -> Fields:
+    shift = max(least_shift, min(31 - math.frexp(1 / target.scale)[1], 32))
     return {
         "certainty": min(int(2**shift / target.scale), 2**31 - 1),
         "zero": target.zero_point,
@@ -179,18 +188,13 @@ def _distances(x: np.ndarray) -> np.ndarray:
     return x.max(1, keepdims=True).astype(np.int64) - x
 
 
-def _write_shares(step: Step, memory: Memory, weights: np.ndarray, y_bytes: int, idle_bits: int = 0) -> None:
-    total, raised = _total(weights)
-    scaled = (weights << raised >> idle_bits) * (step.certainty // (total >> 16)) >> (16 - idle_bits)
-    memory.write(
-        step.rows["y"], arith.saturate((((scaled >> (step.shift - 1)) + 1) >> 1) + step.zero, y_bytes)
-    )
-
-
 @twin("opq_softmax")
 def _softmax(step: Step, memory: Memory, x_bytes: int, y_bytes: int) -> None:
     rows = Step(**step.rows)
-    _write_shares(step, memory, _weight(rows, _distances(_rows(rows, memory, x_bytes))), y_bytes)
+    weights = _weight(rows, _distances(_rows(rows, memory, x_bytes)))
+    total, raised = _total(weights)
+    scaled = (weights << raised) * (step.certainty // (total >> 16)) >> 16
+    memory.write(rows.y, arith.saturate((((scaled >> (step.shift - 1)) + 1) >> 1) + step.zero, y_bytes))
 
 
 @twin("opq_attention")
@@ -205,9 +209,18 @@ def _attention(step: Step, memory: Memory, x_bytes: int, mask_bytes: int, y_byte
             (steps * step.mask_ratio + 128) >> 8
         )
     distances = _distances(scores)
-    weights = step.table.values.take(distances, mode="clip") if x_bytes == 1 else _weight(rows, distances)
-    weights = weights.astype(np.int64) * ((distances <= rows.reach) | (mask_bytes == 0))
-    _write_shares(step, memory, weights, y_bytes, idle_bits=16 * (y_bytes == 1))
+    table, near = step.table.values.astype(np.int64), np.minimum(distances, rows.reach)
+    if x_bytes == 1:
+        weights = table[near]
+    else:
+        octaves = near * rows.multiplier >> rows.shift
+        weights = table[octaves >> 10 & 63]
+        weights = (weights - (weights >> 16) * ((octaves & 1023) * 707 >> 10)) >> (octaves >> 16)
+    weights *= (distances <= rows.reach) | (mask_bytes == 0)
+    total, raised = _total(weights)
+    share = step.certainty // (total >> 16) << 16 >> (step.shift - 8)
+    scaled = long_math.upper_product(weights << raised, share)
+    memory.write(rows.y, arith.saturate(((scaled + 128) >> 8) + step.zero, y_bytes))
 
 
 @twin("opq_log_softmax")

@@ -91,7 +91,7 @@ class Spectrogram(SlidingOp):
 
     def cycles(self, *inputs: Shape) -> float:
         """Roughly, in integers on a Cortex-M4."""
-        passes = sum({2: 12, 4: 24}.get(radix, 22 * radix) for radix in fourier.radices(self.length // 2))
+        passes = sum({2: 12, 4: 24}.get(radix, 12 * radix) for radix in fourier.radices(self.length // 2))
         frame = self.length // 2 * (passes + 100 + 70 * (self.power == 1)) + 100 * self.outputs
         return math.prod(self.shapes(*inputs)[0][:-1]) * frame
 
@@ -124,7 +124,7 @@ class Spectrogram(SlidingOp):
         lowering.call(node, kernel, fields)
 
     def _float_fields(self, frames: Fields) -> Fields:
-        frames["taper"] = Constant("taper", self.taper / np.float32(fourier.gain(frames["pairs"], True)))
+        frames["taper"] = Constant("taper", self.taper / 2)
         fields: Fields = {"frames": frames, "epsilon": float(self.epsilon)}
         if self.bank is not None:
             frames["bands"], fields["weights"] = _bands(self.bank, np.zeros(len(self.bank)))
@@ -133,8 +133,8 @@ class Spectrogram(SlidingOp):
     def _fixed_fields(self, frames: Fields, source: Encoding, target: Encoding) -> Fields:
         pairs, taper_step = frames["pairs"], float(np.abs(self.taper).max()) / 32767 or 1.0
         frames["taper"] = Constant("taper", np.rint(self.taper / np.float64(taper_step)).astype(np.int16))
-        gain = fourier.gain(pairs, False)
-        top = 31 - math.ceil(math.log2(2 * pairs * gain))  # which keeps every bin within 2^30
+        gain = fourier.integer_gain(pairs)
+        top = 31 - fourier.headroom(pairs)  # which keeps every bin within 2^30
         unit = source.scale * taper_step * 2**16 / gain  # of a bin, in a frame that was not raised
         epsilon = self.epsilon / unit**2
         most_raised = min(max((59 - math.frexp(epsilon)[1]) // 2, 0), top - 1) if epsilon else top - 1
