@@ -56,6 +56,10 @@ def compile(
     dimensions: Mapping[str, int] | None = None,
     constants: Mapping[str, float] | None = None,
     signature: str | None = None,
+    ram: int | str | None = None,
+    rows: bool = False,
+    hop: int | None = None,
+    time_axis: int | None = None,
     layout: str = "plain",
     check: bool = True,
 ) -> Model | Tensors:
@@ -64,7 +68,8 @@ def compile(
     The keywords are the options of `opq-embed compile`. `calibration` is a path, an array of samples, or a
     dict with an array for each input.
     """
-    from opq_embed.compiler import Job, compile_folder, options_from  # slow, and `load` needs none of it
+    # Slow to import, and `load` needs none of it.
+    from opq_embed.compiler import Job, compile_folder, options_from, request_from
 
     options = options_from(locals())
     origin = source if isinstance(source, Mapping) else Path(source)
@@ -81,6 +86,7 @@ def compile(
         constants=constants,
         signature=signature,
         sample_format=SampleFormat.of(locals()),
+        request=request_from(locals()),
     )
     return _loaded(compile_folder(job)[0])
 

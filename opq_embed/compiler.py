@@ -6,11 +6,11 @@ import contextlib
 import os
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from opq_embed.backend.lower import lower
+from opq_embed.backend.schedule import Request, check_before_fitting, schedule
 from opq_embed.emit.camera import camera_helper
 from opq_embed.emit.library import Library, rendered, scratch_folder, write_files
 from opq_embed.emit.model import ModelPrinter
@@ -28,7 +28,6 @@ from opq_embed.folder.staging import staged
 from opq_embed.folder.tensors import TensorContract
 from opq_embed.ir.graph import Graph
 from opq_embed.ir.plan import Plan
-from opq_embed.ir.program import Program
 from opq_embed.ir.tensors import PackedTensor
 from opq_embed.options import Options, Pin, parse_pin
 from opq_embed.passes import optimize
@@ -47,9 +46,6 @@ from opq_embed.target import footprint
 from opq_embed.target.board import DEFAULT_BOARD, Board, find_board
 from opq_embed.target.programs import MissingToolError
 
-# Left out of a board's RAM when the arena is planned. `profile` measures what a model really takes.
-STACK_RESERVE = 1024
-
 
 @dataclass(frozen=True)
 class Job:
@@ -65,6 +61,7 @@ class Job:
     constants: Mapping[str, float] | None = None
     signature: str | None = None
     sample_format: SampleFormat = NO_OPTIONS
+    request: Request = field(default_factory=Request)
 
 
 def options_from(given: Mapping[str, Any]) -> Options:
@@ -76,6 +73,14 @@ def options_from(given: Mapping[str, Any]) -> Options:
     values["pins"] = tuple(pin if isinstance(pin, Pin) else parse_pin(pin) for pin in pins)
     values["state"] = tuple(values["state"])
     return Options(**values)
+
+
+def request_from(given: Mapping[str, Any]) -> Request:
+    """The same for the options that bear on the schedule."""
+    ram, hop, axis = given["ram"], given["hop"], given["time_axis"]
+    numbers = parse_size(ram) if isinstance(ram, str) else ram, hop, axis
+    ram, hop, axis = (None if each is None else int(each) for each in numbers)
+    return Request(ram=ram, rows=bool(given["rows"]), hop=hop, time_axis=axis)
 
 
 def compile_folder(job: Job, progress: Progress = quietly) -> tuple[Folder, str]:
@@ -121,6 +126,9 @@ def _is_model(job: Job) -> bool:
             ("--dimension", job.dimensions or None),
             ("--constant", job.constants or None),
             ("--signature", job.signature),
+            ("--ram", job.request.ram),
+            ("--rows", job.request.rows or None),
+            ("--hop", job.request.hop),
         ):
             if value is not None:
                 raise InputError(f"these are tensors, and {option} applies only to a model; drop it")
@@ -143,12 +151,10 @@ def _blaming(job: Job) -> Iterator[None]:
 def _compile_model(job: Job, path: Path, name: str, board: Board | None, progress: Progress) -> ModelFolder:
     assert isinstance(job.source, Path)
     target, options, format = board or find_board(DEFAULT_BOARD), job.options, job.sample_format
-
-    def program_for(graph: Graph, plan: Plan) -> Program:
-        return lower(graph, plan, target.core, board.ram - STACK_RESERVE if board else None)
+    request = replace(job.request, board_ram=board.ram if board else None)
 
     def linked_bytes(graph: Graph, plan: Plan) -> int:
-        program = program_for(graph, plan)
+        program = schedule(graph, plan, target.core, request).program
         with rendered(program) as library:
             return footprint.measure(library, ModelContract.of(program).entry_points, target).flash
 
@@ -166,6 +172,7 @@ def _compile_model(job: Job, path: Path, name: str, board: Board | None, progres
         pixels = (
             Pixels.of(source_graph.shapes(source_graph.inputs)[0], format) if format.scales_pixels else None
         )
+        check_before_fitting(source_graph, options.arithmetic, target.core, request)
     if job.calibration is None and source_graph.states:  # --stream has done its work, in the reader
         options = replace(options, stream=False)
     samples = None
@@ -173,9 +180,10 @@ def _compile_model(job: Job, path: Path, name: str, board: Board | None, progres
         samples = read_samples(job.calibration, source_graph, format, progress=progress)
     with _blaming(job):
         fitted = fit(source_graph, samples, options, linked_bytes, progress, target.core)
-        program = program_for(fitted.graph, fitted.plan)
+        scheduled = schedule(fitted.graph, fitted.plan, target.core, request)
+    program = scheduled.program
     printer = ModelPrinter(program, name)
-    report = render_report(printer, fitted.summary, fitted.graph, fitted.plan)
+    report = render_report(printer, fitted.summary, fitted.graph, fitted.plan, scheduled)
     helpers = camera_helper(name, pixels, program.inputs[0].encoding) if pixels else ""
     write_files(path, printer.files(helpers) | render_self_test(printer) | {"report.html": report})
     contract, answers = ModelContract.of(program, printer.arrays), reference_answers(program)

@@ -1,90 +1,82 @@
 """Place every buffer in one arena."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from opq_embed.ir.arith import round_up
-from opq_embed.ir.program import SAME_START, Buffer, Call, Kind, Place
+from opq_embed.ir.program import SAME_START, Buffer
 
 OVERREAD_BYTES = 32  # kernels that load whole words or vectors may read, and ignore, this much past a tensor
 
 Buffers = dict[str, Buffer]
+Leads = dict[tuple[str, str], int]  # by the output and input that may overlap, as in `Call.overlaps`
+
+_ORDERS: list[Callable[[Buffer], tuple[int, ...]]] = [
+    lambda buffer: (buffer.kind == "scratch", -buffer.last, -buffer.first),
+    lambda buffer: (buffer.kind == "scratch", -buffer.size, -buffer.first),
+    lambda buffer: (buffer.kind == "scratch", buffer.first, -buffer.last),
+    lambda buffer: (buffer.kind == "scratch", buffer.size * (buffer.first - buffer.last - 1)),
+    lambda buffer: (
+        buffer.kind == "scratch",
+        min(buffer.first - buffer.last, -2),
+        -buffer.last,
+        -buffer.size,
+    ),
+    lambda buffer: (buffer.kind == "scratch", min(buffer.first - buffer.last, -2), -buffer.size),
+    lambda buffer: (-buffer.size, -buffer.first),
+]
 
 
 def whole_words(size: int) -> int:
     return round_up(size, 4)
 
 
-def lifetimes(
-    calls: Sequence[Call],
-    sizes: dict[str, int],
-    kinds: dict[str, Kind],
-    inputs: Iterable[str],
-    outputs: Iterable[str],
-) -> Buffers:
-    """The buffers in use, not yet placed."""
-    uses: dict[str, list[int]] = {name: [-1] for name in inputs}
-    for index, call in enumerate(calls):
-        for place in call.find(Place):
-            uses.setdefault(place.buffer, []).append(index)
-    for name in outputs:
-        uses[name].append(len(calls))
-    buffers = {}
-    for name, size in sizes.items():
-        kind = kinds[name]
-        span = [-1, len(calls)] if kind == "state" else uses.get(name)
-        if span:
-            buffers[name] = Buffer(offset=0, size=whole_words(size), first=span[0], last=span[-1], kind=kind)
-    return buffers
+def size_of(buffers: Buffers) -> int:
+    return max((buffer.offset + buffer.size for buffer in buffers.values()), default=0) + OVERREAD_BYTES
 
 
-def extent(buffers: Buffers) -> int:
-    return max((buffer.offset + buffer.size for buffer in buffers.values()), default=0)
-
-
-def live_by_call(buffers: Buffers, calls: int) -> list[list[Buffer]]:
-    live: list[list[Buffer]] = [[] for _ in range(calls)]
+def live_by_step(buffers: Buffers, steps: int) -> list[list[Buffer]]:
+    live: list[list[Buffer]] = [[] for _ in range(steps)]
     for buffer in buffers.values():
-        for index in range(max(buffer.first, 0), min(buffer.last + 1, calls)):
+        for index in range(max(buffer.first, 0), min(buffer.last + 1, steps)):
             live[index].append(buffer)
     return live
 
 
-def gaps(buffers: Iterable[Buffer], top: int) -> list[int]:
-    """The sizes of the free stretches below `top`."""
-    sizes, reached = [], 0
+def free_space(buffers: Iterable[Buffer]) -> tuple[int, int]:
+    """The widest free stretch between the buffers, and where the last one ends."""
+    widest = reached = 0
     for buffer in sorted(buffers, key=lambda buffer: buffer.offset):
-        sizes.append(max(buffer.offset - reached, 0))
-        reached = max(reached, buffer.offset + buffer.size)
-    return [*sizes, max(top - reached, 0)]
+        widest, reached = max(widest, buffer.offset - reached), max(reached, buffer.offset + buffer.size)
+    return widest, reached
 
 
-def place(buffers: Buffers, calls: Sequence[Call], settled: Buffers | None = None) -> Buffers:
-    """The lowest of a few greedy placements. Buffers in `settled` keep the offsets that they have there."""
-    leads = {
-        (output, source): lead
-        for index, call in enumerate(calls)
-        for output, source, lead in call.overlaps
-        if output != source and buffers[output].first == index == buffers[source].last
-    }
+def place(buffers: Buffers, leads: Leads, wished: Buffers | None = None) -> Buffers:
+    """The lowest of `placements`."""
+    return min(placements(buffers, leads, wished), key=size_of)
+
+
+def placements(buffers: Buffers, leads: Leads, wished: Buffers | None = None) -> Iterator[Buffers]:
+    """A few greedy ones. In one, the buffers in `wished` keep the offsets that they have there, if free."""
     neighbours = _neighbours(buffers)
-    orders: list[Callable[[Buffer], tuple[int, ...]]] = [
-        lambda buffer: (buffer.kind == "scratch", -buffer.last, -buffer.first),
-        lambda buffer: (buffer.kind == "scratch", -buffer.size, -buffer.first),
-        lambda buffer: (buffer.kind == "scratch", buffer.first, -buffer.last),
-        lambda buffer: (buffer.kind == "scratch", buffer.size * (buffer.first - buffer.last - 1)),
-        lambda buffer: (-buffer.size, -buffer.first),
-    ]
-    attempts = []
-    for order, joins in [(orders[0], True), *((order, False) for order in orders)]:
-        placed = dict(settled or {})
-        for name in sorted(buffers, key=lambda name: order(buffers[name])):
-            if name not in placed:
-                others = {other: placed[other] for other in neighbours[name] if other in placed}
-                offset = _offset(name, buffers[name].size, others, leads, joins)
-                placed[name] = replace(buffers[name], offset=offset)
-        attempts.append({name: placed[name] for name in buffers})
-    return min(attempts, key=extent)
+
+    def greedy(names: list[str], joins: bool, wishes: Buffers) -> Buffers:
+        placed: Buffers = {}
+        for name in names:
+            others = {other: placed[other] for other in neighbours[name] if other in placed}
+            wish = [wishes[name].offset] if name in wishes else []
+            offset = _offset(name, buffers[name].size, others, leads, joins, wish)
+            placed[name] = replace(buffers[name], offset=offset)
+        return {name: placed[name] for name in buffers}
+
+    if wished:
+        yield greedy(
+            sorted(buffers, key=lambda name: (name not in wished, -buffers[name].size)), False, wished
+        )
+    for order in _ORDERS:
+        names = sorted(buffers, key=lambda name: order(buffers[name]))
+        yield greedy(names, True, {})
+        yield greedy(names, False, {})
 
 
 def _neighbours(buffers: Buffers) -> dict[str, list[str]]:
@@ -100,14 +92,14 @@ def _neighbours(buffers: Buffers) -> dict[str, list[str]]:
     return neighbours
 
 
-def _offset(name: str, size: int, others: Buffers, leads: dict[tuple[str, str], int], joins: bool) -> int:
+def _offset(name: str, size: int, others: Buffers, leads: Leads, joins: bool, wishes: list[int]) -> int:
     """The lowest free offset; if `joins`, rather one that overlaps an output, which leaves wider gaps."""
-    barred, overlapping = [], []  # open intervals of offsets, and single ones
+    barred = []  # open intervals of offsets
     for other_name, other in others.items():
         low, high = other.offset - size, other.offset + other.size
         as_output, as_input = leads.get((name, other_name)), leads.get((other_name, name))
         if joins and as_input is not None and as_input < other.size:
-            overlapping.append(other.offset + whole_words(max(as_input, 0)))
+            wishes.append(other.offset + whole_words(max(as_input, 0)))
         if SAME_START in (as_output, as_input):
             barred += [(low, other.offset), (other.offset, high)]
         elif as_output is not None:
@@ -116,7 +108,7 @@ def _offset(name: str, size: int, others: Buffers, leads: dict[tuple[str, str], 
             barred.append((low, min(high, other.offset + whole_words(as_input))))
         else:
             barred.append((low, high))
-    for offset in overlapping:
+    for offset in wishes:
         if not any(low < offset < high for low, high in barred):
             return offset
     offset = 0

@@ -65,15 +65,25 @@ KERNELS = (
 )
 
 
-def best_offer(layer: Layer) -> Offer:
-    """The fastest on the core."""
+def entries_for(layer: Layer) -> list[Entry]:
     lowering = layer.lowering
-    offers = [
-        (entry.is_general, offer)
+    return [
+        entry
         for entry in KERNELS
         if isinstance(layer.node.op, entry.operator)
         and entry.arithmetic == lowering.plan.arithmetic
         and lowering.core.family in entry.families
-        and (offer := entry.offer(layer))
     ]
-    return min(offers, key=lambda each: (each[0], each[1].cycles))[1]
+
+
+def ranked_offers(layer: Layer) -> list[tuple[Entry, Offer]]:
+    """The fastest on the core first. General kernels are asked only if every other declines."""
+    for is_general in (False, True):
+        entries = [entry for entry in entries_for(layer) if entry.is_general == is_general]
+        if offers := [(entry, offer) for entry in entries if (offer := entry.offer(layer))]:
+            break
+    return sorted(offers, key=lambda each: each[1].cycles)
+
+
+def best_offer(layer: Layer) -> Offer:
+    return ranked_offers(layer)[0][1]

@@ -16,7 +16,8 @@ class Reference:
 
     def __init__(self, program: Program, samples: int = 1) -> None:
         self.program = program
-        self.memory = Memory({name: buffer.size for name, buffer in program.buffers.items()}, samples)
+        sizes = {port.place.buffer: port.size * port.encoding.dtype.itemsize for port in program.inputs}
+        self.memory = Memory(sizes | {name: buffer.size for name, buffer in program.buffers.items()}, samples)
         self.reset()
 
     def reset(self) -> None:

@@ -66,6 +66,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--flash", metavar="SIZE", help="the most faithful model whose code and constants fit, as in 48K")
     add("--fidelity", type=float, metavar="F", help="how much of the output to keep, between 0 and 1")
 
+    add = parser.add_argument_group("memory (by default, little RAM at nearly the best speed)").add_argument
+    add("--ram", metavar="SIZE", help="the fastest schedule whose arena and stack fit, as in 32K")
+    add("--rows", action="store_true", help="the firmware hands over the image a row at a time")
+    add("--hop", type=int, metavar="N", help="the input is a sliding window; each run takes N new steps")
+    add("--time-axis", type=int, metavar="AXIS", help="the input's axis that --hop slides along, from 0")
+
     add = parser.add_argument_group("quantization").add_argument
     add(
         "--arithmetic",
@@ -88,7 +94,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from opq_embed.compiler import Job, compile_folder, options_from
+    from opq_embed.compiler import Job, compile_folder, options_from, request_from
     from opq_embed.folder.index import describe, output_path
     from opq_embed.report.tables import print_summary
     from opq_embed.sample_format import SampleFormat
@@ -107,6 +113,7 @@ def run(arguments: argparse.Namespace) -> None:
         sample_format=SampleFormat.of(vars(arguments)),
         layout=arguments.layout,
         check=not arguments.no_check,
+        request=request_from(vars(arguments)),
     )
     with progress_bars() as progress:
         folder, verdict = compile_folder(job, progress)

@@ -2,13 +2,17 @@
 
 import re
 import textwrap
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from opq_embed.backend.schedule.rows import SUPPLY
+from opq_embed.emit.bands import Changes, Members, changes, condition
 from opq_embed.emit.c_text import LINE_WIDTH, identifier, literal, render, runtime_header, runtime_source
-from opq_embed.ir.program import Call, Constant, Fields, Function, Implied, Place, Program
+from opq_embed.ir.program import Call, Constant, Fields, Function, Implied, Place, Program, Step
 
 _UNBROKEN_SPACE = "\0"
 
@@ -28,12 +32,19 @@ class Instance:
 
 
 @dataclass(frozen=True)
-class Step:
+class PrintedStep:
+    """A struct and its call. A step of a loop has several, if its bands differ in their kernel."""
+
+    index: int  # of the program's step
     name: str
     layer: str
+    title: str
     type: str
     initializer: str
     function: str
+    takes_fill: bool
+    condition: str  # on the band
+    changes: Changes
 
 
 class NamedArray(NamedTuple):
@@ -65,75 +76,141 @@ class ModelPrinter:
     def __init__(self, program: Program, name: str) -> None:
         self.program, self.name = program, name
         self.constants: dict[tuple[str, bytes], NamedArray] = {}
-        self.instances: dict[Function, Instance] = {}
+        self.instances: dict[Function, Instance] = {SUPPLY: self._supply()} if program.takes_rows else {}
         self.names: set[str] = set()
-        self.steps = [self.step(call, f"step{index}") for index, call in enumerate(program.calls)]
-        self.resets = [self.step(call, f"reset{index}") for index, call in enumerate(program.reset_calls)]
+        self._symbols: dict[Constant, str] = {}
+        bands = {index: loop.bands for loop in program.loops for index in loop.steps}
+        self.steps = [
+            printed
+            for index, step in enumerate(program.steps)
+            for printed in self._printed(step, "step", index, bands.get(index, 1))
+        ]
+        resets = [Step((call,), "reset") for call in program.reset_calls]
+        self.resets = [each for i, step in enumerate(resets) for each in self._printed(step, "reset", i, 1)]
         self.arrays = list(self.constants.values())
 
-    def step(self, call: Call, label: str) -> Step:
-        kernel, self.layer = self.instance(call.kernel), call.layer
-        name = f"{self.name}_{label}_{identifier(call.layer)[-32:].strip('_').lower()}"
-        members = self.members(call.fields, name)
-        lines = textwrap.fill(
-            members, LINE_WIDTH, initial_indent="    ", subsequent_indent="    ", break_long_words=False
-        )
-        struct = re.findall(r"\w+_t\b", kernel.parameters[0])[0]
-        return Step(name, call.layer, struct, lines.replace(_UNBROKEN_SPACE, " "), kernel.name)
+    def _supply(self) -> Instance:
+        """The template defines it, as it has the model's own types."""
+        return Instance(SUPPLY, SUPPLY.name, [f"const {SUPPLY.name}_t *step"], [])
+
+    def _printed(self, step: Step, label: str, index: int, bands: int) -> Iterator[PrintedStep]:
+        layer = step.calls[0].layer
+        stem = f"{self.name}_{label}{index}_{identifier(layer)[-32:].strip('_').lower()}"
+        leaves = {call: dict(_leaves(call.fields)) for call in step.calls}
+
+        def form(numbered: tuple[int, Call]) -> tuple[Any, ...]:
+            position, call = numbered
+            return call.band - position, call.kernel, list(leaves[call])
+
+        for number, (_, run) in enumerate(groupby(enumerate(step.calls), form)):
+            calls = [call for _, call in run]
+            kernel = self.instance(calls[0].kernel)
+            by_band = {
+                call.band: {path: self.value(value, stem, layer) for path, value in leaves[call].items()}
+                for call in calls
+            }
+            varied = changes(
+                by_band, {path for path, value in leaves[calls[0]].items() if isinstance(value, Place)}
+            )
+            yield PrintedStep(
+                index=index,
+                name=f"{stem}_{number + 1}" if number else stem,
+                layer=layer,
+                title=step.title,
+                type=re.findall(r"\w+_t\b", kernel.parameters[0])[0],
+                initializer=_initializer(calls[0].fields, varied.usual),
+                function=kernel.name,
+                takes_fill=kernel.function == SUPPLY,
+                condition=condition(range(calls[0].band, calls[-1].band + 1), range(bands)),
+                changes=varied,
+            )
 
     def instance(self, function: Function) -> Instance:
         if function not in self.instances:
             self.instances[function] = instantiate(function)
         return self.instances[function]
 
-    def members(self, fields: Fields, step: str) -> str:
-        return ", ".join(
-            f".{key}{_UNBROKEN_SPACE}={_UNBROKEN_SPACE}{self.value(value, step)}"
-            for key, value in fields.items()
-            if not isinstance(value, Implied)
-        )
-
-    def value(self, value: Any, step: str) -> str:
+    def value(self, value: Any, step: str, layer: str) -> int | str:
         match value:
             case None:
                 return "NULL"
             case Place():
-                return str(self.program.address(value))
+                return self.program.address(value)
             case Function():
                 return self.instance(value).name
             case Constant():
-                return self.constant(value, step)
-            case dict():
-                return "{" + self.members(value, step) + "}"
-            case list() | tuple():
-                return "{" + ", ".join(self.value(item, step) for item in value) + "}"
+                return self._symbols.get(value) or self._symbols.setdefault(
+                    value, self._store(value, step, layer)
+                )
         return literal(value)
 
-    def constant(self, constant: Constant, step: str) -> str:
+    def _store(self, constant: Constant, step: str, layer: str) -> str:
         content = constant.values.dtype.name, constant.values.tobytes()
         if content not in self.constants:
             name = f"{step}_{constant.role}"
             name += str(len(self.names)) if name in self.names else ""
             self.names.add(name)
-            self.constants[content] = NamedArray(name, self.layer, constant.values)
+            self.constants[content] = NamedArray(name, layer, constant.values)
         return self.constants[content].symbol
 
     def files(self, helpers: str = "") -> dict[str, str]:
         """The text of each file of the library, by file name. `helpers` is C that ends the header."""
         program = self.program
+        loops = {index: loop for loop in program.loops for index in loop.steps}
+        headers = [function.header for function in self.instances]
         context = {
             "program": program,
             "helpers": helpers,
             "ports": [("input", index, port) for index, port in enumerate(program.inputs)]
             + [("output", index, port) for index, port in enumerate(program.outputs)],
             "steps": self.steps,
+            "blocks": [
+                (loop, list(run)) for loop, run in groupby(self.steps, lambda step: loops.get(step.index))
+            ],
             "resets": self.resets,
             "constants": self.arrays,
             "wrappers": [instance for instance in self.instances.values() if instance.is_wrapped],
-            "runtime": runtime_source(["core/base.h", *(function.header for function in self.instances)]),
+            "runtime": runtime_source(["core/base.h", *["schedule/words.h"] * bool(loops), *headers]),
         }
         endings = (".h", ".c", "_weights.h", "_kernels.h")
         return render(self.name, {self.name + end: f"model/model{end}" for end in endings}, context)
+
+
+def _children(value: Fields | list | tuple, path: str) -> list[tuple[str, str, Any]]:
+    """Each member's designator, path and value."""
+    if isinstance(value, dict):
+        members = [(key, item) for key, item in value.items() if not isinstance(item, Implied)]
+        return [(f".{key} = ", f"{path}.{key}", item) for key, item in members]
+    return [("", f"{path}[{index}]", item) for index, item in enumerate(value)]
+
+
+def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict | list | tuple):
+        for _, inner, item in _children(value, path):
+            yield from _leaves(item, inner)
+    else:
+        yield path, value
+
+
+def _initializer(value: Any, members: Members, path: str = "", indent: str = "    ") -> str:
+    """The lines between a struct's braces. Each struct within it starts a line."""
+    lines = []
+    for is_nested, run in groupby(
+        _children(value, path), lambda child: isinstance(child[2], dict | list | tuple)
+    ):
+        if not is_nested:
+            items = [
+                f"{designator}{members[inner]},".replace(" ", _UNBROKEN_SPACE) for designator, inner, _ in run
+            ]
+            wrapped = textwrap.wrap(" ".join(items), LINE_WIDTH - len(indent), break_long_words=False)
+            lines += [indent + line.replace(_UNBROKEN_SPACE, " ") for line in wrapped]
+            continue
+        for designator, inner, item in run:
+            body = _initializer(item, members, inner, indent + "    ")
+            short = f"{indent}{designator}{{{body.strip().removesuffix(',')}}},"
+            fits = "\n" not in body and len(short) <= LINE_WIDTH
+            lines.append(short if fits else f"{indent}{designator}{{\n{body}\n{indent}}},")
+    return "\n".join(lines)
 
 
 def render_model(program: Program, name: str) -> dict[str, str]:

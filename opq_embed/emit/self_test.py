@@ -46,10 +46,13 @@ def _noise(port: Port, seeds: np.ndarray, divisor: int) -> np.ndarray:
 
 
 def _answers(program: Program) -> Iterator[np.ndarray]:
-    sizes = [port.size for port in program.inputs]
+    first = int(program.takes_rows)  # an image's rows are drawn last, during the run
+    ports = *program.inputs[first:], *program.inputs[:first]
+    sizes = [port.size for port in ports]
     reference = Reference(program)
     for divisor, seeds in zip(
         _DIVISORS, np.split(_seeds(len(_DIVISORS) * sum(sizes)), len(_DIVISORS)), strict=True
     ):
-        shares = zip(program.inputs, np.split(seeds, np.cumsum(sizes)[:-1]), strict=True)
-        yield from reference.run([_noise(port, share, divisor)[None] for port, share in shares])
+        shares = zip(ports, np.split(seeds, np.cumsum(sizes)[:-1]), strict=True)
+        inputs = [_noise(port, share, divisor)[None] for port, share in shares]
+        yield from reference.run([inputs.pop(), *inputs] if first else inputs)

@@ -11,7 +11,7 @@ import numpy as np
 
 from opq_embed.emit.model import NamedArray
 from opq_embed.ir.encoding import Encoding
-from opq_embed.ir.program import Program
+from opq_embed.ir.program import Feed, Program, Region
 
 HEAD_BYTES = 256 << 10  # of a trace are stored as values, and the rest only as CRCs
 
@@ -78,13 +78,13 @@ class ModelContract:
     steps: tuple[Step, ...]
     calls: tuple[Call, ...]  # of one run, in order
     constants: tuple[Constant, ...]
+    feed: Feed | None = None
 
     @classmethod
     def of(cls, program: Program, arrays: Iterable[NamedArray] = ()) -> ModelContract:
-        results = [
-            tuple(Result(offset=program.address(r.place), type=r.type, count=r.count) for r in call.results)
-            for call in program.calls
-        ]
+        def result(region: Region) -> Result:
+            return Result(offset=program.address(region.place), type=region.type, count=region.count)
+
         return cls(
             arithmetic=program.arithmetic,
             family=program.kernels,
@@ -92,9 +92,13 @@ class ModelContract:
             has_state=bool(program.reset_calls),
             inputs=tuple(Port(port.name, port.shape, port.encoding) for port in program.inputs),
             outputs=tuple(Port(port.name, port.shape, port.encoding) for port in program.outputs),
-            steps=tuple(Step(call.layer, call.kernel.name, call.macs) for call in program.calls),
-            calls=tuple(Call(step, each) for step, each in enumerate(results)),
+            steps=tuple(
+                Step(step.calls[0].layer, step.calls[0].kernel.name, sum(call.macs for call in step.calls))
+                for step in program.steps
+            ),
+            calls=tuple(Call(step, tuple(map(result, call.results))) for step, call in program.order),
             constants=tuple(map(Constant.of, arrays)),
+            feed=program.feed,
         )
 
     @property
@@ -102,11 +106,34 @@ class ModelContract:
         return sum(each.count * np.dtype(each.type).itemsize for each in self.constants)
 
     @property
+    def takes_rows(self) -> bool:
+        return self.feed is not None and self.feed.rows > 0
+
+    def stored_inputs(self, real: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """[samples, elements] for one run: rows with their channels last, or a window's last hop."""
+        inputs = [port.encoding.encode(values) for port, values in zip(self.inputs, real, strict=True)]
+        if self.feed and self.feed.rows:
+            inputs[0] = inputs[0].reshape(-1, *self.feed.shape).transpose(0, *(1 + np.array(self.feed.order)))
+        elif self.feed and inputs[0].size > len(inputs[0]) * self.inputs[0].size:
+            inputs[0] = self.hops_of(inputs[0])[-1]
+        return [
+            values.reshape(len(values), port.size) for port, values in zip(self.inputs, inputs, strict=True)
+        ]
+
+    def hops_of(self, windows: np.ndarray) -> list[np.ndarray]:
+        """What to give run after run, so that the last has seen each whole window."""
+        assert self.feed
+        shape, axis, hop = self.feed.shape, self.feed.axis, self.feed.hop
+        steps = np.arange(-(-shape[axis] % hop), shape[axis]).clip(0).reshape(-1, hop)
+        windows = windows.reshape(-1, *shape)
+        return [windows.take(each, 1 + axis).reshape(len(windows), self.inputs[0].size) for each in steps]
+
+    @property
     def entry_points(self) -> list[str]:
         """The functions that firmware calls, without the library's name."""
-        ports = [f"input{index}" for index in range(len(self.inputs))]
+        ports = [f"input{index}" for index in range(self.takes_rows, len(self.inputs))]
         ports += [f"output{index}" for index in range(len(self.outputs))]
-        return ["run", *ports, *["reset"] * self.has_state]
+        return ["run_rows" if self.takes_rows else "run", *ports, *["reset"] * self.has_state]
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,7 +27,9 @@ RECORDS = {
     "ModelContract": Record(
         "folder.contract:ModelContract",
         "arithmetic family arena_bytes has_state inputs outputs steps calls constants",
+        feed=None,
     ),
+    "Feed": Record("ir.program:Feed", "shape rows order hop axis"),
     "Port": Record("folder.contract:Port", "name shape encoding"),
     "Step": Record("folder.contract:Step", "layer kernel macs"),
     "Call": Record("folder.contract:Call", "step results"),

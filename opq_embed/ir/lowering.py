@@ -21,32 +21,40 @@ class Lowering:
     graph: Graph
     plan: Plan
     core: Core
-    room: dict[str, int] | None = None  # by node: the bytes free for its scratch; None before planning
+    room: dict[str, int] | None = None  # by node: the bytes free for its scratch
     is_short_of_ram: bool = False  # RAM is short, so kernels that run in place beat faster ones
     calls: list[Call] = field(default_factory=list)
     sizes: dict[str, int] = field(default_factory=dict)  # of every buffer
     kinds: dict[str, Kind] = field(default_factory=dict)
     places: dict[str, Place] = field(default_factory=dict)  # by tensor
     clamped: set[str] = field(default_factory=set)
+    parent: Lowering | None = None
     _surveys: dict[Callable, Any] = field(default_factory=dict)
 
     @property
     def is_float(self) -> bool:
         return self.plan.arithmetic == "float"
 
+    @property
+    def whole(self) -> Lowering:
+        """Of the whole model, where this one may see a band of rows. What bears on the bits must ask it."""
+        return self.parent or self
+
     @cached_property
     def weight_uses(self) -> dict[str, int]:
-        return self.graph.weight_uses()
+        """In the whole model."""
+        return self.parent.weight_uses if self.parent else self.graph.weight_uses()
 
     def macs(self, node: Node) -> int:
         assert isinstance(node.op, WeightedOp)
-        return self.weight_uses[node.name] * node.op.weights.size
+        return node.op.uses(*self.graph.shapes(node.inputs)) * node.op.weights.size
 
     def once(self, survey: Callable[[Lowering], Survey]) -> Survey:
         """What `survey` finds in the whole graph, worked out for the first node that asks."""
-        if survey not in self._surveys:
-            self._surveys[survey] = survey(self)
-        return self._surveys[survey]
+        surveys = self.whole._surveys
+        if survey not in surveys:
+            surveys[survey] = survey(self.whole)
+        return surveys[survey]
 
     def shape(self, tensor: str) -> Shape:
         return self.graph.tensors[tensor].shape

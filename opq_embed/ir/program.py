@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from opq_embed.ir.encoding import Encoding
 
 SAME_START = -1
+IMAGE = "image"  # the buffer outside the arena from which firmware supplies rows; its offsets count rows
 Kind = Literal["tensor", "scratch", "state"]  # of a buffer
 
 
@@ -80,6 +82,7 @@ class Call:
     # if the output starts at least `lead` bytes before the input (with SAME_START: exactly where it does).
     overlaps: tuple[tuple[str, str, int], ...] = ()
     macs: int = 0
+    band: int = 0  # the turn of its loop, if it is in one
 
     def find(self, kind: type) -> Iterator[Any]:
         """Every field value of a type, however deeply nested."""
@@ -92,11 +95,27 @@ class Call:
                 pending.extend(reversed(list(value.values() if isinstance(value, dict) else value)))
 
 
+@dataclass(frozen=True, eq=False)
+class Step:
+    """A line of the run: one call or, in a loop, a call in each of some bands."""
+
+    calls: tuple[Call, ...]
+    title: str = ""  # what its layer is, for a reader
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Steps that take turns, each on a band of rows."""
+
+    steps: range
+    bands: int
+
+
 @dataclass(frozen=True)
 class Buffer:
     offset: int  # in the arena
     size: int
-    first: int  # the calls during which it is live
+    first: int  # the steps during which it is live
     last: int
     kind: Kind
 
@@ -115,6 +134,17 @@ class Port:
         return math.prod(self.shape)
 
 
+@dataclass(frozen=True)
+class Feed:
+    """How input 0 arrives, if not all at once."""
+
+    shape: tuple[int, ...]  # of the whole input, as the source has it
+    rows: int = 0  # that a run asks for
+    order: tuple[int, ...] = ()  # in which those rows have the shape's axes
+    hop: int = 0  # or else the new steps that each run is given
+    axis: int = 0  # of time
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     arithmetic: str  # "fixed" or "float"
@@ -123,8 +153,26 @@ class Program:
     buffers: dict[str, Buffer]
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
-    calls: tuple[Call, ...]
-    reset_calls: tuple[Call, ...] = field(default=())  # empty for a model without state
+    steps: tuple[Step, ...]
+    loops: tuple[Loop, ...] = ()
+    reset_calls: tuple[Call, ...] = ()  # empty for a model without state
+    feed: Feed | None = None
+    stack_bytes: int = 0  # that a run needs at most
+
+    @cached_property
+    def order(self) -> list[tuple[int, Call]]:
+        """Every call of a run, with the index of its step."""
+        starts = {index: loop.steps.start for loop in self.loops for index in loop.steps}
+        calls = [(index, call) for index, step in enumerate(self.steps) for call in step.calls]
+        return sorted(calls, key=lambda each: (starts.get(each[0], each[0]), each[1].band))
+
+    @property
+    def calls(self) -> tuple[Call, ...]:
+        return tuple(call for _, call in self.order)
+
+    @property
+    def takes_rows(self) -> bool:
+        return self.feed is not None and self.feed.rows > 0
 
     def address(self, place: Place) -> int:
-        return self.buffers[place.buffer].offset + place.offset
+        return place.offset + (0 if place.buffer == IMAGE else self.buffers[place.buffer].offset)

@@ -46,7 +46,10 @@ class Pad(Op):
         fill = strided_copy(
             node.name, filler, FLOAT, target, FLOAT, [Axis(words(lowering.nbytes(y)), first=0)]
         )
-        lowering.call(node, *fill, finishes=False)
+        is_all_margin = not lowering.nbytes(x)  # as a band of rows may be
+        lowering.call(node, *fill, finishes=is_all_margin)
+        if is_all_margin:
+            return
         inside = target.moved(int(np.dot(self.before, strides)) * size)
         axes = list(map(Axis, shape, row_major(shape), strides))
         copy = strided_copy(node.name, lowering.operand(x), lowering.encoding(x), inside, encoding, axes)

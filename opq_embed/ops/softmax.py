@@ -53,7 +53,7 @@ class Softmax(Op):
             lowering.call(
                 node, Function("opq_softmax_float", "ops/softmax_float.h", (self.log,)), rows, leads=leads
             )
-        elif not self.log and rows["rows"] > 1 and rows["rows"] * rows["columns"] >= MANY_SCORES:
+        elif not self.log and lowering.whole.graph.tensors[x].size >= max(2 * rows["columns"], MANY_SCORES):
             _lower_attention(node, lowering, None)
         else:
             source, target = lowering.encoding(x), lowering.encoding(y)

@@ -75,7 +75,7 @@ class Unary(Op):
             kernel, fields = self.float_step(lowering, x, y)
         elif self.is_identity and source == target:
             kernel, fields = _clamp_step(lowering, x, y)
-        elif source.type == target.type == "int8" and count >= TABLE_COUNT:
+        elif source.type == target.type == "int8" and lowering.whole.graph.tensors[y].size >= TABLE_COUNT:
             results = self.on_stored(source, np.arange(256).astype(np.int8))
             table = Constant("table", target.encode(np.clip(results, *lowering.take_clamp(y))))
             kernel = Function("opq_lookup", "ops/unary.h")

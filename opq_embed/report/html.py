@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from opq_embed.backend.schedule import Schedule
 from opq_embed.emit.c_text import environment
 from opq_embed.emit.model import ModelPrinter
 from opq_embed.ir.graph import Graph
@@ -12,7 +13,9 @@ from opq_embed.report import plots, tables
 from opq_embed.report.terminal import printable
 
 
-def render_report(printer: ModelPrinter, summary: dict[str, Any], graph: Graph, plan: Plan) -> str:
+def render_report(
+    printer: ModelPrinter, summary: dict[str, Any], graph: Graph, plan: Plan, schedule: Schedule | None = None
+) -> str:
     constant_bytes = sum(each.values.nbytes for each in printer.arrays)
     ops, is_judged = graph.layers, summary["fidelity"] is not None
     histograms = [
@@ -32,5 +35,6 @@ def render_report(printer: ModelPrinter, summary: dict[str, Any], graph: Graph, 
         histograms=histograms,
         by_layer=summary["layers"] and plots.by_layer(summary["layers"]),
         trade_off=is_judged and plots.fidelity_against_flash(summary, other_bytes),
+        ram=schedule and len(schedule.others) > 1 and plots.cycles_against_ram(schedule),
         arena=plots.arena_over_time(printer.program),
     )

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
+from opq_embed.backend.schedule import Schedule
 from opq_embed.ir.program import Program
 from opq_embed.quant.matrix import QuantizedMatrix
 from opq_embed.report.svg import Drawing, Scale, linear_scale, round_ticks
@@ -99,9 +100,26 @@ def fidelity_against_flash(summary: dict[str, Any], other_bytes: int) -> Markup:
     return drawing.markup()
 
 
+def cycles_against_ram(schedule: Schedule) -> Markup:
+    """Cycles are a share of the fastest schedule's."""
+    fastest = min(each.cycles for each in (*schedule.others, schedule.chosen)) or 1
+    points = [(each.ram, 100 * each.cycles / fastest) for each in (*schedule.others, schedule.chosen)]
+    widest, slowest = (1.05 * max(each) for each in zip(*points, strict=True))
+    x, y = linear_scale(0, widest, _LEFT, _RIGHT), linear_scale(95, slowest, _BOTTOM, _TOP)
+    drawing = Drawing(_WIDTH, _HEIGHT, "Cycles against RAM")
+    across = {tick: f"{tick:,}" for tick in round_ticks(0, widest)}
+    up = {tick: f"{tick}%" for tick in round_ticks(100, slowest)}
+    _axes(drawing, x, y, across, up, "bytes of arena and stack", "cycles")
+    drawing.lines([[(x(ram), y(share)) for ram, share in points[:-1]]], "curve")
+    ram, share = points[-1]
+    drawing.dot(x(ram), y(share), "warm", f"{ram:,} bytes, {share:.1f}%")
+    drawing.text(x(ram), y(share) - 11, "this model", "middle")
+    return drawing.markup()
+
+
 def arena_over_time(program: Program) -> Markup:
-    """Each buffer spans its bytes of the arena and the calls during which it is live."""
-    calls = max(len(program.calls), 1)
+    """Each buffer spans its bytes of the arena and the steps during which it is live."""
+    calls = max(len(program.steps), 1)
     x, y = linear_scale(0, calls, _LEFT, _RIGHT), linear_scale(0, program.arena_bytes, _BOTTOM, _TOP)
     drawing = Drawing(_WIDTH, _HEIGHT, "The arena over time")
     across = {tick + 0.5: f"{tick + 1}" for tick in round_ticks(0, calls - 1, 20)}
@@ -111,13 +129,13 @@ def arena_over_time(program: Program) -> Markup:
         y,
         across,
         {tick: f"{tick:,}" for tick in round_ticks(0, program.arena_bytes)},
-        "call",
+        "step",
         "bytes",
     )
     for buffer in program.buffers.values():
         first, last = (min(max(each, 0), calls - 1) for each in (buffer.first, buffer.last))
         layers = " to ".join(
-            dict.fromkeys(program.calls[each].layer for each in (first, last) if program.calls)
+            dict.fromkeys(program.steps[each].calls[0].layer for each in (first, last) if program.steps)
         )
         tip = f"{buffer.size:,} bytes of {buffer.kind}: {layers}"
         drawing.box(x(first), y(buffer.offset + buffer.size), x(last + 1), y(buffer.offset), buffer.kind, tip)

@@ -20,6 +20,7 @@ from opq_embed.target.runner import ProgramFailedError, runner_for
 SAMPLES = 3
 SANITIZERS = ("-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 _CAUSES = {
+    FIRST_STATUS - 1: "the C did not ask for each row once, from the top",
     FIRST_STATUS: "the C wrote outside its arena",
     FIRST_STATUS + 1: "the self-test found constants that are not as they were generated",
     FIRST_STATUS + 2: "the self-test computed a wrong answer",

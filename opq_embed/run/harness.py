@@ -55,11 +55,12 @@ class Harness:
 def model_harness(
     library: Library, template: str, model: ModelContract, inputs: Sequence[np.ndarray], **values: Any
 ) -> Harness:
-    """It reads the stored inputs sample by sample, and within that input by input."""
+    """It reads the stored inputs sample by sample, and within that input by input. Rows come last."""
     rows = [
         np.ascontiguousarray(stored, port.encoding.type).reshape(len(stored), port.size).view(np.uint8)
         for port, stored in zip(model.inputs, inputs, strict=True)
     ]
+    rows = [*rows[model.takes_rows :], *rows[: model.takes_rows]]
     values |= {"model": model, "samples": len(inputs[0])}
     return Harness(library, template, values, np.concatenate(rows, axis=1).tobytes())
 

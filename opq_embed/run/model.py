@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 import platform
 from collections.abc import Sequence
@@ -28,6 +29,11 @@ _FLAGS = (
     "-fno-delete-null-pointer-checks",  # or GCC 12 can drop a call in the C of older folders: see opq_at
     *(["-march=native"] if platform.machine() in ("x86_64", "AMD64") else []),
 )
+_PROTOTYPES = {
+    "run": "void {}(void *);",
+    "reset": "void {}(void *);",
+    "run_rows": "void {}(void *, void (*)(void *, uint32_t, void *), void *);",
+}
 _SAMPLES_A_THREAD = 16  # fewer do not pay for starting it
 
 
@@ -67,7 +73,10 @@ class Model:
         self._instance.reset()
 
     def run(self, inputs: Sequence[ArrayLike]) -> list[np.ndarray]:
-        """One sample: an array for each input, and one back for each output. State carries over."""
+        """One sample: an array for each input, and one back for each output. State carries over.
+
+        A model with a hop takes the new steps, or a whole window, which it goes through hop by hop.
+        """
         stored = self._instance.run(self._encode(inputs, batched=False), stream=True)
         return [values[0] for values in self._decode(stored)]
 
@@ -94,7 +103,7 @@ class Model:
         """The C, built and opened."""
         # Ports are declared as plain bytes: their types come from the contract, as the header's do.
         functions = [
-            f"void {'' if function in ('run', 'reset') else '*'}{self.name}_{function}(void *);"
+            _PROTOTYPES.get(function, "void *{}(void *);").format(f"{self.name}_{function}")
             for function in self.folder.contract.entry_points
         ]
         return self._snapshot.open("".join(functions))
@@ -110,7 +119,13 @@ class Model:
         if not isinstance(inputs, list | tuple) or len(inputs) != len(self.inputs):
             names = ", ".join(repr(port.name) for port in self.inputs)
             raise InputError(f"{self.name} takes a list with one array for each of its inputs: [{names}]")
-        stored = [_stored(port, values, batched) for port, values in zip(self.inputs, inputs, strict=True)]
+        contract, ports = self.folder.contract, list(self.inputs)
+        window = contract.feed.shape if contract.feed and contract.feed.hop else None
+        real = [_real(ports[i], values, batched, None if i else window) for i, values in enumerate(inputs)]
+        if real and real[0].shape[1] > ports[0].size:  # whole windows, which the instance cuts into hops
+            stored = [port.encoding.encode(values) for port, values in zip(ports, real, strict=True)]
+        else:
+            stored = contract.stored_inputs(real)
         if len({len(values) for values in stored}) > 1:
             raise InputError(
                 f"the inputs have different numbers of samples: {[len(each) for each in stored]}"
@@ -131,7 +146,7 @@ class _Instance:
         contract = folder.contract
         self._memory = np.zeros(contract.arena_bytes + _ALIGNMENT, np.uint8)
         self._arena = ffi.from_buffer(self._memory[-self._memory.ctypes.data % _ALIGNMENT :])
-        self._run = getattr(library, f"{folder.name}_run")
+        self._contract, self._run = contract, getattr(library, f"{folder.name}_{contract.entry_points[0]}")
         self._reset = getattr(library, f"{folder.name}_reset") if contract.has_state else None
 
         def view(function: str, port: Port) -> np.ndarray:
@@ -140,7 +155,17 @@ class _Instance:
                 ffi.buffer(start, port.size * port.encoding.dtype.itemsize), port.encoding.type
             )
 
-        self._inputs = [view(f"input{index}", port) for index, port in enumerate(contract.inputs)]
+        ports = list(enumerate(contract.inputs))[contract.takes_rows :]
+        self._inputs, self._supply = [view(f"input{index}", port) for index, port in ports], []
+        if contract.feed and contract.takes_rows:
+            image = np.empty(contract.inputs[0].size, contract.inputs[0].encoding.type)
+            rows = image.reshape(contract.feed.rows, -1)
+
+            def fill(_: Any, row: int, destination: Any) -> None:
+                ffi.memmove(destination, rows[row], rows[row].nbytes)
+
+            self._inputs.insert(0, image)
+            self._supply = [ffi.callback("void(void *, uint32_t, void *)", fill), ffi.NULL]
         self._outputs = [view(f"output{index}", port) for index, port in enumerate(contract.outputs)]
         self.reset()
 
@@ -151,18 +176,23 @@ class _Instance:
     def run(self, inputs: Sequence[np.ndarray], stream: bool) -> list[np.ndarray]:
         samples = len(inputs[0])
         results = [np.empty((samples, view.size), view.dtype) for view in self._outputs]
+        firsts = (
+            self._contract.hops_of(inputs[0]) if inputs[0][:1].size > self._inputs[0].size else inputs[:1]
+        )
         for sample in range(samples):
             if not stream:
                 self.reset()
-            for view, values in zip(self._inputs, inputs, strict=True):
-                view[:] = values[sample]
-            self._run(self._arena)
+            for first in firsts:
+                for view, values in zip(self._inputs, (first, *inputs[1:]), strict=True):
+                    view[:] = values[sample]
+                self._run(self._arena, *self._supply)
             for view, values in zip(self._outputs, results, strict=True):
                 values[sample] = view
         return results
 
 
-def _stored(port: Port, values: ArrayLike, batched: bool) -> np.ndarray:
+def _real(port: Port, values: ArrayLike, batched: bool, window: tuple[int, ...] | None) -> np.ndarray:
+    """[samples, elements], of the port or else of the whole `window` that its hops make."""
     try:
         real = np.asarray(values)
     except ValueError as error:
@@ -171,12 +201,15 @@ def _stored(port: Port, values: ArrayLike, batched: bool) -> np.ndarray:
         raise InputError(f"input {port.name!r} takes real numbers, not {real.dtype}")
     batch = real if batched else real[None]
     # Axes of 1 may come and go, and a flat array is unambiguous; any other shape is another layout.
-    given, wanted = ([extent for extent in shape if extent != 1] for shape in (batch.shape[1:], port.shape))
-    if batch.ndim == 0 or given not in (wanted, [port.size]):
+    given, *wanted = (
+        [extent for extent in shape if extent != 1]
+        for shape in (batch.shape[1:], port.shape, (port.size,), window or port.shape)
+    )
+    if batch.ndim == 0 or given not in wanted:
         expected = ["samples", *port.shape] if batched else port.shape
         raise InputError(
             f"input {port.name!r} takes shape [{', '.join(map(str, expected))}], not {list(real.shape)}"
         )
     if not port.encoding.is_float and np.isnan(batch).any():
         raise InputError(f"input {port.name!r} holds NaN, which fixed-point arithmetic cannot store")
-    return port.encoding.encode(batch).reshape(len(batch), port.size)
+    return batch.reshape(len(batch), math.prod(given))

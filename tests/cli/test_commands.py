@@ -275,7 +275,9 @@ def test_profile_agrees_with_size_and_with_qemus_own_log(here, command, need_boa
         sum(layer["instructions"] for layer in result["layers"]) == result["instructions"] < result["cycles"]
     )
     assert result["macs"] == 6 * 4 * 18 + 3 * 24
-    assert 0 < result["stack"] < compiler.STACK_RESERVE
+    assert (
+        0 < result["stack"] <= int(re.search(r"_STACK_BYTES (\d+)", Path("out put", "tiny.h").read_text())[1])
+    )
 
     size = f"{toolchain.cross_compiler(board).prefix}size"
     image = footprint.link_alone(folder, folder.contract.entry_points, board, here)

@@ -71,7 +71,7 @@ def test_equal_values_give_equal_bytes_and_equal_arrays_are_stored_once(path):
 
 def operators(kind=Op):
     """Those that others derive from are abstract."""
-    children = [each for each in kind.__subclasses__() if each.__module__.startswith("opq_embed.")]
+    children = [each for each in kind.__subclasses__() if each.__module__.startswith("opq_embed.ops.")]
     return [leaf for child in children for leaf in operators(child)] or [kind]
 
 

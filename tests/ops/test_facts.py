@@ -49,7 +49,7 @@ CASES = [
 
 def operators(base=Op):
     """Every class that has no subclasses, so a new one fails below until it has a case."""
-    children = [each for each in base.__subclasses__() if each.__module__.startswith("opq_embed.")]
+    children = [each for each in base.__subclasses__() if each.__module__.startswith("opq_embed.ops.")]
     return {leaf for child in children for leaf in operators(child)} or {base}
 
 

@@ -87,7 +87,7 @@ def _worthwhile(lowering: Lowering) -> set[str]:
 
 def offer_winograd_conv(layer: Layer) -> Offer | None:
     lowering = layer.lowering
-    if lowering.is_short_of_ram or layer.node.name not in lowering.once(_worthwhile):
+    if layer.node.name not in lowering.once(_worthwhile):
         return None
     weights, channels, costs = weights_of(layer), layer.geometry.channels, lowering.core.costs
     assert weights is not None

@@ -1,0 +1,148 @@
+"""No schedule changes a bit, and each keeps within its RAM."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from random_networks import Network, random_network
+
+from opq_embed.backend.lower import lower
+from opq_embed.backend.reference import Reference
+from opq_embed.backend.schedule import Request, schedule
+from opq_embed.errors import CheckError, InputError
+from opq_embed.folder.contract import ModelContract
+from opq_embed.ir.window import Window
+from opq_embed.run.compare import SANITIZERS, check_program
+from opq_embed.run.harness import noise_inputs
+
+CORES = ("cortex-m4f", "cortex-m0plus", "cortex-m55")
+
+
+def network(seed):
+    return *random_network(seed, "float" if seed % 4 == 3 else "fixed"), CORES[seed % 3]
+
+
+def least_ram(graph, plan, core, **options):
+    with pytest.raises(CheckError) as refusal:
+        schedule(graph, plan, core, Request(ram=1, **options))
+    return int(re.search(r"needs ([\d,]+) bytes", str(refusal.value))[1].replace(",", ""))
+
+
+def smallest(graph, plan, core, **options):
+    return schedule(
+        graph, plan, core, Request(ram=least_ram(graph, plan, core, **options), **options)
+    ).program
+
+
+def assert_same_bits(found, expected):
+    assert [each.tobytes() for each in found] == [each.tobytes() for each in expected]
+
+
+def assert_bands_keep_the_bits(graph, plan, core):
+    """Return the programs, from the smallest up."""
+    plain = lower(graph, plan, core)
+    inputs = noise_inputs(plain, 2)
+    expected, programs = Reference(plain, 2).run(inputs), []
+    for rows in (True, False):
+        least = least_ram(graph, plan, core, rows=rows)
+        for ram in (least, least * 3 // 2, None):
+            programs.append(program := schedule(graph, plan, core, Request(ram=ram, rows=rows)).program)
+            assert ram is None or program.arena_bytes + program.stack_bytes <= ram
+            given = ModelContract.of(program).stored_inputs([plain.inputs[0].encoding.decode(inputs[0])])
+            assert_same_bits(Reference(program, 2).run(given), expected)
+    return programs
+
+
+def least_hop(graph, plan, core):
+    try:
+        return schedule(graph, plan, core, Request(hop=1)).program
+    except InputError as error:
+        return schedule(
+            graph, plan, core, Request(hop=int(re.search(r"Use --hop (\d+)", str(error))[1]))
+        ).program
+
+
+def assert_hops_keep_the_bits(graph, plan, core, program):
+    plain, feed = lower(graph, plan, core), program.feed
+    steps, encoding = feed.shape[feed.axis], plain.inputs[0].encoding
+    runs = -(-steps // feed.hop) + 2
+    shape = [runs * feed.hop if axis == feed.axis else extent for axis, extent in enumerate(feed.shape)]
+    stream, reference = encoding.encode(np.random.default_rng(0).uniform(-1, 1, shape)), Reference(program)
+    for end in range(feed.hop, runs * feed.hop + 1, feed.hop):
+        found = reference.run([stream.take(range(end - feed.hop, end), feed.axis)])
+        if end >= steps:
+            assert_same_bits(found, Reference(plain).run([stream.take(range(end - steps, end), feed.axis)]))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_bands_keep_the_bits(seed):
+    programs = assert_bands_keep_the_bits(*network(seed))
+    assert programs[0].loops
+    assert check_program(programs[seed % 2 * 3], flags=SANITIZERS)
+
+
+@pytest.mark.parametrize("seed", range(6, 10))
+def test_hops_keep_the_bits(seed):
+    graph, plan, core = network(seed)
+    program = least_hop(graph, plan, core)
+    assert_hops_keep_the_bits(graph, plan, core, program)
+    assert sum(call.macs for call in program.calls) < sum(
+        call.macs for call in lower(graph, plan, core).calls
+    )
+    assert seed % 2 or check_program(program, flags=SANITIZERS)
+
+
+@pytest.fixture(scope="module")
+def chain():
+    net, same = Network(0), Window((3, 3), before=(1, 1), after=(1, 1))
+    net.wide_share = 0
+    x = net.conv(net.input((1, 48, 24, 3)), 16, replace(same, stride=(2, 1)))
+    x = net.conv(net.conv(x, 64, Window()), 8, same)
+    return net.finish([net.global_pool(x)])
+
+
+def test_bands_compute_nothing_twice_and_share_their_weights(chain):
+    plain, banded = lower(*chain), smallest(*chain, "cortex-m4f", rows=True)
+    assert banded.arena_bytes < plain.arena_bytes / 3
+    assert sum(call.macs for call in banded.calls) == sum(call.macs for call in plain.calls)
+    assert (
+        max(buffer.size for buffer in banded.buffers.values() if buffer.kind == "tensor") < 24 * 24 * 64 / 4
+    )
+
+
+def test_more_ram_is_never_much_slower(chain):
+    least = least_ram(*chain, "cortex-m4f")
+    cycles = [schedule(*chain, request=Request(ram=least * times)).chosen.cycles for times in (1, 2, 4, 16)]
+    assert cycles == sorted(cycles, reverse=True)
+    assert schedule(*chain).chosen.cycles <= 1.04 * cycles[-1] + 1
+
+
+def test_a_board_shrinks_the_default_only_if_it_must(chain):
+    default = schedule(*chain).chosen
+    assert schedule(*chain, request=Request(board_ram=default.ram)).chosen == default
+    assert schedule(*chain, request=Request(board_ram=default.ram - 1)).chosen.ram < default.ram
+    with pytest.raises(
+        CheckError, match=r"needs [\d,]+ bytes.* the board has 2,000; layer 'node\d' sets the peak"
+    ):
+        schedule(*chain, request=Request(board_ram=2000))
+
+
+def test_a_hop_that_the_strides_do_not_divide_is_refused(chain):
+    with pytest.raises(InputError, match="Use --hop 2 or --hop 4"):
+        schedule(*chain, request=Request(hop=3))
+
+
+def test_an_unclear_time_axis_is_asked_for():
+    net = Network(0)
+    model = net.finish([net.conv(net.input((1, 20, 30, 1)), 4, Window((3, 3)))])
+    with pytest.raises(InputError, match=r"either axis 1 or 2 .* Give --time-axis"):
+        schedule(*model, request=Request(hop=1))
+    assert schedule(*model, request=Request(hop=1, time_axis=1)).program.inputs[0].shape == (1, 1, 30, 1)
+
+
+def test_rows_are_refused_where_a_layer_needs_the_whole_image():
+    net = Network(0)
+    model = net.finish([net.conv(net.input((1, 8, 8, 1)), 4, Window((8, 8)))])
+    with pytest.raises(InputError, match="node 'node0' needs all of input 'x'"):
+        schedule(*model, request=Request(rows=True))
