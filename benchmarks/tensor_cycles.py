@@ -14,7 +14,6 @@ from opq_embed.target.board import find_board
 from opq_embed.target.counting import count_spans
 
 BOARDS = ("cortex-m4f", "cortex-m0plus", "rv32imc", "cortex-m55")
-ROWS, COLUMNS = 16, 256
 LAYOUTS = {
     "2 bits": Options(bits=2),
     "3 bits": Options(bits=3),
@@ -76,27 +75,27 @@ int main(void)
 """
 
 
-def cases() -> dict[str, tuple[str, int]]:
+def cases(rows: int, columns: int) -> dict[str, tuple[str, int]]:
     """By label: a statement, and how many values it handles."""
-    count = ROWS * COLUMNS
+    count = rows * columns
 
     def each(statement: str) -> tuple[str, int]:
-        return f"for (int i = 0; i < COLUMNS; i++) {statement}", COLUMNS
+        return f"for (int i = 0; i < COLUMNS; i++) {statement}", columns
 
     found = {
         "powf(x, 0.4f)": each("real = powf(fabsf(w[i]), 0.4f)"),
         "opq_pow04f": each("real = opq_pow04f(fabsf(w[i]))"),
         "opq_pow04_q16": each("fixed = opq_pow04_q16((uint32_t)whole[i] * 2654435761u >> i % 32 | 1)"),
-        "encode: plain loop with powf, unpacked": ("plain_encode(w, COLUMNS, 5, (int8_t *)codes)", COLUMNS),
+        "encode: plain loop with powf, unpacked": ("plain_encode(w, COLUMNS, 5, (int8_t *)codes)", columns),
     }
     for bits in (4, 8):
-        found[f"opq_encode, {bits} bits"] = f"opq_encode(w, COLUMNS, 5, {bits}, codes)", COLUMNS
+        found[f"opq_encode, {bits} bits"] = f"opq_encode(w, COLUMNS, 5, {bits}, codes)", columns
         found[f"opq_encode_int, {bits} bits"] = (
             f"opq_encode_int(whole, COLUMNS, 5 << 16, {bits}, codes)",
-            COLUMNS,
+            columns,
         )
-    found["opq_decode, 4 bits"] = "opq_decode(codes, COLUMNS, 5, 4, out)", COLUMNS
-    found["opq_decode_int, 4 bits"] = "opq_decode_int(codes, COLUMNS, 5 << 16, 4, out_int)", COLUMNS
+    found["opq_decode, 4 bits"] = "opq_decode(codes, COLUMNS, 5, 4, out)", columns
+    found["opq_decode_int, 4 bits"] = "opq_decode_int(codes, COLUMNS, 5 << 16, 4, out_int)", columns
     found["plain loop: copy"] = "plain_copy(w, out, COUNT)", count
     found["plain loop: matvec"] = "plain_matvec(w, w, out, ROWS, COLUMNS)", count
     calls = {
@@ -115,8 +114,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--board", nargs="+", default=BOARDS)
     parser.add_argument("--cflags", default="", help="to follow -O2")
+    parser.add_argument("--shape", type=int, nargs=2, default=(16, 256), help="rows and columns")
     arguments = parser.parse_args()
-    weights = np.random.default_rng(0).standard_normal((ROWS, COLUMNS)).astype(np.float32)
+    rows, length = arguments.shape
+    timed = cases(rows, length)
+    weights = np.random.default_rng(0).standard_normal((rows, length)).astype(np.float32)
     data = (
         weights.tobytes()
         + (weights * 65536).astype(np.int32).tobytes()
@@ -128,9 +130,9 @@ def main() -> None:
             compile_tensors({"w": weights}, folder, f"t{index}", options)
         text = MAIN % {
             "includes": "\n".join(f'#include "t{index}.h"' for index in range(len(LAYOUTS))),
-            "calls": "\n".join(f"    {call};\n    opq_board_mark();" for call, _ in cases().values()),
-            "rows": ROWS,
-            "columns": COLUMNS,
+            "calls": "\n".join(f"    {call};\n    opq_board_mark();" for call, _ in timed.values()),
+            "rows": rows,
+            "columns": length,
         }
         write_files(folder, render_runtime() | {"main.c": text, "baselines.c": BASELINES})
         sources = sorted(path for path in folder.glob("*.c") if "self_test" not in path.name)
@@ -139,7 +141,7 @@ def main() -> None:
             count_spans(find_board(name), sources, [folder], flags, data)[0][1:] for name in arguments.board
         ]
     print(f"| Cycles a value | {' | '.join(arguments.board)} |\n|{' --- |' * (1 + len(columns))}")
-    for (label, (_, count)), *spans in zip(cases().items(), *columns, strict=False):
+    for (label, (_, count)), *spans in zip(timed.items(), *columns, strict=False):
         print(f"| {label} | {' | '.join(f'{span.functions.total() / count:,.1f}' for span in spans)} |")
 
 

@@ -10,7 +10,7 @@
 
 typedef struct {
     const void *codes;
-    const int16_t *levels; /* NULL where a level is its code less half the number of codes */
+    const int16_t *levels; /* NULL where codes are their levels, in two's complement */
     const float *scales, *biases;
     uint32_t columns;
 } opq_float_matrix_t;
@@ -37,8 +37,8 @@ OPQ_INLINE void opq_sum_float_tile(const opq_float_matrix_t *matrix, uint32_t ti
         }
         OPQ_UNROLL for (int row = 0; row < 4; row++)
         {
-            products[row] =
-                (float)(has_levels ? levels[codes[row]] : (int32_t)codes[row] - (1 << (bits - 1)));
+            products[row] = (float)(has_levels ? levels[codes[row]]
+                                               : (int32_t)(codes[row] << (32 - bits)) >> (32 - bits));
         }
         OPQ_UNROLL for (int row = 0; row < 4; row++) { products[row] = opq_product(products[row], *x); }
         OPQ_UNROLL for (int row = 0; row < 4; row++)
@@ -59,21 +59,24 @@ OPQ_INLINE void opq_sum_float_lanes(const opq_float_matrix_t *matrix, uint32_t t
     typedef uint32_t OPQ_ALIASING __attribute__((aligned(1))) loose32_t;
     const opq_f32_t *const end = x + matrix->columns;
     const int16_t *const levels = matrix->levels;
-    const int32x4_t shifts = (int32x4_t){0, -1, -2, -3} * bits;
+    const int32x4_t shifts = {32 - bits, 32 - 2 * bits, 32 - 3 * bits, 32 - 4 * bits};
     uint32_t nibble = tile * matrix->columns * (uint32_t)bits;
     const uint8_t *bytes = (const uint8_t *)matrix->codes + (bits % 2 ? 0 : nibble / 2);
     float32x4_t totals = vdupq_n_f32(0);
     do {
-        uint32x4_t codes;
+        int32x4_t found;
         if (bits == 8) {
-            codes = vldrbq_u32(bytes);
+            found = has_levels ? (int32x4_t)vldrbq_u32(bytes) : vldrbq_s32((const int8_t *)bytes);
         } else {
             const uint32_t word = bits % 2 ? *(const loose32_t *)(bytes + nibble / 2) >> nibble % 2 * 4
                                            : *(const loose32_t *)bytes;
-            codes = vshlq_u32(vdupq_n_u32(word), shifts) & ((1u << bits) - 1);
+            const uint32x4_t highest = vshlq_u32(vdupq_n_u32(word), shifts);
+            found = has_levels ? (int32x4_t)(highest >> (uint32_t)(32 - bits))
+                               : (int32x4_t)highest >> (int32_t)(32 - bits);
         }
-        const int32x4_t found = has_levels ? vldrhq_gather_shifted_offset_s32(levels, codes)
-                                           : (int32x4_t)codes - (1 << (bits - 1));
+        if (has_levels) {
+            found = vldrhq_gather_shifted_offset_s32(levels, (uint32x4_t)found);
+        }
         totals = opq_add_products(totals, vcvtq_f32_s32(found), *x);
         nibble += (uint32_t)bits, bytes += bits % 2 ? 0 : bits / 2;
     } while (++x != end);

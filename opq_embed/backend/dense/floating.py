@@ -31,7 +31,8 @@ def float_matrix_fields(layer: LayerWeights) -> Fields:
     """An `opq_float_matrix_t`, and the function that multiplies it."""
     matrix, levels = layer.matrix, level_table(layer.matrix)
     rows, columns = matrix.codes.shape
-    tiles = np.pad(matrix.codes, ((0, -rows % TILE_ROWS), (0, 0))).reshape(-1, TILE_ROWS, columns)
+    codes = matrix.codes if levels else matrix.codes ^ 1 << matrix.bits - 1
+    tiles = np.pad(codes, ((0, -rows % TILE_ROWS), (0, 0))).reshape(-1, TILE_ROWS, columns)
     return {
         "matrix": {
             "codes": packed_codes(tiles.swapaxes(1, 2), matrix.bits),
