@@ -144,6 +144,13 @@ class Feed:
     hop: int = 0  # or else the new steps that each run is given
     axis: int = 0  # of time
 
+    @property
+    def image(self) -> tuple[int, int, int]:
+        """The rows, and each one's pixels and channels."""
+        extents = [self.shape[axis] for axis in self.order if self.shape[axis] > 1]
+        channels = extents[-1] if len(extents) > 2 else 1
+        return self.rows, math.prod(self.shape) // self.rows // channels, channels
+
 
 @dataclass(frozen=True, eq=False)
 class Program:
