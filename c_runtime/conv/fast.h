@@ -15,6 +15,7 @@ typedef struct {
     uint32_t pitch;  /* bytes of a patch */
     const opq_conv_t *conv;
     uint32_t count;
+    uint32_t overlap; /* bytes that a patch shares with the next; the DSP kernels take none */
 } opq_block_t;
 
 /* Decodes a tile of rows, with their biases and gains, into the order that a micro-kernel reads. */
@@ -27,6 +28,7 @@ struct opq_conv {
     opq_weights_t weights;
     opq_decode_t *decode;
     opq_multiply_t *multiply;
+    opq_multiply_t *multiply_strip;                                     /* see conv/strips.h */
     void (*fill_table)(const opq_weights_t *weights, opq_u32_t *table); /* or NULL */
     const uint8_t *chunks;                                              /* see arch/scalar/conv_tile.h */
     uint32_t table, bounce;                                             /* offsets in the arena */
@@ -67,6 +69,7 @@ OPQ_FUNCTION void opq_fast_conv(const opq_conv_t *step, void *arena)
     block.stride = bounces ? (uint32_t)blocks->tile_rows * step->output_bytes : pixel_bytes;
     block.pitch = blocks->patches.pitch;
     block.conv = step;
+    block.overlap = 0;
     if (step->fill_table) {
         step->fill_table(&step->weights, opq_at(arena, step->table));
     }

@@ -66,19 +66,6 @@ OPQ_INLINE uint8_t *opq_put_run(uint8_t *to, const uint8_t *from, uint32_t count
     return to;
 }
 
-OPQ_INLINE uint8_t *opq_put_padding(uint8_t *to, uint32_t padding, uint32_t count, int in_words, int change,
-                                    int lanes)
-{
-    if (opq_is_plain(change, lanes)) {
-        return opq_fill_run(to, padding, count, in_words);
-    }
-    for (; count; count -= 4) {
-        to = opq_put_word(to, padding, change, lanes);
-        OPQ_HIDE(to);
-    }
-    return to;
-}
-
 /* The last word of a patch, which has `held` bytes, and zeros for the rest. */
 OPQ_INLINE void opq_put_last_word(uint8_t *to, uint32_t word, uint32_t held, int change, int lanes)
 {
@@ -86,16 +73,14 @@ OPQ_INLINE void opq_put_last_word(uint8_t *to, uint32_t word, uint32_t held, int
     opq_put_word(to, (word & mask) | (change == OPQ_UNSIGNED ? 0x80808080u & ~mask : 0), change, lanes);
 }
 
-/* A whole small patch, of `height` runs that are `down` apart. Its size is a constant, so no loop is left. */
-OPQ_INLINE void opq_put_small_patch(uint8_t *to, const uint8_t *from, uint32_t down, int change, int lanes,
+/* Small patches are `height` runs that are `down` apart. Their size is a constant, so no loop is left. */
+OPQ_INLINE void opq_put_small_words(uint8_t *to, const uint8_t *from, uint32_t down, int change, int lanes,
                                     int height, int run)
 {
-    const int bytewise = !OPQ_HAS_UNALIGNED && opq_is_plain(change, lanes) ? run : 0;
     uint32_t word = 0;
     OPQ_UNROLL for (int y = 0; y < height; y++, from += down)
     {
-        OPQ_UNROLL for (int at = 0; at < bytewise; at++) { to[y * run + at] = from[at]; }
-        OPQ_UNROLL for (int at = bytewise; at < run; at += 4)
+        OPQ_UNROLL for (int at = 0; at < run; at += 4)
         {
             const int held = (y * run + at) % 4, fresh = run - at < 4 ? run - at : 4;
             const uint32_t bytes =
@@ -106,10 +91,41 @@ OPQ_INLINE void opq_put_small_patch(uint8_t *to, const uint8_t *from, uint32_t d
                 word = held + fresh == 4 ? 0 : bytes >> (32 - 8 * held) % 32;
             }
         }
-        if (!bytewise && y == height - 1 && height * run % 4) {
-            opq_put_last_word(to, word, (uint32_t)(height * run % 4), change, lanes);
-        }
     }
+    if (height * run % 4) {
+        opq_put_last_word(to, word, (uint32_t)(height * run % 4), change, lanes);
+    }
+}
+
+OPQ_INLINE void opq_put_small_patch(uint8_t *to, const uint8_t *from, uint32_t down, int change, int lanes,
+                                    int height, int run)
+{
+#if OPQ_HAS_HELIUM
+    if (opq_is_plain(change, lanes)) { /* a vector a run, then one of zeros: up to 16 bytes past the patch */
+        OPQ_UNROLL for (int y = 0; y < height; y++, from += down, to += run)
+        {
+            __asm volatile("vldrb.8 q0, [%1]\n vstrb.8 q0, [%0]" : : "r"(to), "r"(from) : "q0", "memory");
+        }
+        __asm volatile("vmov.i8 q0, #0\n vstrb.8 q0, [%0]" : : "r"(to) : "q0", "memory");
+        return;
+    }
+#elif !OPQ_HAS_UNALIGNED
+    if (opq_is_plain(change, lanes)) {
+        for (int y = 0; y < height; y++, from += down, to += run) {
+            OPQ_UNROLL for (int at = 1; at < run; at += 2)
+            {
+                const uint8_t a = from[at - 1], b = from[at];
+                to[at - 1] = a;
+                to[at] = b;
+            }
+            if (run % 2) {
+                to[run - 1] = from[run - 1];
+            }
+        }
+        return;
+    }
+#endif
+    opq_put_small_words(to, from, down, change, lanes, height, run);
 }
 
 /* The patches of `count` neighbouring pixels, `lanes` at a time. Lanes past the last pixel repeat it. */

@@ -36,35 +36,35 @@ OPQ_INLINE void opq_clip(opq_clip_t *clip, const opq_patches_t *patches, int32_t
     clip->after = (uint32_t)(run - before - inside) * patches->depth;
 }
 
-/* A patch that meets padding, or whose rows are dilated into several runs of one pixel. */
-OPQ_INLINE uint8_t *opq_put_clipped(const opq_patches_t *patches, const uint8_t *input, opq_cursor_t at,
-                                    uint8_t *to, int shape, int in_words, int change, int lanes)
+/* Copies a patch that meets padding. A dilated row is several runs of one pixel. */
+OPQ_INLINE uint8_t *opq_copy_clipped(const opq_patches_t *patches, const uint8_t *input, int32_t top,
+                                     int32_t left, uint8_t *to, int shape, int in_words)
 {
     const uint32_t depth = patches->depth, padding = patches->padding,
                    line = (uint32_t)patches->width * depth;
     const int32_t runs = shape == OPQ_DILATED ? patches->window_width : 1, down = patches->dilation_y;
-    const int32_t end = at.y + patches->window_height * down;
+    const int32_t end = top + patches->window_height * down;
     opq_clip_t clip;
-    opq_clip(&clip, patches, at.x, shape == OPQ_DILATED ? 1 : patches->window_width);
+    opq_clip(&clip, patches, left, shape == OPQ_DILATED ? 1 : patches->window_width);
     uint32_t owed = 0; /* bytes of padding not yet written */
-    for (int32_t y = at.y; y != end; y += down) {
+    for (int32_t y = top; y != end; y += down) {
         for (int32_t index = 0; index < runs; index++) {
-            const int32_t x = at.x + index * patches->dilation_x;
+            const int32_t x = left + index * patches->dilation_x;
             if (shape == OPQ_DILATED) {
                 opq_clip(&clip, patches, x, 1);
             }
             owed += clip.before;
             if ((uint32_t)y < (uint32_t)patches->height && clip.inside) {
-                to = opq_put_padding(to, padding, owed, in_words, change, lanes);
-                to = opq_put_run(to, input + (uint32_t)y * line + (uint32_t)opq_max(x, 0) * depth,
-                                 clip.inside, in_words, change, lanes);
+                to = opq_fill_run(to, padding, owed, in_words);
+                to = opq_copy_run(to, input + (uint32_t)y * line + (uint32_t)opq_max(x, 0) * depth,
+                                  clip.inside, in_words);
                 owed = clip.after;
             } else {
                 owed += clip.inside + clip.after;
             }
         }
     }
-    return opq_put_padding(to, padding, owed, in_words, change, lanes);
+    return opq_fill_run(to, padding, owed, in_words);
 }
 
 /* Where the next patch goes. */
@@ -83,21 +83,37 @@ OPQ_INLINE void opq_next_patch(opq_sink_t *sink, int lanes)
     }
 }
 
-/* A patch that was copied to `row`, up to `end`, because its runs are not whole words. */
-OPQ_INLINE void opq_put_staged(uint8_t *patch, const uint8_t *row, const uint8_t *end, int change, int lanes)
-{
-    const uint32_t bytes = (uint32_t)(end - row), whole = (bytes - 1) & ~3u;
-    patch = opq_put_run(patch, row, whole, 1, change, lanes);
-    opq_put_last_word(patch, *(const opq_u32_t *)(const void *)(row + whole), bytes - whole, change, lanes);
-}
+typedef struct {
+    uint32_t bytes, count;        /* of a run, and the runs in a row */
+    uint32_t across, down, reach; /* to the next run, the next row and the last row */
+} opq_runs_t;
 
-OPQ_INLINE void opq_end_patch(uint8_t *patch, const uint8_t *row, uint8_t *end, int in_words, int change,
-                              int lanes)
+/* A patch whose runs are all there. Unless they are whole words or copied plainly, they pass through `row`.
+ */
+OPQ_INLINE void opq_put_patch(uint8_t *patch, uint8_t *row, const uint8_t *from, const opq_runs_t *runs,
+                              int shape, int in_words, int change, int lanes)
 {
-    if (!in_words && opq_is_plain(change, lanes)) {
-        opq_clear_overrun(end);
+    const int is_staged = !in_words && !opq_is_plain(change, lanes);
+    const uint32_t count = shape == OPQ_DILATED ? runs->count : 1;
+    uint8_t *to = is_staged ? row : patch;
+    for (const uint8_t *const last = from + runs->reach;; from += runs->down) {
+        for (uint32_t index = 0; index < count; index++) {
+            to = opq_put_run(to, from + index * runs->across, runs->bytes, in_words,
+                             is_staged ? OPQ_COPIED : change, is_staged ? 1 : lanes);
+        }
+        if (from == last) {
+            break;
+        }
+    }
+    if (is_staged) {
+        const opq_u32_t *word = (const void *)row;
+        uint32_t left = (uint32_t)(to - row);
+        for (; left > 4; left -= 4) {
+            patch = opq_put_word(patch, *word++, change, lanes);
+        }
+        opq_put_last_word(patch, *word, left, change, lanes);
     } else if (!in_words) {
-        opq_put_staged(patch, row, end, change, lanes);
+        opq_clear_overrun(to);
     }
 }
 
@@ -121,61 +137,66 @@ OPQ_INLINE void opq_pack_pointwise(const opq_patches_t *patches, const uint8_t *
     }
 }
 
-/* `height` and `run` are the size in bytes of a small patch, and otherwise 0. The row for patches to pass
- * through is as long as one, and lies a word below the panel. */
+/* `height` and `run` are the size in bytes of a small patch, and otherwise 0. `is_padded` is whether any
+ * patch meets padding. The row for patches to pass through is as long as one, and lies a word below the
+ * panel. */
 OPQ_INLINE void opq_pack(const opq_patches_t *patches, const uint8_t *input, opq_cursor_t *cursor,
-                         uint32_t count, uint8_t *panel, int shape, int in_words, int change, int lanes,
-                         int height, int run)
+                         uint32_t count, uint8_t *panel, int shape, int is_padded, int in_words, int change,
+                         int lanes, int height, int run)
 {
-    opq_cursor_t at = *cursor;
+    const int is_plain = opq_is_plain(change, lanes);
+    const uint32_t depth = patches->depth;
+    uint8_t *const row = is_plain ? panel : panel - 4 - (patches->pitch >> (change >= OPQ_WIDENED));
+    int32_t y = cursor->y, x = cursor->x;
     opq_sink_t sink;
+    opq_runs_t runs;
     sink.patch = panel;
     sink.lane = 0;
     sink.pitch = patches->pitch;
-    const int is_staged = !in_words && !opq_is_plain(change, lanes);
-    const int first_change = is_staged ? OPQ_COPIED : change, first_lanes = is_staged ? 1 : lanes;
-    uint8_t *const row = is_staged ? panel - 4 - (sink.pitch >> (change >= OPQ_WIDENED)) : panel;
+    runs.count = patches->window_width;
+    runs.bytes = shape == OPQ_DILATED ? depth : runs.count * depth;
     do {
-        const int32_t last_inside = opq_min(patches->width - patches->window_width, patches->last_x);
-        const int32_t bottom = at.y + (patches->window_height - 1) * patches->dilation_y,
-                      stride = patches->stride_x;
-        if (shape == OPQ_WINDOWED && (at.x | at.y) >= 0 && at.x <= last_inside && bottom < patches->height) {
-            const uint32_t depth = patches->depth,
-                           down = (uint32_t)patches->width * depth * patches->dilation_y;
-            const uint8_t *const line = input + (uint32_t)(at.y * patches->width) * depth;
-            const uint32_t bytes = patches->window_width * depth,
-                           reach = down * (patches->window_height - 1u);
-            do {
-                const uint8_t *from = line + (uint32_t)at.x * depth, *const last = from + reach;
-                if (height) {
-                    opq_put_small_patch(sink.patch, from, down, change, lanes, height, run);
-                } else {
-                    uint8_t *to = is_staged ? row : sink.patch;
-                    for (;; from += down) {
-                        to = opq_put_run(to, from, bytes, in_words, first_change, first_lanes);
-                        if (from == last) {
-                            break;
-                        }
-                    }
-                    opq_end_patch(sink.patch, row, to, in_words, change, lanes);
-                }
-                opq_next_patch(&sink, lanes);
-                at.x += stride;
-            } while (--count && at.x <= last_inside);
+        const int32_t stride = patches->stride_x,
+                      bottom = y + (patches->window_height - 1) * patches->dilation_y;
+        const int32_t right = (patches->window_width - 1) * (shape == OPQ_DILATED ? patches->dilation_x : 1);
+        int32_t last = is_padded ? opq_min(patches->width - 1 - right, patches->last_x) : patches->last_x;
+        const uint8_t *from = row;
+        uint32_t step = 0;
+        if (!is_padded || ((x | y) >= 0 && x <= last && bottom < patches->height)) {
+            from = input + (uint32_t)(y * patches->width + x) * depth;
+            step = (uint32_t)stride * depth;
+            runs.across = patches->dilation_x * depth;
+            runs.down = (uint32_t)patches->width * depth * patches->dilation_y;
         } else {
-            uint8_t *const end = opq_put_clipped(patches, input, at, is_staged ? row : sink.patch, shape,
-                                                 in_words, first_change, first_lanes);
-            opq_end_patch(sink.patch, row, end, in_words, change, lanes);
-            opq_next_patch(&sink, lanes);
-            at.x += stride;
-            count--;
+            uint8_t *const end =
+                opq_copy_clipped(patches, input, y, x, is_plain ? sink.patch : row, shape, in_words);
+            if (is_plain && !in_words) {
+                opq_clear_overrun(end);
+            }
+            last = x;
+            runs.across = depth;
+            runs.down = runs.count * depth;
         }
-        if (at.x > patches->last_x) {
-            at.x = -(int32_t)patches->left;
-            at.y += patches->stride_y;
+        runs.reach = runs.down * (patches->window_height - 1u);
+        for (const int is_in_place = is_plain && is_padded && !step;; from += step) {
+            if (!is_in_place && height) {
+                opq_put_small_patch(sink.patch, from, runs.down, change, lanes, height, run);
+            } else if (!is_in_place) {
+                opq_put_patch(sink.patch, row, from, &runs, shape, in_words, change, lanes);
+            }
+            opq_next_patch(&sink, lanes);
+            x += stride;
+            if (!--count || x > last) {
+                break;
+            }
+        }
+        if (x > patches->last_x) {
+            x = -(int32_t)patches->left;
+            y += patches->stride_y;
         }
     } while (count);
-    *cursor = at;
+    cursor->y = y;
+    cursor->x = x;
 }
 
 #endif

@@ -55,18 +55,9 @@ OPQ_INLINE opq_pairs_t opq_pairs(const opq_weights_t *weights, uint32_t tile, co
     return pairs;
 }
 
-/* The current block, for opq_pair. OPQ_ANY needs room for 16 words in `expanded`. */
-OPQ_INLINE const uint32_t *opq_block(const opq_pairs_t *pairs, const opq_weights_t *weights,
-                                     uint32_t *expanded, int mode)
+OPQ_INLINE void opq_next_block(opq_pairs_t *pairs, int bits)
 {
-    if (mode != OPQ_ANY) return pairs->block;
-    opq_expand_pairs(weights, pairs->block, 0, 16, expanded);
-    return expanded;
-}
-
-OPQ_INLINE void opq_next_block(opq_pairs_t *pairs, const opq_weights_t *weights, int bits, int mode)
-{
-    pairs->block += mode == OPQ_ANY ? weights->bits : bits;
+    pairs->block += bits;
     OPQ_HIDE(pairs->block);
 }
 
@@ -80,9 +71,9 @@ OPQ_INLINE uint32_t opq_pair_index(const uint32_t *block, int index, int bits)
     return codes & ((1u << 2 * bits) - 1);
 }
 
-OPQ_INLINE uint32_t opq_pair(const opq_pairs_t *pairs, const uint32_t *block, int index, int bits, int mode)
+OPQ_INLINE uint32_t opq_pair(const opq_pairs_t *pairs, int index, int bits, int mode)
 {
-    if (mode == OPQ_ANY) return block[index];
+    const uint32_t *const block = pairs->block;
     if (mode == OPQ_TABLE) return pairs->table[opq_pair_index(block, index, bits)];
     const int word = bits * index / 16, shift = bits * index % 16;
     if (shift + bits <= 16) return block[word] >> shift & pairs->mask;
@@ -91,11 +82,12 @@ OPQ_INLINE uint32_t opq_pair(const opq_pairs_t *pairs, const uint32_t *block, in
 }
 
 /* Pairs `first`, `first` + `step`... On Arm, neighbouring loads overlap, so the look-ups stay together. */
-OPQ_INLINE void opq_four_pairs(const opq_pairs_t *pairs, const uint32_t *block, int first, int step,
-                               uint32_t *found, int bits, int mode)
+OPQ_INLINE void opq_four_pairs(const opq_pairs_t *pairs, int first, int step, uint32_t *found, int bits,
+                               int mode)
 {
 #if OPQ_HAS_DSP
     if (mode == OPQ_TABLE) {
+        const uint32_t *const block = pairs->block;
         const uint8_t *const bytes = (const uint8_t *)block + first;
         if (bits == 4) {
             __asm volatile("ldrb %0, %4\n ldrb %1, %5\n ldrb %2, %6\n ldrb %3, %7"
@@ -113,7 +105,7 @@ OPQ_INLINE void opq_four_pairs(const opq_pairs_t *pairs, const uint32_t *block, 
     }
 #endif
     OPQ_UNROLL for (int index = 0; index < 4; index++) found[index] =
-        opq_pair(pairs, block, first + index * step, bits, mode);
+        opq_pair(pairs, first + index * step, bits, mode);
 }
 
 #endif

@@ -13,6 +13,7 @@ from product_cases import (
     EVERY_KERNEL,
     KINDS,
     MIXED_TYPES,
+    STRIP_SHAPES,
     SUITES,
     WIDTHS,
     WINOGRAD_SHAPES,
@@ -94,6 +95,18 @@ def test_windows_of_three_by_three_take_fewer_products_with_dsp(need_board, monk
     assert check_program(program, inputs=inputs, flags=SANITIZERS)
     need_board("cortex-m4f")
     assert check_program(program, "cortex-m4f", inputs)
+
+
+@pytest.mark.parametrize("name", ["cortex-m0plus", "rv32imc", "cortex-m55"])
+def test_neighbouring_patches_share_their_columns(need_board, monkeypatch, name):
+    monkeypatch.setattr("opq_embed.backend.conv.strips.SLACK", 100)  # shapes that it serves badly too
+    graph, plan, inputs, expected = build(STRIP_SHAPES)
+    program = lower(graph, plan, name)
+    assert {call.fields["multiply"].name for call in program.calls} == {"opq_multiply_strips"}
+    assert_close_to_floats(program, inputs, expected)
+    assert check_program(program, inputs=inputs, flags=SANITIZERS)
+    need_board(name)
+    assert check_program(program, name, inputs, STRICT)
 
 
 @pytest.mark.parametrize("name", ["shapes", "conv"])

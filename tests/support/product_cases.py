@@ -146,8 +146,19 @@ CONV_ENDINGS = [
     for types in (("int8", "int8"), *MIXED_TYPES)
     for rectified in (False, True)
 ]
+STRIP_SHAPES = [
+    Case(shape, rows, shaped, types=(type, "int8"), rectified=True)
+    for shape, rows, shaped in (
+        ((1, 5, 12, 16), 9, SAME),
+        ((1, 7, 24, 16), 3, window((3, 3), (2, 2), after=(1, 1))),
+        ((2, 6, 19, 8), 8, window((2, 5), (1, 3), (2, 1), (3, 7))),
+        ((1, 5, 9, 16), 8, window((1, 1), (2, 2))),
+        ((1, 1, 70, 32), 8, window((1, 4), before=(0, 3), after=(0, 0))),
+    )
+    for type in ("int8", "int16")
+]
 SMALL_PATCHES = [
-    Case((1, 12, 11, channels), 5, window(size, before=(1, 1)), types=(type, "int8"), rectified=rectified)
+    Case((1, 22, 23, channels), 5, window(size, before=(1, 1)), types=(type, "int8"), rectified=rectified)
     for channels, size in ((1, (3, 3)), (3, (3, 3)), (2, (2, 3)), (1, (5, 5)))
     for type, rectified in (("int8", False), ("int8", True), ("int16", False))
 ]

@@ -11,6 +11,40 @@ OPQ_INLINE uint32_t opq_lowest_halves(const opq_weights_t *weights, int spacing)
     return (uint32_t)(uint16_t)(weights->lowest * (spacing ? 1 + (1 << spacing) : 1)) * 0x10001u;
 }
 
+/* A step's words, from a pair of heights for each row. */
+OPQ_INLINE void opq_put_step(opq_u32_t *to, const uint32_t *rows, uint32_t step, uint32_t lowest, int words,
+                             int spacing)
+{
+    OPQ_UNROLL for (int word = 0; word < words; word++)
+    {
+        const uint32_t heights = spacing ? rows[word] + (rows[word + 1] << spacing) : rows[word];
+        to[word] = opq_add_halves(heights * step, lowest);
+        OPQ_IN_ORDER();
+    }
+}
+
+/* OPQ_ANY, for every kind of tile. A block of three rows has eight codes of each in turn, and one of four,
+ * four. */
+OPQ_FUNCTION void opq_unpack_any(const opq_weights_t *weights, uint32_t number, opq_u32_t *to, uint32_t rows,
+                                 int spacing)
+{
+    const uint32_t lowest = opq_lowest_halves(weights, spacing), step = (uint32_t)weights->step;
+    const uint32_t run = rows == 3 ? 4 : 2, words = spacing ? rows - 1 : rows,
+                   factor = spacing ? step << spacing : 0;
+    const uint32_t bits = 8 * rows * weights->tile_blocks * weights->bits;
+    for (uint32_t position = number * bits, end = position + bits; position != end;
+         position += 2 * run * rows * weights->bits) {
+        uint32_t pairs[16];
+        opq_expand_pairs(weights, weights->codes, position, run * rows, pairs);
+        pairs[run * rows] = pairs[run * rows + 1] = 0; /* the row after the last */
+        for (const uint32_t *first = pairs; first != pairs + run; first++) {
+            for (const uint32_t *pair = first; pair != first + run * words; pair += run) {
+                *to++ = opq_add_halves(pair[0] * step + pair[run] * factor, lowest);
+            }
+        }
+    }
+}
+
 /* Four rows to three words a step, or without a `spacing`, to four. */
 OPQ_INLINE void opq_unpack_four_rows(const opq_weights_t *weights, uint32_t number, const void *table,
                                      opq_u32_t *to, int bits, int mode, int spacing)
@@ -21,19 +55,13 @@ OPQ_INLINE void opq_unpack_four_rows(const opq_weights_t *weights, uint32_t numb
     const int words = spacing ? 3 : 4;
     uint32_t left = weights->tile_blocks;
     do {
-        uint32_t expanded[16];
-        const uint32_t *const block = opq_block(&pairs, weights, expanded, mode);
         OPQ_UNROLL for (int index = 0; index < 4; index++, to += words)
         {
             uint32_t rows[4];
-            opq_four_pairs(&pairs, block, index / 2 * 8 + index % 2, 2, rows, bits, mode);
-            OPQ_UNROLL for (int word = 0; word < words; word++)
-            {
-                const uint32_t heights = spacing ? rows[word] + (rows[word + 1] << spacing) : rows[word];
-                to[word] = opq_add_halves(heights * step, lowest);
-            }
+            opq_four_pairs(&pairs, index / 2 * 8 + index % 2, 2, rows, bits, mode);
+            opq_put_step(to, rows, step, lowest, words, spacing);
         }
-        opq_next_block(&pairs, weights, bits, mode);
+        opq_next_block(&pairs, bits);
     } while (--left);
 }
 
@@ -52,36 +80,37 @@ OPQ_INLINE void opq_unpack_three_rows(const opq_weights_t *weights, uint32_t num
 {
     const uint32_t lowest = opq_lowest_halves(weights, 10),
                    step = mode == OPQ_TABLE ? 1 : (uint32_t)weights->step;
-    const uint32_t row_bytes = mode == OPQ_ANY ? weights->bits : (uint32_t)bits,
-                   bytes = weights->tile_blocks * 3 * row_bytes;
+    const uint32_t bytes = weights->tile_blocks * 3u * (uint32_t)bits;
     const uint8_t *block = (const uint8_t *)weights->codes + number * bytes, *const end = block + bytes;
     do {
-        uint32_t words[3], expanded[12];
-        if (mode == OPQ_ANY) {
-            opq_expand_pairs(weights, weights->codes, 8 * (uint32_t)(block - (const uint8_t *)weights->codes),
-                             12, expanded);
-        } else {
-            OPQ_UNROLL for (int row = 0; row < 3; row++)
-            {
-                words[row] = opq_unaligned_word(block + row * bits);
-            }
-        }
+        uint32_t words[3];
+        OPQ_UNROLL for (int row = 0; row < 3; row++) { words[row] = opq_unaligned_word(block + row * bits); }
         OPQ_UNROLL for (int index = 0; index < 4; index++, to += 2)
         {
-            uint32_t rows[3];
+            uint32_t rows[4];
             OPQ_UNROLL for (int row = 0; row < 3; row++)
             {
-                rows[row] = mode == OPQ_ANY
-                                ? expanded[4 * row + index]
-                                : opq_row_pair(block + row * bits, words[row], table, index, bits, mode);
+                rows[row] = opq_row_pair(block + row * bits, words[row], table, index, bits, mode);
             }
             OPQ_IN_ORDER();
-            to[0] = opq_add_halves((rows[0] + (rows[1] << 10)) * step, lowest);
-            to[1] = opq_add_halves((rows[1] + (rows[2] << 10)) * step, lowest);
+            opq_put_step(to, rows, step, lowest, 2, 10);
         }
-        block += 3 * row_bytes;
+        block += 3 * bits;
         OPQ_HIDE(block);
+        OPQ_HIDE(to);
     } while (block != end);
+}
+
+OPQ_INLINE void opq_dsp_unpack(const opq_weights_t *weights, uint32_t number, const void *table,
+                               opq_u32_t *to, int bits, int mode, int rows, int spacing)
+{
+    if (mode == OPQ_ANY) {
+        opq_unpack_any(weights, number, to, (uint32_t)rows, spacing);
+    } else if (rows == 3) {
+        opq_unpack_three_rows(weights, number, table, to, bits, mode);
+    } else {
+        opq_unpack_four_rows(weights, number, table, to, bits, mode, spacing);
+    }
 }
 
 /* What surrounds a tile's steps. */
@@ -106,11 +135,7 @@ OPQ_INLINE void opq_dsp_decode(const opq_conv_t *conv, uint32_t number, const vo
     const uint32_t words = (uint32_t)opq_dsp_words(kind);
     const int spacing = kind == OPQ_WIDE_ROWS ? 0 : opq_dsp_spacing(kind);
     opq_u32_t *const starts = tile;
-    if (kind == OPQ_THREE_ROWS) {
-        opq_unpack_three_rows(&conv->weights, number, table, starts + words, bits, mode);
-    } else {
-        opq_unpack_four_rows(&conv->weights, number, table, starts + words, bits, mode, spacing);
-    }
+    opq_dsp_unpack(&conv->weights, number, table, starts + words, bits, mode, opq_dsp_rows(kind), spacing);
     opq_dsp_fill_stage(&conv->weights, number, starts, opq_at(tile, words * (4 + conv->blocks.patches.pitch)),
                        opq_dsp_rows(kind), spacing);
 }

@@ -140,6 +140,12 @@ typedef struct {
     int32_t multipliers[4];
 } OPQ_ALIASING opq_winograd_stage_t;
 
+OPQ_FUNCTION void opq_winograd_fill_stage(const opq_weights_t *weights, uint32_t number,
+                                          opq_winograd_stage_t *stage)
+{
+    opq_dsp_fill_stage(weights, number, stage->starts, stage->multipliers, 4, OPQ_WINOGRAD_SPACING);
+}
+
 OPQ_INLINE void opq_winograd_decode(const opq_conv_t *conv, uint32_t number, const void *table, void *tile,
                                     int bits, int mode)
 {
@@ -147,8 +153,8 @@ OPQ_INLINE void opq_winograd_decode(const opq_conv_t *conv, uint32_t number, con
     const uint32_t steps = conv->blocks.patches.depth / 2;
     opq_u32_t *const first = (void *)(stage + 1), *const end = first + steps * OPQ_WINOGRAD_STEP,
                      *const taps = end - steps * 9 * 3;
-    opq_dsp_fill_stage(&conv->weights, number, stage->starts, stage->multipliers, 4, OPQ_WINOGRAD_SPACING);
-    opq_unpack_four_rows(&conv->weights, number, table, taps, bits, mode, OPQ_WINOGRAD_SPACING);
+    opq_winograd_fill_stage(&conv->weights, number, stage);
+    opq_dsp_unpack(&conv->weights, number, table, taps, bits, mode, 4, OPQ_WINOGRAD_SPACING);
     opq_transform_weights(first, taps, end);
 }
 
@@ -214,7 +220,7 @@ OPQ_INLINE void opq_transform_sums(uint32_t *m, uint32_t start)
 }
 
 /* The output of a sum that is 2^`excess` too large: 9 or 11. */
-OPQ_INLINE int8_t opq_raised_output(int32_t sum, int32_t multiplier, int excess)
+OPQ_INLINE void opq_put_raised(int8_t *out, int32_t sum, int32_t multiplier, int excess)
 {
     sum = opq_long_scale(sum, multiplier);
 #if OPQ_HAS_DSP
@@ -223,10 +229,11 @@ OPQ_INLINE int8_t opq_raised_output(int32_t sum, int32_t multiplier, int excess)
     } else {
         __asm("ssat %0, #8, %1, asr #11" : "=r"(sum) : "r"(sum));
     }
-    return (int8_t)sum;
 #else
-    return (int8_t)opq_saturate(sum >> excess, 1);
+    sum = opq_saturate(sum >> excess, 1);
 #endif
+    *out = (int8_t)sum;
+    OPQ_IN_ORDER(); /* four stores beat building a word */
 }
 
 /* The words' sums are four times too large, so the first row's comes out times 2^11, and the others' times
@@ -234,12 +241,13 @@ OPQ_INLINE int8_t opq_raised_output(int32_t sum, int32_t multiplier, int excess)
 OPQ_INLINE void opq_winograd_outputs(const uint32_t *sums, const int32_t *multipliers, int8_t *out)
 {
     const uint32_t p = sums[0], q = sums[2], r = sums[4];
-    const int32_t a = (int32_t)((p - ((q - (r << 7)) << 7)) << 9), b = (int32_t)(p - (uint32_t)(a >> 9));
-    const int32_t c = (int32_t)(q - (uint32_t)(b >> 7)), d = (int32_t)(r - (uint32_t)(c >> 7));
-    out[0] = opq_raised_output(a, multipliers[0], 11);
-    out[1] = opq_raised_output(b, multipliers[1], 9);
-    out[2] = opq_raised_output(c, multipliers[2], 9);
-    out[3] = opq_raised_output(d, multipliers[3], 9);
+    int32_t a = (int32_t)((p - ((q - (r << 7)) << 7)) << 9);
+    OPQ_HIDE(a);
+    const int32_t b = (int32_t)(p - (uint32_t)(a >> 9)), c = (int32_t)(q - (uint32_t)(b >> 7));
+    opq_put_raised(out, a, multipliers[0], 11);
+    opq_put_raised(out + 1, b, multipliers[1], 9);
+    opq_put_raised(out + 2, c, multipliers[2], 9);
+    opq_put_raised(out + 3, (int32_t)(r - (uint32_t)(c >> 7)), multipliers[3], 9);
 }
 
 OPQ_FUNCTION void opq_winograd_square(const opq_winograd_stage_t *stage, uint32_t *sums, int8_t *out,

@@ -8,27 +8,44 @@
 #include "arch/scalar/conv_riscv.h"
 #include "arch/scalar/conv_thumb.h"
 
+/* Two rows of a column, from their heights times the step. */
+OPQ_INLINE opq_u32_t *opq_put_pair(opq_u32_t *to, uint32_t pair, uint32_t lowest, int rows)
+{
+    if (rows == 8) {
+        *to++ = pair + lowest;
+    } else {
+        *to++ = (pair & 0xFFFF) + lowest;
+        *to++ = (pair >> 16) + lowest;
+    }
+    return to;
+}
+
 OPQ_INLINE void opq_scalar_unpack(const opq_weights_t *weights, uint32_t number, const void *table,
                                   opq_u32_t *to, int bits, int mode, int rows)
 {
     opq_pairs_t pairs = opq_pairs(weights, number, table, bits, mode);
     const uint32_t lowest = (uint32_t)weights->lowest * (rows == 8 ? 0x10001u : 1),
                    step = rows == 8 && mode == OPQ_TABLE ? 1 : (uint32_t)weights->step;
-    for (uint32_t left = weights->tile_blocks; left;
-         left--, to += 128 / rows, opq_next_block(&pairs, weights, bits, mode)) {
-        uint32_t expanded[16];
-        const uint32_t *const block = opq_block(&pairs, weights, expanded, mode);
-        OPQ_UNROLL for (int index = 0; index < 16; index++)
-        {
-            const uint32_t pair = opq_pair(&pairs, block, index, bits, mode) * step;
-            if (rows == 8) {
-                to[index] = pair + lowest;
-            } else {
-                to[2 * index] = (pair & 0xFFFF) + lowest;
-                to[2 * index + 1] = (pair >> 16) + lowest;
+    uint32_t left = weights->tile_blocks;
+    do {
+        if (mode == OPQ_ANY) {
+            uint32_t expanded[16];
+            opq_expand_pairs(weights, pairs.block, 0, 16, expanded);
+            for (const uint32_t *pair = expanded; pair != expanded + 16; pair += 2) {
+                to = opq_put_pair(opq_put_pair(to, pair[0] * step, lowest, rows), pair[1] * step, lowest,
+                                  rows);
+                OPQ_HIDE(pair);
+            }
+        } else {
+            OPQ_UNROLL for (int index = 0; index < 16; index += 2)
+            {
+                const uint32_t a = opq_pair(&pairs, index, bits, mode),
+                               b = opq_pair(&pairs, index + 1, bits, mode);
+                to = opq_put_pair(opq_put_pair(to, a * step, lowest, rows), b * step, lowest, rows);
             }
         }
-    }
+        opq_next_block(&pairs, mode == OPQ_ANY ? weights->bits : bits);
+    } while (--left);
 }
 
 OPQ_FUNCTION void opq_scalar_fill_header(const opq_conv_t *conv, uint32_t number, opq_scalar_header_t *header)
@@ -60,14 +77,14 @@ OPQ_INLINE void opq_scalar_decode(const opq_conv_t *conv, uint32_t number, const
     opq_scalar_fill_header(conv, number, header);
 }
 
-#if !OPQ_HAS_THUMB_TILES && !OPQ_HAS_RISCV_TILES
+#if !OPQ_HAS_THUMB_TILES
+#if !OPQ_HAS_RISCV_TILES
 #define OPQ_SCALAR_PIXELS 1
 
 OPQ_INLINE void opq_scalar_sums(const void *x, const opq_lanes_t *start, const uint8_t *chunks,
-                                opq_lanes_t *sums, uint32_t pitch, int input)
+                                opq_lanes_t *sums, int input)
 {
     const opq_u32_t *w = (const void *)(start + 1);
-    (void)pitch;
     for (uint32_t column = 0; *chunks; chunks++, start = sums) {
         uint32_t words[4] = {0x8000, 0x8000, 0x8000, 0x8000};
         for (const uint32_t end = column + 4u * *chunks; column != end; column++, w += 4) {
@@ -83,7 +100,21 @@ OPQ_INLINE void opq_scalar_sums(const void *x, const opq_lanes_t *start, const u
         }
     }
 }
+
+#define OPQ_PORTABLE_SUMS(name, input)                                                                       \
+    OPQ_FUNCTION void name(const void *x, const opq_lanes_t *start, const uint8_t *chunks,                   \
+                           opq_lanes_t *sums, uint32_t pitch)                                                \
+    {                                                                                                        \
+        (void)pitch;                                                                                         \
+        opq_scalar_sums(x, start, chunks, sums, input);                                                      \
+    }
+OPQ_PORTABLE_SUMS(opq_signed_sums, OPQ_SIGNED_BYTES)
+OPQ_PORTABLE_SUMS(opq_sparse_sums, OPQ_SPARSE_BYTES)
+OPQ_PORTABLE_SUMS(opq_halves_sums, OPQ_HALVES)
 #endif
+
+typedef void opq_sums_t(const void *x, const opq_lanes_t *start, const uint8_t *chunks, opq_lanes_t *sums,
+                        uint32_t pitch);
 
 /* Half of all outputs may be below the range, so that case has no jump. */
 OPQ_INLINE void opq_scalar_store(void *out, int row, uint32_t sum, int32_t multiplier, int32_t lowest,
@@ -100,23 +131,18 @@ OPQ_INLINE void opq_scalar_store(void *out, int row, uint32_t sum, int32_t multi
     opq_store(out, (uint32_t)row, value, bytes);
 }
 
-OPQ_INLINE void opq_scalar_multiply(const void *tile, const opq_block_t *block, void *out, int input,
-                                    int ending)
+OPQ_INLINE void opq_scalar_outputs(const opq_scalar_header_t *header, const opq_block_t *block, void *out,
+                                   opq_sums_t *add_up, int rows, int bytes)
 {
-    const opq_scalar_header_t *const header = tile;
     const uint8_t *const chunks = block->conv->chunks + header->chunks;
-#if OPQ_HAS_THUMB_TILES
-    opq_thumb_tile(input, ending)(&header->start, block, out, chunks);
-#else
-    const int rows = ending <= OPQ_SHARED_LONG ? 8 : 4, bytes = ending == OPQ_OWN_INT16 ? 2 : 1;
-    const uint32_t pitch = block->pitch, stride = block->stride;
+    const uint32_t pitch = block->pitch - block->overlap, stride = block->stride;
     const uint8_t *x = block->panel;
     for (uint32_t left = block->count; left; x += OPQ_SCALAR_PIXELS * pitch) {
         opq_lanes_t sums[OPQ_SCALAR_PIXELS];
         const opq_lanes_t *sum = sums, *const end =
                                            sums + (left < OPQ_SCALAR_PIXELS ? left : OPQ_SCALAR_PIXELS);
         int32_t multipliers[8], lowest = bytes == 1 ? INT8_MIN : INT16_MIN;
-        opq_scalar_sums(x, &header->start, chunks, sums, pitch, input);
+        add_up(x, &header->start, chunks, sums, pitch);
         left -= (uint32_t)(end - sums);
         OPQ_HIDE(lowest);
         OPQ_UNROLL for (int row = 0; row < rows; row++) { multipliers[row] = header->multipliers[row]; }
@@ -134,6 +160,41 @@ OPQ_INLINE void opq_scalar_multiply(const void *tile, const opq_block_t *block, 
             out = (uint8_t *)out + stride;
         } while (++sum != end);
     }
+}
+
+/* Layers with different inputs share these. */
+OPQ_FUNCTION void opq_shared_outputs(const void *tile, const opq_block_t *block, void *out,
+                                     opq_sums_t *add_up)
+{
+    opq_scalar_outputs(tile, block, out, add_up, 8, 1);
+}
+
+OPQ_FUNCTION void opq_own_int8_outputs(const void *tile, const opq_block_t *block, void *out,
+                                       opq_sums_t *add_up)
+{
+    opq_scalar_outputs(tile, block, out, add_up, 4, 1);
+}
+
+OPQ_FUNCTION void opq_own_int16_outputs(const void *tile, const opq_block_t *block, void *out,
+                                        opq_sums_t *add_up)
+{
+    opq_scalar_outputs(tile, block, out, add_up, 4, 2);
+}
+#endif
+
+OPQ_INLINE void opq_scalar_multiply(const void *tile, const opq_block_t *block, void *out, int input,
+                                    int ending)
+{
+#if OPQ_HAS_THUMB_TILES
+    const opq_scalar_header_t *const header = tile;
+    opq_thumb_tile(input, ending)(&header->start, block, out, block->conv->chunks + header->chunks);
+#else
+    opq_sums_t *const add_up = input == OPQ_SIGNED_BYTES   ? opq_signed_sums
+                               : input == OPQ_SPARSE_BYTES ? opq_sparse_sums
+                                                           : opq_halves_sums;
+    (ending == OPQ_OWN_INT16  ? opq_own_int16_outputs
+     : ending == OPQ_OWN_INT8 ? opq_own_int8_outputs
+                              : opq_shared_outputs)(tile, block, out, add_up);
 #endif
 }
 

@@ -57,14 +57,6 @@ OPQ_RISCV_SUMS(opq_sparse_sums, "lbu", "0", OPQ_RISCV_COLUMNS("lbu", "1", OPQ_RI
                OPQ_RISCV_COLUMNS("lbu", "1", OPQ_RISCV_WHILE_ZERO))
 OPQ_RISCV_SUMS(opq_halves_sums, "lh", "1", OPQ_RISCV_COLUMNS("lh", "2", OPQ_RISCV_PRODUCTS))
 /* clang-format on */
-
-OPQ_INLINE void opq_scalar_sums(const void *x, const opq_lanes_t *start, const uint8_t *chunks,
-                                opq_lanes_t *sums, uint32_t pitch, int input)
-{
-    (input == OPQ_SIGNED_BYTES   ? opq_signed_sums
-     : input == OPQ_SPARSE_BYTES ? opq_sparse_sums
-                                 : opq_halves_sums)(x, start, chunks, sums, pitch);
-}
 #endif
 
 #endif

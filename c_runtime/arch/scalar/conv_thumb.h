@@ -42,7 +42,8 @@ typedef void opq_thumb_tile_t(const opq_lanes_t *start, const opq_block_t *block
     scale("r4") OPQ_THUMB_INT8("r4", "2 * .Lopq_at") scale("r5") OPQ_THUMB_INT8("r5", "2 * .Lopq_at + 1"))
 #define OPQ_THUMB_OWN(store) OPQ_THUMB_WORDS(OPQ_THUMB_LONG("r4") store("r4", ".Lopq_at"))
 
-/* The stack has: 0 the sums, 32 those to add to, 36 `start`, 40 out, 44 the chunks, 48 the stride, 52 the last out. */
+/* The stack has: 0 the sums, 32 those to add to, 36 `start`, 40 out, 44 the chunks, 48 the stride, 52 the last out,
+ * 56 what takes a patch's end to the next one. */
 #define OPQ_THUMB_TILE(name, log_size, loop, ending) \
     OPQ_NAKED void name(OPQ_UNUSED const opq_lanes_t *start, OPQ_UNUSED const opq_block_t *block, \
         OPQ_UNUSED void *out, OPQ_UNUSED const uint8_t *chunks) \
@@ -50,7 +51,7 @@ typedef void opq_thumb_tile_t(const opq_lanes_t *start, const opq_block_t *block
         __asm volatile( \
             ".syntax unified\n" \
             "push {r4-r7, lr}\n mov r4, r8\n mov r5, r9\n mov r6, r10\n mov r7, r11\n push {r4-r7}\n" \
-            "ldm r1!, {r4-r6}\n adds r6, r6, r2\n push {r0, r2, r3, r5, r6}\n sub sp, #36\n mov r12, r4\n" \
+            "ldm r1!, {r4-r6}\n adds r6, r6, r2\n ldr r7, [r1, #12]\n negs r7, r7\n push {r0, r2, r3, r5-r7}\n sub sp, #36\n mov r12, r4\n" \
             "1: mov r0, r12\n ldr r1, [sp, #36]\n str r1, [sp, #32]\n adds r1, #32\n" \
             "ldr r2, [sp, #44]\n mov lr, r2\n ldrb r3, [r2]\n lsls r3, r3, #2 + " log_size "\n add r12, r3\n" \
             "2: movs r3, #128\n lsls r3, r3, #8\n mov r8, r3\n mov r9, r3\n mov r10, r3\n mov r11, r3\n" \
@@ -63,8 +64,8 @@ typedef void opq_thumb_tile_t(const opq_lanes_t *start, const opq_block_t *block
             "mov r2, r10\n asrs r2, r2, #16\n adds r6, r6, r2\n mov r2, r11\n asrs r2, r2, #16\n adds r7, r7, r2\n" \
             "stm r3!, {r4-r7}\n b 2b\n" \
             "5: ldr r1, [sp, #36]\n subs r1, #32\n ldr r3, [sp, #40]\n" ending \
-            "ldr r4, [sp, #52]\n cmp r3, r4\n beq 6f\n ldr r4, [sp, #48]\n adds r3, r3, r4\n str r3, [sp, #40]\n b 1b\n" \
-            "6: add sp, #56\n pop {r4-r7}\n mov r8, r4\n mov r9, r5\n mov r10, r6\n mov r11, r7\n pop {r4-r7, pc}\n"); \
+            "add r4, sp, #48\n ldm r4, {r4-r6}\n cmp r3, r5\n beq 6f\n add r12, r6\n adds r3, r3, r4\n str r3, [sp, #40]\n b 1b\n" \
+            "6: add sp, #60\n pop {r4-r7}\n mov r8, r4\n mov r9, r5\n mov r10, r6\n mov r11, r7\n pop {r4-r7, pc}\n"); \
     }
 
 OPQ_THUMB_TILE(opq_signed_short_tile, "0", OPQ_THUMB_SIGNED, OPQ_THUMB_SHARED(OPQ_THUMB_SHORT))

@@ -13,9 +13,11 @@ import numpy as np
 from opq_embed.backend.geometry import padding_value, padding_word, slide_fields
 from opq_embed.backend.offers import Layer
 from opq_embed.ir.arith import round_up
+from opq_embed.ir.lowering import Lowering
 from opq_embed.ir.program import Fields, Function, Implied, Place
 from opq_embed.ir.twins import Memory
 from opq_embed.ir.window import Window
+from opq_embed.ops.conv import Conv
 
 MOST_BLOCK_PIXELS = 512
 BLOCK_GROUPS = (*range(1, 9), 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64, 96, 128, 256, 512)
@@ -23,7 +25,7 @@ BLOCK_GROUPS = (*range(1, 9), 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64, 96, 12
 MODEST_SLOWDOWN = 1.25
 LEAST_GAIN = 1.005  # for which more scratch is worth taking
 # A patch that is not whole words earns code for its own size with this many uses, up to this height and run.
-SMALL_PATCH_USES, SMALL_PATCH_HEIGHT, SMALL_PATCH_RUN, SMALL_PATCH_BYTES = 100, 10, 16, 80
+SMALL_PATCH_USES, SMALL_PATCH_HEIGHT, SMALL_PATCH_RUN, SMALL_PATCH_BYTES = 400, 10, 16, 80
 
 
 class Change(IntEnum):
@@ -98,7 +100,7 @@ class Blocks:
     @cached_property
     def row_bytes(self) -> int:
         is_plain = self.tiling.change == Change.COPIED and self.tiling.lanes == 1
-        is_staged = self.depth % 4 and not is_plain and self.layer.geometry.window != Window()
+        is_staged = not is_plain and self.layer.geometry.window != Window()
         return self.columns * self.layer.source.dtype.itemsize + 4 if is_staged else 0
 
     @cached_property
@@ -123,8 +125,11 @@ class Blocks:
         )
         if window == Window():
             return Function("opq_pack_pointwise", "conv/patches.h", tuple(map(int, form)))
-        is_dilated = window.span[1] > window.size[1]
-        return Function("opq_pack", "conv/patches.h", tuple(map(int, (is_dilated, *form, *self.small_patch))))
+        is_dilated, is_padded = window.span[1] > window.size[1], self.layer.lowering.once(_any_is_padded)
+        is_padded |= any(window.before + window.after)
+        return Function(
+            "opq_pack", "conv/patches.h", tuple(map(int, (is_dilated, is_padded, *form, *self.small_patch)))
+        )
 
     def gather_cycles(self) -> float:
         """For each patch."""
@@ -138,11 +143,24 @@ class Blocks:
         unaligned = self.depth * window.taps * costs["unaligned"] if self.depth % 4 else 0
         return copying + unaligned + (runs + 1) * costs["run"]
 
+    @property
+    def patch_cycles(self) -> float:
+        """To multiply one by all the tiles."""
+        costs = self.tiling.costs
+        return self.tiles * self.tiling.rows * (self.columns * costs["mac"] + costs["output"])
+
+    def panel_bytes(self, pixels: int) -> int:
+        return pixels * self.pitch + (16 if self.depth % 4 else 0)  # copies may overrun
+
+    def sweeps(self, pixels: int) -> tuple[int, int]:
+        """With blocks of that many: a tile's calls, and the patches that they multiply."""
+        return -(-self.count // pixels), round_up(self.count, self.tiling.pixels)
+
     def _offsets(self, pixels: int, is_kept: bool) -> tuple[int, int, int]:
         """Of the panel, the bounce buffer and the end."""
         tiling, layer = self.tiling, self.layer
         panel = tiling.table_bytes + tiling.tile_bytes * (self.tiles if is_kept else 1) + self.row_bytes
-        bounce = panel + pixels * self.pitch + (4 if self.depth % 4 else 0)
+        bounce = panel + self.panel_bytes(pixels)
         bounces = tiling.fills_tiles and layer.channels < tiling.rows
         return (
             panel,
@@ -155,20 +173,20 @@ class Blocks:
         """Least scratch first, and each faster than the one before."""
         tiling, count, costs = self.tiling, self.count, self.layer.lowering.core.costs["block"]
         rows = self.tiles * tiling.rows
-        products = (
-            round_up(count, tiling.pixels)
-            * rows
-            * (self.columns * tiling.costs["mac"] + tiling.costs["output"])
-        )
-        fixed = products + count * self.gather_cycles() + tiling.table_bytes * costs["table"]
+        fixed = count * self.gather_cycles() + tiling.table_bytes * costs["table"]
         decoding = rows * (self.columns * tiling.decode_cycles + costs["row"])
         options = set()
         for groups in BLOCK_GROUPS:
             blocks = -(-count // min(groups * tiling.pixels, MOST_BLOCK_PIXELS))
             pixels = round_up(-(-count // blocks), tiling.pixels)
-            calls = blocks * (costs["gather"] + self.tiles * costs["tile"])
+            calls, patches = self.sweeps(pixels)
+            sweeping = (
+                blocks * costs["gather"] + calls * self.tiles * costs["tile"] + patches * self.patch_cycles
+            )
             for is_kept in (False, True):
-                cycles = self.layer.geometry.images * (fixed + calls + decoding * (1 if is_kept else blocks))
+                cycles = self.layer.geometry.images * (
+                    fixed + sweeping + decoding * (1 if is_kept else blocks)
+                )
                 options.add(Choice(self._offsets(pixels, is_kept)[2], cycles, pixels, is_kept))
             if blocks == 1:
                 break
@@ -238,6 +256,15 @@ class Blocks:
         )
         still_needed = np.minimum.accumulate(first_read[::-1])[::-1]
         return int((written.ravel()[:-1] * output_bytes - still_needed[1:] * self.depth).max(initial=0))
+
+
+def _any_is_padded(lowering: Lowering) -> bool:
+    """If so, layers without padding share the code of those with it."""
+    return any(
+        any(node.op.window.before + node.op.window.after)
+        for node in lowering.graph.nodes
+        if isinstance(node.op, Conv)
+    )
 
 
 def gather_patches(blocks: Fields, memory: Memory) -> np.ndarray:

@@ -40,6 +40,7 @@ class FastConv:
     input_offset: int = 0  # that the panel's values have gained
     step_is_one: bool = True  # see `SmallLevels.fields`
     column_order: np.ndarray | slice = field(default_factory=lambda: slice(None))
+    outputs: tuple[int, ...] | None = None  # where each of a tile's rows is stored, if not in order
     extra: Fields = field(default_factory=dict)
 
     def offer(self) -> Offer:
@@ -47,7 +48,8 @@ class FastConv:
 
     def _lower(self) -> None:
         layer, blocks, weights = self.blocks.layer, self.blocks.lower(), self.weights
-        rows, biases = tiled_rows(layer.channels, self.layout.rows).ravel(), weights.biases.astype(np.int64)
+        rows = tiled_rows(layer.channels, self.layout.rows)[:, self.outputs or slice(None)].ravel()
+        biases = weights.biases.astype(np.int64)
         if self.input_offset:
             biases = biases - self.input_offset * weights.integers.sum(axis=1)
         weights = replace(
@@ -69,6 +71,7 @@ class FastConv:
             "shift": self.shift,
             "shifts_bias": Implied(self.shifts_bias),
             "input_offset": Implied(self.input_offset),
+            "row_order": Implied(rows),
             "column_order": Implied(self.column_order),
             **self.extra,
         }
@@ -85,5 +88,5 @@ def fast_conv(step: Step, memory: Memory) -> None:
     sums = (integer_product(patches, levels) + step.input_offset.value * levels.sum(axis=1)) << step.shift
     sums += biases << step.shift * step.shifts_bias.value
     outputs = outputs_of(weights, sums.astype(np.int32) - biases, step.output_bytes)
-    _, places = np.unique(tiled_rows(step.blocks["channels"], layout.rows), return_index=True)
+    _, places = np.unique(step.row_order.value, return_index=True)
     memory.write(step.blocks["output"], outputs[..., places])

@@ -7,6 +7,7 @@ import numpy as np
 
 from opq_embed.backend.conv.blocks import Blocks, Change, Tiling
 from opq_embed.backend.conv.fast import FastConv, tiled_rows, weights_of
+from opq_embed.backend.conv.strips import in_strips, strip_order, takes_strips
 from opq_embed.backend.offers import Layer, Offer
 from opq_embed.backend.weights.decoding import choose_decoder
 from opq_embed.backend.weights.small_levels import CACHED_LAYERS, SmallLevels
@@ -15,7 +16,6 @@ from opq_embed.ir.program import Constant, Function
 
 HEADER = "arch/scalar/conv.h"
 LONGEST_CHUNK = 255
-FLUSH_STEPS = 0.9  # ending a chunk costs about as much as this many steps of four columns
 
 
 class Input(IntEnum):
@@ -31,23 +31,27 @@ class Ending(IntEnum):
     OWN_INT16 = 3
 
 
-def _input(layer: Layer) -> Input:
+def _inputs(layer: Layer) -> list[Input]:
     """Past the first layer, a tensor that starts at zero comes from a ReLU, and about half of it is zero."""
     if layer.source.type == "int16":
-        return Input.HALVES
+        return [Input.HALVES]
     is_first = layer.node.name == next(iter(layer.lowering.weight_uses))
-    return Input.SPARSE_BYTES if layer.source.zero_point == -128 and not is_first else Input.SIGNED_BYTES
+    return [Input.SIGNED_BYTES] + [Input.SPARSE_BYTES] * (layer.source.zero_point == -128 and not is_first)
 
 
 @lru_cache(CACHED_LAYERS)
-def _shared_chunks(weights: SmallLevels, is_unsigned: bool) -> np.ndarray | None:
+def _shared_chunks(
+    weights: SmallLevels, is_unsigned: bool, strips: tuple[int, int] | None
+) -> np.ndarray | None:
     """For each tile of eight rows, the longest runs of four columns whose sums fit 16 bits, then zeros.
 
-    None unless that beats a word a row. With signed inputs, |sum| <= 128 Σ|w|. With unsigned ones, it lies
-    between 255 times the sum of the negative levels and 255 times that of the positive.
+    With signed inputs, |sum| <= 128 Σ|w|. With unsigned ones, it lies between 255 times the sum of the
+    negative levels and 255 times that of the positive.
     """
     channels, columns = weights.codes.shape
     levels = (weights.levels * weights.gain_up).astype(np.int32)[weights.codes[tiled_rows(channels, 8)]]
+    if strips:  # the window's size
+        levels = levels[..., strip_order(strips, columns)]
     levels = np.pad(levels, ((0, 0), (0, 0), (0, -columns % 4)))
     sizes = (
         255 * np.hstack([np.maximum(levels, 0), np.maximum(-levels, 0)])
@@ -65,28 +69,30 @@ def _shared_chunks(weights: SmallLevels, is_unsigned: bool) -> np.ndarray | None
         current += is_full
         sums = np.where(is_full[:, None], 0, sums) + step
         chunks[tiles, current] += 1
-    is_faster = chunks.sum() + FLUSH_STEPS * np.count_nonzero(chunks) < -(-channels // 4) * (
-        steps + FLUSH_STEPS
-    )
-    return chunks[:, : current.max() + 2] if is_faster else None
+    return chunks[:, : current.max() + 2]
 
 
 def offer_scalar_conv(layer: Layer) -> Offer | None:
     if (weights := weights_of(layer)) is None:
         return None
-    decoder, costs, input = (
-        choose_decoder(layer.node, layer.lowering),
-        layer.lowering.core.costs,
-        _input(layer),
-    )
-    is_sparse, steps = input == Input.SPARSE_BYTES, -(-layer.geometry.columns // 4)
-    chunks = _shared_chunks(weights, is_sparse) if layer.is_int8 else None
-    if chunks is None:
-        rows, ending = 4, Ending.OWN_INT8 if layer.target.type == "int8" else Ending.OWN_INT16
-        chunks = np.array([[*np.diff([*range(0, steps, LONGEST_CHUNK), steps]), 0]])
+    inputs, steps = _inputs(layer), -(-layer.geometry.columns // 4)
+    unshared = np.array([[*np.diff([*range(0, steps, LONGEST_CHUNK), steps]), 0]])
+    convs = [_conv(layer, weights, inputs[-1], 4, unshared)]
+    strips = layer.geometry.window.size if takes_strips(layer, convs[0].blocks.tiling) else None
+    for input in inputs if layer.is_int8 else []:
+        if (chunks := _shared_chunks(weights, input == Input.SPARSE_BYTES, strips)) is not None:
+            convs.append(_conv(layer, weights, input, 8, chunks))
+    conv = min(convs, key=lambda conv: conv.blocks.patch_cycles)
+    return (in_strips(conv) if strips else conv).offer()
+
+
+def _conv(layer: Layer, weights: SmallLevels, input: Input, rows: int, chunks: np.ndarray) -> FastConv:
+    decoder, costs = choose_decoder(layer.node, layer.lowering), layer.lowering.core.costs
+    if rows == 8:
+        ending = Ending.SHARED_SHORT if weights.reach.max() < 2**20 else Ending.SHARED_LONG
     else:
-        rows, ending = 8, Ending.SHARED_SHORT if weights.reach.max() < 2**20 else Ending.SHARED_LONG
-    words = costs["words"]
+        ending = Ending.OWN_INT8 if layer.target.type == "int8" else Ending.OWN_INT16
+    words, is_sparse = costs["words"], input == Input.SPARSE_BYTES
     flushing = words["flush"] * (np.count_nonzero(chunks) / len(chunks) - 1) / rows
     tiling = Tiling(
         change=Change.UNSIGNED if is_sparse else Change.COPIED,
@@ -116,4 +122,4 @@ def offer_scalar_conv(layer: Layer) -> Offer | None:
             "chunks": Constant("chunks", chunks.astype(np.uint8).ravel()),
             "chunks_pitch": chunks.shape[1] if rows == 8 else 0,
         },
-    ).offer()
+    )

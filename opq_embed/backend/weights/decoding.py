@@ -1,7 +1,7 @@
 """Which decoder reads a layer's codes, and the layout that it reads."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -87,9 +87,12 @@ def _earned(lowering: Lowering) -> set[tuple[type, bool, Decoder]]:
     return {need for need, weights in shared.items() if weights * MACS_FOR_EACH_WEIGHT >= macs}
 
 
-def choose_decoder(node: Node, lowering: Lowering) -> Decoder:
-    """The fastest one if the layers that would share it are large enough to earn it."""
-    need = _need(node, lowering)
-    if lowering.core.family == "helium":
-        return Decoder(lowering.plan.weights[node.name].matrix.bits, need[-1].mode, is_helium=True)
-    return need[-1] if need in lowering.once(_earned) else Decoder(0, Mode.ANY)
+def choose_decoder(node: Node, lowering: Lowering, *, has_any: bool = False) -> Decoder:
+    """The fastest one if the layers that would share it are large enough to earn it.
+
+    On Helium, only a kernel that `has_any` can do without one for its width.
+    """
+    need, is_helium = _need(node, lowering), lowering.core.family == "helium"
+    if is_helium and not has_any:
+        return Decoder(lowering.plan.weights[node.name].matrix.bits, need[-1].mode, is_helium)
+    return replace(need[-1] if need in lowering.once(_earned) else Decoder(0, Mode.ANY), is_helium=is_helium)
