@@ -222,7 +222,7 @@ def for_litert(path):
             model.subgraphs, model.signatureDefs = [model.subgraphs[signature.subgraphIndex]], []
     tensors = [tensor for graph in model.subgraphs for tensor in graph.tensors]
     stored = [tensor for tensor in tensors if tensor.type in (types.INT8, types.UINT8)]
-    is_hybrid = all(model.buffers[tensor.buffer].data is not None for tensor in stored)
+    is_hybrid = all((data := model.buffers[each.buffer].data) is not None and len(data) for each in stored)
     for tensor in tensors:
         if tensor.quantization and tensor.shape is not None and len(tensor.shape) == 1:
             tensor.quantization.quantizedDimension = 0
