@@ -64,6 +64,12 @@ def need_tool():
     return need
 
 
+@pytest.fixture
+def as_if_large(monkeypatch):
+    """Small models play safe by default, which would hide the search from a quick test."""
+    monkeypatch.setattr("opq_embed.fit.policy.SMALL_WEIGHTS", 1)
+
+
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """A folder with tiny.onnx, x.npy and, compiled from them at 4 bits, `out put`. Copy before changing."""

@@ -141,12 +141,17 @@ def _planners(
         for sides in dict.fromkeys(
             [((), tuple(outputs)), (tuple(inputs), ()), (tuple(inputs), tuple(outputs))]
         ):
-            if any(sides) and best_case(best).strain > policy.PORT_SHARE:
+            if any(sides) and best_case(best).strain > policy.PORT_SHARE * best.goal:
                 rewritten, floats = with_float_ports(graph, calibration.chosen, *sides)
                 rival = planner_for(rewritten, is_fixed, floats)
                 best = rival if 2 * best_case(rival).strain < best_case(best).strain else best
     yield best
-    if is_fixed and calibration and not (options.arithmetic or options.shapes_weights):
+    if (
+        is_fixed
+        and calibration
+        and not options.arithmetic
+        and (options.fidelity or not options.shapes_weights)
+    ):
         yield planner_for(graph, is_fixed=False)
 
 

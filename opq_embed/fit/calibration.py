@@ -57,6 +57,8 @@ class Calibration:
     one, it also meets each of them afresh, or with the state that `states` gives for it.
     """
 
+    is_made_up = False
+
     def __init__(
         self, graph: Graph, samples: Samples, stream: bool, states: Mapping[str, SampleArray] | None = None
     ) -> None:

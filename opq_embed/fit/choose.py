@@ -40,7 +40,7 @@ def choose(planner: Planner, linked_bytes: LinkedBytes) -> Choice:
     promote_tails(planner)
     # With given widths, slower activations are worth nothing where the weights lose more anyway.
     is_given = options.bits is not None and planner.trials
-    promote(planner, max(1, _best_case(planner, fixed).score.strain) if is_given else 1)
+    promote(planner, max(1, _best_case(planner, fixed).score.strain) if is_given else planner.goal)
     if options.flash:
         mixes = Mixes(planner, fixed, free, minds_speed=False) if free else None
         attempt = (
@@ -57,15 +57,17 @@ def choose(planner: Planner, linked_bytes: LinkedBytes) -> Choice:
     tolerated = max(1, floor.miss + policy.WEIGHTS_SHARE) if is_own_loss else 1
     widest = {name: fixed.get(name, WIDTHS[-1]) for name in asked if name in fixed or name in free}
     mixes, least = None, None
-    if free and (options.fidelity or floor.doubted < policy.DROWNED):
+    if free and (options.fidelity or floor.doubted < policy.DROWNED * planner.goal):
         is_wary = (
             sum(map(len, planner.trials)) < policy.FEWEST_FOR_TWO_BITS
             and (options.fidelity or 1) >= 1 - policy.ALLOWED_LOSS
         )
         mixes = Mixes(planner, fixed, free, minds_speed=True, least_bits=3 if is_wary else 2)
-        goal = 1 if options.fidelity else max(1, floor.doubted + policy.WEIGHTS_SHARE)
+        goal = (
+            1 if options.fidelity else max(planner.goal, floor.doubted + policy.WEIGHTS_SHARE * planner.goal)
+        )
         least = smallest_faithful(planner, mixes, goal, floor.doubted)
-    elif free and is_own_loss:
+    elif free and is_own_loss and floor.doubted >= policy.DROWNED:
         notes.append(
             "The weights have 8 bits: the activations lose too much on these samples to judge fewer."
         )

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -10,8 +10,8 @@ import numpy as np
 from opq_embed.fit import policy
 from opq_embed.fit.calibration import Calibration
 from opq_embed.fit.heads import heads_of, settled
-from opq_embed.fit.measures import Logits, Measure, Quantities
-from opq_embed.fit.simulate import Runs, Simulation
+from opq_embed.fit.measures import Evidence, Logits, Measure, Quantities
+from opq_embed.fit.simulate import Runs, Simulation, with_weights
 from opq_embed.ir.execute import Values
 from opq_embed.ir.graph import Graph, Meaning
 from opq_embed.progress import Progress, quietly
@@ -82,6 +82,11 @@ def _worst(scores: list[Score]) -> Score:
     return Score(**figures, where=max(scores, key=lambda each: each.miss).where)
 
 
+def _unweighted(graph: Graph) -> Graph:
+    ops = {name: with_weights(op, 0 * op.weights, op.bias) for name, op in graph.layers.items()}
+    return replace(graph, nodes=tuple(replace(node, op=ops.get(node.name, node.op)) for node in graph.nodes))
+
+
 class Judge:
     """Knows how the float model's outputs vary over the samples. `asked` replaces the default losses."""
 
@@ -92,14 +97,21 @@ class Judge:
         runs, labels, targets = calibration.labelled
         seen = exact.run(runs, [*self.watched, *graph.inputs])
         has_targets = targets is not None and labels is None
-        self.heads = [
-            each for head in heads for each in settled(head, seen[head.judged], labels, has_targets)
-        ]
+        self.heads = heads
+        if not calibration.is_made_up:  # then the values say nothing of what an output is
+            self.heads = [
+                each for head in heads for each in settled(head, seen[head.judged], labels, has_targets)
+            ]
         self.quantities = [head.output for head in self.heads if head.meaning is Meaning.VALUES]
         unusual = calibration.unusual if self.quantities else None
-        beyond = exact.run(unusual, self.quantities) if unusual else {}
+        evidence = Evidence(
+            seen,
+            unweighted=Simulation(_unweighted(graph)).run(runs, self.quantities) if self.quantities else {},
+            unusual=exact.run(unusual, self.quantities) if unusual else {},
+            targets=targets,
+        )
         self._measurers = [
-            Quantities(graph, head, seen, beyond, targets, asked)
+            Quantities(graph, head, evidence, asked)
             if head.meaning is Meaning.VALUES
             else Logits(graph, head, seen, asked or policy.ALLOWED_LOSS)
             for head in self.heads

@@ -15,6 +15,7 @@ class Head:
     judged: str  # the logits, or else the output itself
     tail: tuple[Node, ...] = ()  # from there to the output, in running order
     is_label: bool = False  # the output is a class, and no score
+    is_bounded: bool = False  # it holds probabilities, though they are judged as values
 
 
 def heads_of(graph: Graph) -> list[Head]:
@@ -52,30 +53,38 @@ def _head(graph: Graph, output: str) -> Head:
 
 
 def settled(head: Head, judged: np.ndarray, labels: np.ndarray | None, has_targets: bool) -> list[Head]:
-    """Scores are logits or values, and a sigmoid may give values too. In doubt, values are safer."""
+    """Scores are logits or values, and probabilities may be values too. In doubt, values are safer."""
     rows = judged.reshape(len(judged), -1)
-    as_values = Head(head.output, Meaning.VALUES, head.output)
+    as_values = Head(head.output, Meaning.VALUES, head.output, is_bounded=bool(head.tail))
     are_classes = labels is not None and 0 <= labels.min() <= labels.max() < max(rows.shape[1], 2)
     if head.meaning is Meaning.SCORES:
         are_logits = are_classes or (not has_targets and _are_logits(rows))
         return [replace(head, meaning=Meaning.SCORES) if are_logits else as_values]
-    is_confident = np.median(np.abs(rows)) > policy.CONFIDENT_LOGIT
-    if head.meaning is Meaning.DETECTIONS and not (head.is_label or are_classes):
+    if head.is_label or (are_classes and head.meaning is not Meaning.VALUES):
+        return [head]
+    if head.meaning is Meaning.CLASSES:  # a softmax that never picks a winner gives fractions
+        is_confident = np.quantile(_leads(judged), 0.75) > policy.CONFIDENT_LOGIT
+    else:  # in a short vector each sigmoid has a meaning of its own, such as a box's coordinates
+        sizes = np.median(np.abs(rows), axis=0 if rows.shape[1] <= policy.MAP_VALUES else None)
+        is_confident = np.all(sizes > policy.CONFIDENT_LOGIT)
+    if head.meaning is not Meaning.VALUES:
         return [head] if is_confident and not has_targets else [head, as_values]
-    if head.meaning is Meaning.VALUES and rows.shape[1] == 1 and are_classes and is_confident:
-        return [replace(head, meaning=Meaning.DETECTIONS)]
-    return [head]
+    return [
+        replace(head, meaning=Meaning.DETECTIONS)
+        if rows.shape[1] == 1 and are_classes and is_confident
+        else head
+    ]
+
+
+def _leads(scores: np.ndarray) -> np.ndarray:
+    return np.ptp(np.sort(scores)[..., -2:], axis=-1)
 
 
 def _are_logits(rows: np.ndarray) -> bool:
     """A classifier gives one score a clear lead, far more often than the same scores do when shuffled."""
-
-    def leads(scores: np.ndarray) -> np.ndarray:
-        return np.ptp(np.sort(scores, axis=1)[:, -2:], axis=1)
-
-    lead = np.median(leads(rows))
+    lead = np.median(_leads(rows))
     shuffled = np.random.default_rng(0).permuted(np.tile(rows, (8, 1)), axis=0)
-    near_ties, by_chance = (np.mean(leads(each) < lead / 2) for each in (rows, shuffled))
+    near_ties, by_chance = (np.mean(_leads(each) < lead / 2) for each in (rows, shuffled))
     doubt = 2 * np.sqrt(by_chance * (1 - by_chance) / len(rows))
     is_plausible = policy.CONFIDENT_LOGIT < lead < 16 * policy.CONFIDENT_LOGIT
     return bool(is_plausible and near_ties < min(by_chance - doubt, 0.8 * by_chance))

@@ -44,6 +44,13 @@ class Logits:
         self._signal = float(variance.mean()) or float(np.square(y).mean()) + _TINY
         self._softening = min(1, policy.WIDEST_LOGITS / math.sqrt(self._signal))
         self._tail_signal = max(float(seen[head.output].var(axis=0).mean()), allowed**2)
+        # The classes that few samples show, or none.
+        columns = y.shape[-1]
+        if head.meaning is Meaning.DETECTIONS:
+            shares = np.mean(y.reshape(-1, columns) > 0, axis=0)
+        else:
+            shares = np.bincount(y.argmax(axis=-1).ravel(), minlength=columns) * columns / y[..., 0].size / 2
+        self._rare = np.flatnonzero(shares < policy.RARE_CLASS)
 
     def _informative(self, values: Values) -> np.ndarray:
         y = values[self.head.judged].astype(np.float64)
@@ -65,6 +72,12 @@ class Logits:
             minds_each_sample=True,
             on_boundary=on_boundary,
         )
+        if len(self._rare):  # any sample's error in such a logit stands for one on that class's boundary
+            errors = softening * (given - wanted)
+            if self.head.meaning is not Meaning.DETECTIONS:
+                errors -= np.take_along_axis(errors, wanted.argmax(axis=-1)[..., None], axis=-1)
+            lost = _by_sample(_on_boundary(errors[..., self._rare]))
+            yield Measure(f"the rare classes of {name}", lost, policy.WORST_CHANNEL * self.allowed)
         if self.head.tail:
             errors = rough[self.head.output] - self._finished(rough[self.head.judged])
             lost = errors != 0 if self.head.is_label else np.square(errors) / self._tail_signal
@@ -90,59 +103,79 @@ class Logits:
         p, q = (Softmax().run(logits / policy.TEMPERATURE)[0] for logits in (wanted, given))
         lost = policy.TEMPERATURE * np.clip(1 - np.square(np.sqrt(p * q).sum(axis=-1)), 0, 1)
         leaders = np.take_along_axis(given - wanted, wanted.argsort(axis=-1)[..., -2:], axis=-1)
-        on_boundary = (1 - 1 / np.cosh(np.ptp(leaders, axis=-1) / 2)) / 2
-        return np.fmin(lost, 1).mean(axis=1), np.fmin(on_boundary, 1).mean(axis=1) / lost.shape[1]
+        on_boundary = _on_boundary(np.ptp(leaders, axis=-1))
+        return np.fmin(lost, 1).mean(axis=1), on_boundary.mean(axis=1) / lost.shape[1]
+
+
+def _on_boundary(errors: np.ndarray) -> np.ndarray:
+    """What an error in the lead of one class over another loses, where the two were level."""
+    return np.fmin((1 - 1 / np.cosh(errors / 2)) / 2, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """What the float model gives, to judge its outputs by."""
+
+    seen: Values  # on the samples, with the inputs
+    unweighted: Values  # on the same, with every weight zero
+    unusual: Values  # on made-up inputs beyond them, if there are any
+    targets: np.ndarray | None
 
 
 class Quantities:
     """Each channel is judged on its own scale. `asked` is a loss that replaces the defaults."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        head: Head,
-        seen: Values,
-        unusual: Values,
-        targets: np.ndarray | None,
-        asked: float | None,
-    ) -> None:
-        self.head, y = head, seen[head.output].astype(np.float64)
-        self._axis = _channel_axis(y)
-        y = self._by_channel(y)
+    def __init__(self, graph: Graph, head: Head, evidence: Evidence, asked: float | None) -> None:
+        self.head, self._shape = head, graph.tensors[head.output].shape
+        self._axis = _channel_axis(evidence.seen[head.output])
+        y = self._by_channel(evidence.seen[head.output])
         self._centre, variances = _spread(y)
-        variance = _floored(y, variances.mean(axis=0))
-        self._signal, self._base, self.strictness = variance, asked or policy.ALLOWED_LOSS, 1.0
-        self._allowed = np.full(len(variance), self._base)
-
-        def distance(other: np.ndarray | None) -> np.ndarray | None:
-            """The mean square, if the output follows `other` more closely than chance would have it."""
-            if other is None or other.size != y.size:
-                return None
-            other = self._by_channel(other.reshape(seen[head.output].shape).astype(np.float64))
-            squares = np.square(y - other).mean(axis=(0, 1))
-            by_chance = y.var(axis=0).mean(axis=0) + other.var(axis=0).mean(axis=0) + _TINY
-            return np.maximum(squares, 1e-8 * variance) if np.mean(squares / by_chance) < 0.75 else None
-
-        own_error = distance(targets)
+        self._variance = variance = _floored(y, variances.mean(axis=0))
+        distances = ((name, self._distance(y, evidence.seen[name])) for name in graph.inputs)
         copied, residual = next(
-            ((x, d) for x in graph.inputs if (d := distance(seen[x])) is not None), ("", None)
+            ((name, each) for name, each in distances if each is not None), ("", variance)
         )
-        if residual is not None:  # an autoencoder or a filter is there for how it differs from its input
-            self._signal = np.clip(residual, 1e-4 * variance, variance)
-        if asked or (copied and _has_bottleneck(graph, copied, head.output)):
+        # A filter is there for how it differs from its input, and a skip connection for what is added to it.
+        learnt = (y - self._by_channel(evidence.unweighted[head.output])).var(axis=0).mean(axis=0)
+        self._signal = np.clip(
+            np.fmin(residual, np.where(learnt > 0, learnt, variance)), 1e-10 * variance, variance
+        )
+        self._base, self.strictness = asked or policy.ALLOWED_LOSS, 1.0
+        self._allowed: np.ndarray | float = self._base
+        self._own_error = None if asked else self._distance(y, evidence.targets)
+        self._least = np.full(len(variance), np.inf)
+        if asked or self._own_error is not None or (copied and _has_bottleneck(graph, copied, head.output)):
             return
-        if own_error is not None:
-            self._allowed = np.minimum(policy.OWN_ERROR_SHARE * own_error / self._signal, self._base)
-        elif y[0].size > policy.MAP_VALUES:
-            self._allowed = np.minimum(policy.MAP_LOSS * variance / self._signal, self._base)
-        else:
-            share = self._base if self._is_alarm(y, unusual) else policy.REGRESSOR_LOSS
-            self._allowed = np.minimum(share * variance / self._signal, self._base)
-            self.strictness = float(self._allowed.max()) / policy.REGRESSOR_AIM
+        is_map, is_alarm = y[0].size > policy.MAP_VALUES, self._is_alarm(y, evidence.unusual)
+        share = (
+            policy.MAP_LOSS
+            if is_map
+            else self._base
+            if is_alarm or head.is_bounded
+            else policy.REGRESSOR_LOSS
+        )
+        self._allowed = np.minimum(
+            share * variance / self._signal, self._base if is_map else max(share, policy.SKIP_LOSS)
+        )
+        self.strictness = 1.0 if is_map else share / policy.REGRESSOR_AIM
+        if not (is_map or is_alarm or head.is_bounded):
+            # Where positive values span decades, as a count's or a price's do, the small ones matter too.
+            low, middle = np.quantile(y, (0.1, 0.5), axis=(0, 1))
+            self._least = np.where((y.min(axis=(0, 1)) > 0) & (middle**2 < variance), low**2, np.inf)
+
+    def _distance(self, y: np.ndarray, other: np.ndarray | None) -> np.ndarray | None:
+        """The usual mean square, if the output follows `other` more closely than chance would have it."""
+        if other is None or other.size != y.size:
+            return None
+        other = self._by_channel(other)
+        centre, variances = _spread(y - other)
+        squares = (np.square(centre) + variances).mean(axis=0)
+        by_chance = (y.var(axis=0) + other.var(axis=0)).mean(axis=0) + _TINY
+        return np.maximum(squares, 1e-10 * by_chance) if np.mean(squares / by_chance) < 0.75 else None
 
     def _by_channel(self, y: np.ndarray) -> np.ndarray:
         """[samples, positions, channels]"""
-        y = np.moveaxis(y[..., None], self._axis, -1)
+        y = np.moveaxis(y.reshape(-1, *self._shape, 1).astype(np.float64), self._axis, -1)
         return y.reshape(len(y), -1, y.shape[-1])
 
     def _is_alarm(self, y: np.ndarray, unusual: Values) -> bool:
@@ -154,15 +187,16 @@ class Quantities:
 
     def measures(self, exact: Values, rough: Values) -> Iterator[Measure]:
         name = f"output {self.head.output!r}"
-        wanted, given = (
-            self._by_channel(each[self.head.output].astype(np.float64)) for each in (exact, rough)
-        )
-        noise, strictness = _noise(wanted, given, self._centre, self._signal).mean(axis=1), self.strictness
+        wanted, given = (self._by_channel(each[self.head.output]) for each in (exact, rough))
+        signal = np.minimum(self._signal, np.maximum(np.square(wanted), self._least))
+        noise = _noise(wanted, given, self._centre, signal, signal / self._variance).mean(axis=1)
         yield Measure(name, noise.mean(axis=1), self._base, is_fidelity=True)
-        yield Measure(
-            name, (noise / self._allowed).mean(axis=1), 1, strictness=strictness, minds_each_sample=True
-        )
-        yield Measure(name, noise, policy.WORST_CHANNEL * self._allowed, strictness=strictness)
+        shares = noise / self._allowed
+        if self._own_error is not None:  # which counts a large value's error in full
+            added = np.fmin(np.square(given - wanted).mean(axis=1) / self._own_error, _TOTAL_LOSS)
+            shares = np.maximum(shares, added / policy.OWN_ERROR_SHARE)
+        yield Measure(name, shares.mean(axis=1), 1, strictness=self.strictness, minds_each_sample=True)
+        yield Measure(name, shares, policy.WORST_CHANNEL, strictness=self.strictness)
 
 
 def _has_bottleneck(graph: Graph, source: str, output: str) -> bool:
@@ -181,11 +215,15 @@ def _by_sample(losses: np.ndarray) -> np.ndarray:
 
 
 def _noise(
-    wanted: np.ndarray, given: np.ndarray, centre: np.ndarray, signal: np.ndarray | float
+    wanted: np.ndarray,
+    given: np.ndarray,
+    centre: np.ndarray,
+    signal: np.ndarray | float,
+    weight: np.ndarray | float = 1,
 ) -> np.ndarray:
     """As a share of the signal or, for a value more than four deviations out, of its own size."""
     return np.fmin(
-        np.square(given - wanted) / np.maximum(signal, np.square(wanted - centre) / 16), _TOTAL_LOSS
+        np.square(given - wanted) / np.maximum(signal, np.square(wanted - centre) / 16 * weight), _TOTAL_LOSS
     )
 
 
@@ -208,7 +246,10 @@ def _floored(y: np.ndarray, variance: np.ndarray) -> np.ndarray:
 
 def _channel_axis(y: np.ndarray) -> int:
     """Of the axes longer than one, the first or the last: whichever holds more different sizes."""
-    variance, axes = y.var(axis=0, keepdims=True), [axis for axis in range(1, y.ndim) if y.shape[axis] > 1]
+    variance, axes = (
+        y.var(axis=0, keepdims=True, dtype=np.float64),
+        [axis for axis in range(1, y.ndim) if y.shape[axis] > 1],
+    )
 
     def unevenness(axis: int) -> float:
         return float(np.log(_by_sample(np.moveaxis(variance, axis, 0)) + _TINY).std())

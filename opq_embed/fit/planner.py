@@ -1,9 +1,13 @@
 """Making a plan for given widths, and measuring what it loses."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
 
 from opq_embed.backend.kernels import best_offer
 from opq_embed.backend.offers import Layer
+from opq_embed.fit import policy
 from opq_embed.fit.calibration import Calibration, affordable_probes
 from opq_embed.fit.compensate import sweep
 from opq_embed.fit.encodings import Encoder, Group
@@ -58,6 +62,16 @@ class Planner:
     @property
     def encodings(self) -> dict[str, Encoding]:
         return self.encoder.encodings(self.wide) if self.encoder else {}
+
+    @cached_property
+    def goal(self) -> float:
+        """The strain to aim at. A small model has little to save, so by default it risks little."""
+        sizes = {name: op.weights.size for name, op in self.graph.layers.items()}
+        macs = sum(size * self.rounder.uses[name] for name, size in sizes.items())
+        size = max(sum(sizes.values()) / policy.SMALL_WEIGHTS, macs / policy.SMALL_MACS)
+        if self.options.bits or self.options.flash or self.options.fidelity:
+            return 1.0
+        return float(np.clip(size**2, policy.REGRESSOR_AIM / policy.ALLOWED_LOSS, 1))
 
     @property
     def promotable(self) -> list[Group]:

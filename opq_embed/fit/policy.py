@@ -5,15 +5,21 @@ ALLOWED_LOSS = 0.01
 OWN_ERROR_SHARE = 0.05  # of a regressor's own squared error, where there are targets: 2.5% more RMSE
 REGRESSOR_LOSS = 4e-4  # where there are none: noise of 2% of a deviation
 REGRESSOR_AIM = 2e-5  # and for as long as integers can give it, under half a percent
+SKIP_LOSS = 1e-3  # of what the weights add, where a skip connection carries most of an output
 MAP_LOSS = 1e-3  # for an output of more than MAP_VALUES, whose errors later steps average or threshold
 MAP_VALUES = 256
 WORST_CHANNEL = 2.0  # times the allowed loss, for any one channel
 WORST_SAMPLE = 32.0  # and for any one sample
 
+# A model below both sizes saves little by fewer bits, so it aims lower, by the square of how far below it is.
+SMALL_WEIGHTS = 20_000
+SMALL_MACS = 1_000_000
+
 # What an output is taken to be.
 TEMPERATURE = 2.0  # few samples lie near a decision boundary; softer probabilities let more speak for it
 CONFIDENT_LOGIT = 2.0  # the lead that a classifier usually gives its answer
 WIDEST_LOGITS = 8.0  # deviation. Scores that spread further are softened, or none would be in doubt
+RARE_CLASS = 0.05  # the share of a two-class model's samples, and less in proportion for more classes
 ALARM_GAIN = 8.0  # an output that unusual inputs move this much further than the samples do is a detector's
 
 # Samples.
@@ -42,7 +48,7 @@ WEIGHTS_SHARE = 0.25  # that weights may add, however much the activations lose
 DROWNED = 3.0  # past this, the activations' noise hides what the weights lose
 TAIL_SHARE = 0.05  # for the probabilities behind a classifier's logits
 PORT_SHARE = 0.25  # past this at its best, a model tries a scale for each channel of its ports
-RISK_PRICE = 4.0  # over the root of the samples kept back: the share of flash that losing nothing is worth
+RISK_PRICE = 3.0  # over the root of the samples kept back: the share of flash that losing nothing is worth
 UNIFORM_DOUBT = 1.5  # one width for all gets a real fit if the model puts its loss within this factor
 SENSITIVITY_PRIOR = 0.25  # of the median weight's, which every weight is taken to have besides its own
 

@@ -20,8 +20,16 @@ from opq_embed.passes.editor import Editor
 
 
 def uneven_ports(graph: Graph, runs: Runs, outputs: Collection[str]) -> tuple[list[str], list[str]]:
-    """The inputs, and those of `outputs`, that have a channel far smaller than their whole range."""
-    values = Simulation(graph).run(runs, [*graph.inputs, *outputs])
+    """The inputs, and those of `outputs`, that have a channel far smaller than their whole range.
+
+    Inputs that are joined count together.
+    """
+    sources = {name: {name} for name in graph.inputs}
+    for node in graph.nodes:
+        if _rearranges(node) and all(name in sources for name in node.inputs):
+            sources[node.outputs[0]] = set().union(*(sources[name] for name in node.inputs))
+    watched = [name for name, each in sources.items() if name in graph.inputs or len(each) > 1]
+    values = Simulation(graph).run(runs, [*watched, *outputs])
 
     def is_uneven(name: str) -> bool:
         x = values[name]
@@ -33,7 +41,8 @@ def uneven_ports(graph: Graph, runs: Runs, outputs: Collection[str]) -> tuple[li
             x.min(), 0
         )
 
-    return list(filter(is_uneven, graph.inputs)), list(filter(is_uneven, outputs))
+    uneven = {source for name in filter(is_uneven, watched) for source in sources[name]}
+    return [name for name in graph.inputs if name in uneven], list(filter(is_uneven, outputs))
 
 
 @dataclass(frozen=True)

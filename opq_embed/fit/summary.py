@@ -124,13 +124,18 @@ def _shortfall(choice: Choice, shares: dict[str, float]) -> str | None:
     planner, widths = choice.planner, choice.attempt.widths
     options, verdict = planner.options, planner.verdict(choice.attempt)
     if verdict is None:
-        is_narrow = any(bits < planner.rounder.own_bits(name) for name, bits in widths.items())
+        is_unproved = any(bits < planner.rounder.own_bits(name) for name, bits in widths.items())
         warning = (
             "Nothing shows what these options lose. Different samples, at least "
             f"{policy.FEWEST_SAMPLES} of them (--calibration), would measure that and make it far less."
         )
-        return warning if is_narrow or (planner.calibration and planner.encoder) else None
-    if choice.passes:
+        return warning if is_unproved or (planner.calibration and planner.encoder) else None
+    # Values with no targets may be far more precise than the verdict asks, so the aim counts for them.
+    is_narrow = any(bits < WIDTHS[-1] for bits in widths.values()) and (
+        options.bits or options.flash or options.pins
+    )
+    excess = verdict.score.strain if is_narrow else verdict.score.miss
+    if choice.passes and (excess <= choice.tolerated or not is_narrow):
         return None
     culprit = max(shares, key=shares.__getitem__, default=ACTIVATIONS)
     if culprit == ACTIVATIONS:
@@ -143,7 +148,7 @@ def _shortfall(choice: Choice, shares: dict[str, float]) -> str | None:
             else "--bits 32"
         )
     return (
-        f"Below the default fidelity: the loss on {verdict.score.where} is {verdict.score.miss:.3g} times "
-        f"what is allowed, most of it from {cause}. To mend it, "
+        f"Below the default fidelity: the loss on {verdict.score.where} is {excess:.3g} times "
+        f"what the defaults keep to, most of it from {cause}. To mend it, "
         f"{'raise --flash' if options.flash else f'use {remedy}'}, or leave the choice to the defaults."
     )

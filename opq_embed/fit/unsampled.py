@@ -32,6 +32,7 @@ def harmed_layers(graph: Graph, rounder: Rounder, layers: list[str]) -> list[str
     ]
 
     calibration = Calibration(graph, _made_up(graph, first), stream=bool(graph.states))
+    calibration.is_made_up = True
     judge, trials = Judge(graph, calibration), calibration.for_probes(_COUNTS[1])
     harm = _local_harm(graph, calibration.chosen.first(2), errors)
     ranked = sorted((name for name in layers if name not in exposed), key=harm.__getitem__, reverse=True)
@@ -41,7 +42,10 @@ def harmed_layers(graph: Graph, rounder: Rounder, layers: list[str]) -> list[str
         (score,) = judge.measure(
             trials, [Simulation(graph, {name: weights[name] for name in ranked[count:]})]
         )
-        return score.miss <= policy.MADE_UP_MISS and score.loss <= policy.ALLOWED_LOSS
+        return (
+            score.strain <= (1 if judge.unproved else policy.MADE_UP_MISS)
+            and score.loss <= policy.ALLOWED_LOSS
+        )
 
     return exposed + ranked[: 0 if passes(0) else bisect.bisect_left(range(len(ranked)), True, key=passes)]
 

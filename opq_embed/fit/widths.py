@@ -36,7 +36,9 @@ def smallest_faithful(planner: Planner, mixes: Mixes, goal: float, floor: float)
         return planner.attempt(mixes.uniform(WIDTHS[-1]))
     price = policy.RISK_PRICE / math.sqrt(sum(map(len, planner.trials)))  # few samples buy few savings
     safer = planner.attempt(
-        _with_margin(mixes, best, price * max(best.score.doubted - floor, policy.WEIGHTS_SHARE))
+        _with_margin(
+            mixes, best, price * max((best.score.doubted - floor) / planner.goal, policy.WEIGHTS_SHARE)
+        )
     )
     best = safer if safer.score.doubted <= goal else best
     uniform = _uniform_rival(planner, mixes, best, mixes.cost(best.widths))
@@ -83,6 +85,8 @@ def smallest(planner: Planner, widths: Widths, flash: int, linked_bytes: LinkedB
     raise CheckError(
         f"the model cannot fit in {flash:,} bytes of flash. The minimum is {min(sizes):,} bytes, with every "
         f"layer that is not pinned at {WIDTHS[0]} bits: give --flash {min(sizes)} or more, or a smaller model"
+        + ". A tiny one may take less with --arithmetic float"
+        * bool(planner.encoder)
     )
 
 

@@ -41,6 +41,8 @@ from opq_embed.ops.view import View
 from opq_embed.options import Options
 from opq_embed.readers.samples import read_samples
 
+pytestmark = pytest.mark.usefixtures("as_if_large")
+
 SIZES = np.geomspace(1e-3, 1e3, 24)
 CENTRES = SIZES * np.resize([0, 100, -30], 24)
 
@@ -173,6 +175,36 @@ def test_a_regressor_follows_inputs_beyond_its_samples():
     graph, random = mlp(outputs=1), np.random.default_rng(0)
     result = fitted(graph, random.uniform(-1, 1, (4000, 24)))
     assert worst_channel(graph, result, random.uniform(-2, 2, (300, 24))) < 0.02
+
+
+def test_a_small_model_risks_less_than_a_large_one(monkeypatch):
+    graph, x, fresh = mlp(Softmax()), vectors(300), vectors(500, seed=1)
+    bold = loss(graph, fitted(graph, x), fresh)
+    monkeypatch.undo()
+    assert loss(graph, fitted(graph, x), fresh) < min(bold / 5, 5e-4)
+
+
+@pytest.mark.parametrize("tail", [Softmax(), Unary("sigmoid")])
+def test_probabilities_that_never_decide_are_values(tail):
+    graph, x = mlp(tail, outputs=3), vectors(400) / 12
+    assert worst_channel(graph, fitted(graph, x), vectors(500, seed=1) / 12) < 0.01
+
+
+def test_a_small_correction_on_a_skip_connection_survives():
+    b, (weights, bias) = Builder(), matrix(1, 24)
+    x = b.input("x", (1, 24))
+    first = b.add(View((1, 1), (0, 0)), x)
+    graph = b.finish(b.add(Binary("add"), first, b.add(Conv(weights / 5000, 0 * bias), x)))
+    fresh = vectors(300, seed=1)
+    (exact,), _ = run_graph(graph, [fresh])
+    error = outputs_of(fitted(graph, vectors(300)), fresh) - exact
+    assert error.std() < 0.04 * (exact.ravel() - fresh[:, 0]).std()
+
+
+def test_small_values_of_an_output_that_spans_decades_survive():
+    graph, fresh = mlp(Unary("exp"), outputs=1), 2 * vectors(300, seed=1)
+    (exact,), _ = run_graph(graph, [fresh])
+    assert np.median(np.abs(outputs_of(fitted(graph, 2 * vectors(300)), fresh) / exact - 1)) < 0.02
 
 
 def unstorable():

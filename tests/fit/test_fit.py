@@ -12,6 +12,7 @@ from fit_cases import (
     code_bytes,
     fitted,
     images,
+    last_matrix,
     loss,
     matrix,
     mlp,
@@ -37,6 +38,8 @@ from opq_embed.ops.softmax import Softmax
 from opq_embed.ops.unary import Unary
 from opq_embed.options import Pin, parse_pin
 from opq_embed.quant.methods import Recipe, quantize_matrix
+
+pytestmark = pytest.mark.usefixtures("as_if_large")
 
 
 @pytest.mark.parametrize(
@@ -219,14 +222,14 @@ def test_only_the_tensor_that_int8_would_lose_is_int16():
     b, units = Builder(), np.float32([60] + [1] * 23)  # one feature in other units
     y = b.add(Binary("multiply"), b.input("x", (1, 24)), b.constant(1 / units))
     y = b.add(Conv(*matrix(48, 24)), y, limits=RELU)
-    graph = b.finish(b.add(Softmax(), b.add(Conv(*matrix(3, 48)), y)))
+    graph = b.finish(b.add(Softmax(), b.add(Conv(*last_matrix(3, 48, [Softmax()])), y)))
     result = fitted(graph, vectors(300) * units)
     assert result.summary["int16_tensors"] == ["x"]
     assert loss(graph, result, vectors(300, seed=1) * units) < 0.02
 
 
 def test_many_small_probabilities_are_int16():
-    result = fitted(mlp(Softmax(), outputs=600), vectors(40) / 4, bits=8)
+    result = fitted(mlp(Softmax(), outputs=600), vectors(40) / 16, bits=8)
     assert "softmax" in result.summary["int16_tensors"]
 
 

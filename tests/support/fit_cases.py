@@ -14,6 +14,7 @@ from opq_embed.ops.conv import Conv
 from opq_embed.ops.depthwise import Depthwise
 from opq_embed.ops.pool import Pool
 from opq_embed.ops.reshape import Reshape
+from opq_embed.ops.softmax import Softmax
 from opq_embed.ops.view import View
 from opq_embed.options import Options
 from opq_embed.readers.samples import read_samples
@@ -30,11 +31,17 @@ def matrix(rows, columns, seed=0):
     return weights.astype(np.float32), random.normal(0, 0.1, rows).astype(np.float32)
 
 
+def last_matrix(rows, columns, tail):
+    """Before a softmax it gives clear winners, as a trained one does."""
+    weights, bias = matrix(rows, columns)
+    return weights * (4 if Softmax() in tail else 1), bias
+
+
 def mlp(*tail, outputs=5):
     b = Builder()
     y = b.add(Conv(*matrix(48, 24)), b.input("x", (1, 24)), name="first", limits=RELU)
     y = b.add(Conv(*matrix(32, 48)), y, name="second", limits=RELU)
-    y = b.add(Conv(*matrix(outputs, 32)), y, name="last[0]")
+    y = b.add(Conv(*last_matrix(outputs, 32, tail)), y, name="last[0]")
     for op in tail:
         y = b.add(op, y)
     return b.finish(y)
@@ -53,7 +60,7 @@ def cnn(*tail, gains=1.0):
     skip = b.add(Depthwise(filters / gains[:, None], shift, SAME), y, limits=RELU)
     y = b.add(Binary("add"), skip, b.add(Conv(*matrix(8, 72), SAME), skip), limits=RELU)
     y = b.add(Reshape((1, 72)), b.add(Pool("max", Window((2, 2), (2, 2))), y))
-    y = b.add(Conv(*matrix(4, 72)), y)
+    y = b.add(Conv(*last_matrix(4, 72, tail)), y)
     for op in tail:
         y = b.add(op, y)
     return b.finish(y)
