@@ -118,6 +118,14 @@ class Judge:
         ]
 
     @property
+    def readings(self) -> int:
+        """How many separate values a sample gives to judge by. The values of a large output move together."""
+        sizes = [
+            self.graph.tensors[head.judged].size - (head.meaning is Meaning.CLASSES) for head in self.heads
+        ]
+        return int(np.clip(min(sizes), 1, 16))
+
+    @property
     def unproved(self) -> list[str]:
         """The outputs that are judged strictly for want of targets."""
         return [

@@ -48,7 +48,7 @@ WEIGHTS_SHARE = 0.25  # that weights may add, however much the activations lose
 DROWNED = 3.0  # past this, the activations' noise hides what the weights lose
 TAIL_SHARE = 0.05  # for the probabilities behind a classifier's logits
 PORT_SHARE = 0.25  # past this at its best, a model tries a scale for each channel of its ports
-RISK_PRICE = 3.0  # over the root of the samples kept back: the share of flash that losing nothing is worth
+RISK_PRICE = 7.0  # over the root of the readings kept back: the share of its cost that no loss is worth
 UNIFORM_DOUBT = 1.5  # one width for all gets a real fit if the model puts its loss within this factor
 SENSITIVITY_PRIOR = 0.25  # of the median weight's, which every weight is taken to have besides its own
 

@@ -34,11 +34,10 @@ def smallest_faithful(planner: Planner, mixes: Mixes, goal: float, floor: float)
             too_little = middle
     if best is None:
         return planner.attempt(mixes.uniform(WIDTHS[-1]))
-    price = policy.RISK_PRICE / math.sqrt(sum(map(len, planner.trials)))  # few samples buy few savings
+    assert planner.judge
+    price = policy.RISK_PRICE / math.sqrt(sum(map(len, planner.trials)) * planner.judge.readings)
     safer = planner.attempt(
-        _with_margin(
-            mixes, best, price * max((best.score.doubted - floor) / planner.goal, policy.WEIGHTS_SHARE)
-        )
+        _with_margin(mixes, best, price * max(best.score.doubted - floor, 0) / planner.goal)
     )
     best = safer if safer.score.doubted <= goal else best
     uniform = _uniform_rival(planner, mixes, best, mixes.cost(best.widths))
