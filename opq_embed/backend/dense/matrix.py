@@ -27,7 +27,7 @@ from opq_embed.quant.matrix import QuantizedMatrix
 __all__ = ["TILE_ROWS", "Matrix", "dense_matrix", "matrix_sums", "takes_levels"]
 
 MOST_BLOCKS = 65535
-MOST_UNROLLED = 4  # blocks, which then fill most of a flash cache of 1 KB
+MOST_UNROLLED = 2  # blocks; with more, the loop and its output stage overflow a flash cache of 1 KB
 UNROLLED_MACS = 8192  # a layer with fewer does not earn that code
 
 
