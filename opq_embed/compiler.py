@@ -18,6 +18,7 @@ from opq_embed.emit.names import check_name, default_name
 from opq_embed.emit.project import LAYOUTS, project_files, render_project
 from opq_embed.emit.self_test import render_self_test
 from opq_embed.emit.tensors import write_tensors
+from opq_embed.emit.timing import render_timing
 from opq_embed.errors import CheckError, InputError
 from opq_embed.fit import fit
 from opq_embed.fit.state import closed, named_pairs
@@ -184,9 +185,10 @@ def _compile_model(job: Job, path: Path, name: str, board: Board | None, progres
     program = scheduled.program
     printer = ModelPrinter(program, name)
     report = render_report(printer, fitted.summary, fitted.graph, fitted.plan, scheduled)
-    helpers = camera_helper(name, pixels, program.inputs[0].encoding) if pixels else ""
+    helpers = camera_helper(name, pixels, program) if pixels else ""
     write_files(path, printer.files(helpers) | render_self_test(printer) | {"report.html": report})
     contract, answers = ModelContract.of(program, printer.arrays), reference_answers(program)
+    write_files(path, render_timing(name, contract))
     summary = fitted.summary | {
         "sample_format": (samples.format if samples else format).given(),
         "notes": [*(samples.notes if samples else ()), *fitted.summary["notes"]],

@@ -7,7 +7,7 @@ MEMORY {
 SECTIONS {
     .boot boot_origin : { KEEP(*(.boot)) }
     /* Where the core boots from flash, the first 64 bytes are those of .boot. */
-    .text ORIGIN(FLASH) + 64 : { *(.text*) } > FLASH
+    .text ORIGIN(FLASH) + 64 : { *(.literal .text .literal.* .text*) } > FLASH
     .got : { opq_offset_table = .; *(.got.plt) *(.got*) } > FLASH
     .rodata : { *(.rodata* .srodata* .data.rel.ro*) . = ALIGN(4); } > FLASH
     .data : ALIGN(4) {

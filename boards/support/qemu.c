@@ -1,4 +1,4 @@
-/* Start-up code and opq_board.h for Cortex-M and RV32 in QEMU, through semihosting.
+/* Start-up code and opq_board.h for Cortex-M, RV32 and Xtensa in QEMU, through semihosting.
  * QEMU exits with the status that main returns, or with 70 after a fault or a lost register. */
 #include "opq_board.h"
 
@@ -34,6 +34,23 @@ __asm(".pushsection .boot,\"ax\"\n"
       ".popsection");
 #define CALL_HOST ".balign 16\n.option push\n.option norvc\nslli x0, x0, 0x1f\nebreak\nsrai x0, x0, 7\n.option pop"
 #define ARGUMENT(n) __asm("a" #n)
+#elif defined(__XTENSA__)
+#define EACH_KEPT(line) ".irp kept, a12, a13, a14, a15\n" line "\n.endr\n"
+/* The core starts at the first vector. Every exception's lies at a multiple of 64 bytes in the first 1024. */
+__asm(".pushsection .boot,\"ax\"\n"
+      "2: j opq_board_start\n"
+      ".rept 15\n .balign 64\n j 3f\n .endr\n"
+      ".popsection\n"
+      ".pushsection .text.opq_board_start,\"ax\"\n"
+      "3: call0 opq_board_fault\n"
+      ".balign 4\n .globl opq_board_start\n"
+      "opq_board_start: movi sp, opq_stack_top\n movi a4, 2b\n wsr a4, vecbase\n"
+      "call0 opq_board_prepare\n"
+      EACH_KEPT("movi \\kept, opq_offset_table")
+      "movi a4, opq_board_main\n l32i a4, a4, 0\n callx0 a4\n"
+      "movi a4, opq_offset_table\n movi a3, 1\n" EACH_KEPT("bne \\kept, a4, 1f") "movi a3, 0\n"
+      "1: call0 opq_board_finish\n"
+      ".popsection");
 #else
 #define EACH_KEPT(line) ".irp kept, r4, r5, r6, r7, r8, r9, r10, r11\n" line "\n.endr\n"
 __asm(".pushsection .boot,\"a\"\n"
@@ -54,6 +71,38 @@ __asm(".pushsection .boot,\"a\"\n"
 #endif
 /* clang-format on */
 
+#ifdef __XTENSA__
+/* Xtensa's host calls are POSIX's, with the arguments in registers. The bytes are `simcall`. */
+static uintptr_t simcall(uintptr_t operation, uintptr_t a, uintptr_t b, uintptr_t c)
+{
+    register uintptr_t a2 __asm("a2") = operation, a3 __asm("a3") = a, a4 __asm("a4") = b, a5 __asm("a5") = c;
+    __asm volatile(".byte 0x00, 0x51, 0x00" : "+r"(a2), "+r"(a3) : "r"(a4), "r"(a5) : "memory");
+    return a2;
+}
+
+static uintptr_t semihost3(uintptr_t operation, uintptr_t a, uintptr_t b, uintptr_t c)
+{
+    enum { SIM_EXIT = 1, SIM_READ = 3, SIM_WRITE = 4, SIM_OPEN = 5 };
+    switch (operation) {
+    case OPEN:
+        return simcall(SIM_OPEN, a, b == WRITE_BINARY, 0);
+    case READ:
+        return c - simcall(SIM_READ, a, b, c);
+    case WRITE:
+        return c - simcall(SIM_WRITE, a, b, c);
+    default:
+        return simcall(SIM_EXIT, b, 0, 0);
+    }
+}
+
+static void write_text(const char *text)
+{
+    enum { STANDARD_ERROR = 2 };
+    for (; *text; text++) {
+        semihost3(WRITE, STANDARD_ERROR, (uintptr_t)text, 1);
+    }
+}
+#else
 static uintptr_t semihost(uintptr_t operation, const void *argument)
 {
     register uintptr_t first ARGUMENT(0) = operation;
@@ -67,6 +116,9 @@ static uintptr_t semihost3(uintptr_t operation, uintptr_t a, uintptr_t b, uintpt
     const uintptr_t block[3] = {a, b, c};
     return semihost(operation, block);
 }
+
+static void write_text(const char *text) { semihost(WRITE_TEXT, text); }
+#endif
 
 uint32_t opq_board_read(void *bytes, uint32_t count)
 {
@@ -86,7 +138,7 @@ __attribute__((noinline)) void opq_board_mark(void) { __asm volatile("" ::: "mem
 
 static void stop(const char *cause)
 {
-    semihost(WRITE_TEXT, cause);
+    write_text(cause);
     semihost3(EXIT_WITH_STATUS, APPLICATION_EXIT, FAULT_STATUS, 0);
 }
 

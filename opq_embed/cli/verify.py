@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from opq_embed.folder.index import open_folder
+    from opq_embed.folder.index import check_unedited, open_folder
     from opq_embed.run.verify import verify_folder
     from opq_embed.target.board import find_board
     from opq_embed.target.runner import runner_for
@@ -27,6 +27,7 @@ def run(arguments: argparse.Namespace) -> None:
     result = {"name": folder.name, "board": board and board.name}
     try:
         compared = verify_folder(folder, board, split_words(arguments.cflags))
+        check_unedited(folder)
     except CheckError as error:
         if arguments.json:
             print_json(result | {"passed": False, "error": str(error)})

@@ -1,13 +1,20 @@
 """The header's helper that takes a camera's bytes as they are, with no arithmetic in floating point."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from opq_embed.emit.c_text import render
-from opq_embed.ir.encoding import Encoding
+from opq_embed.ir.program import Program
 from opq_embed.readers.recorded.pixels import Pixels
 
 
-def camera_helper(name: str, pixels: Pixels, encoding: Encoding) -> str:
+def camera_helper(name: str, pixels: Pixels, program: Program) -> str:
+    encoding = program.inputs[0].encoding
+    if program.takes_rows:
+        pixels = replace(pixels, height=1, is_planar=False)
+    elif program.feed:  # a hop is no picture
+        return ""
     tables: list[list[float]] = []
     channels: list[tuple[int | None, int]] = []  # the index of a table, or else what is added to a byte
     for stored in encoding.encode(pixels.levels).tolist():
@@ -22,6 +29,7 @@ def camera_helper(name: str, pixels: Pixels, encoding: Encoding) -> str:
 
     context = {
         "pixels": pixels,
+        "by_rows": program.takes_rows,
         "tables": np.array(tables, encoding.type),
         "channels": channels,
         "interleaved": interleaved,

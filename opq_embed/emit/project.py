@@ -13,8 +13,8 @@ _EVERY_LAYOUT = {
     "CMakeLists.txt": "CMakeLists.txt",
     "{name}.mk": "fragment.mk",
     "README.md": "README.md",
-    "example/main.c": "main.c",
-    "example/Makefile": "Makefile",
+    "{example}/main.c": "main.c",
+    "{example}/Makefile": "Makefile",
 }
 _ARDUINO = {
     "library.properties": "library.properties",
@@ -39,7 +39,13 @@ _CMAKE_OWN_TARGETS = ("all", "clean", "edit_cache", "help", "install", "package"
 def project_files(name: str, layout: str) -> dict[str, str]:
     """The template of each file, by its path."""
     files = _EVERY_LAYOUT | _LAYOUTS[layout]
-    return {path.format(name=name): f"project/{template}" for path, template in files.items()}
+    places = {"name": name, "example": _example_folder(layout)}
+    return {path.format(**places): f"project/{template}" for path, template in files.items()}
+
+
+def _example_folder(layout: str) -> str:
+    """Arduino's tools would take `example` for the folder of sketches, and never see `examples`."""
+    return "extras/example" if _LAYOUTS[layout] is _ARDUINO else "example"
 
 
 def render_project(name: str, layout: str, headers: Iterable[str], **facts: Any) -> dict[str, str]:
@@ -47,6 +53,7 @@ def render_project(name: str, layout: str, headers: Iterable[str], **facts: Any)
     context = facts | {
         "target": f"{name}_library" if name in _CMAKE_OWN_TARGETS else name,
         "layout": layout,
+        "example": _example_folder(layout),
         "headers": sorted(headers),
         "markdown": _markdown,
         "tensor": min(

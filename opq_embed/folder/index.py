@@ -5,15 +5,16 @@ from __future__ import annotations
 import dataclasses
 import json
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from opq_embed.emit.library import Library, write_files
-from opq_embed.errors import InputError
+from opq_embed.errors import CheckError, InputError
 from opq_embed.folder import format_1, store
 from opq_embed.folder.contract import Answers, ModelContract
-from opq_embed.folder.staging import is_half_replaced, listed_files
+from opq_embed.folder.staging import edited_files, is_half_replaced, listed_files
 from opq_embed.ir.graph import Graph
 from opq_embed.ir.plan import Plan
 from opq_embed.sample_format import SampleFormat
@@ -96,19 +97,20 @@ def open_folder(directory: str | os.PathLike[str]) -> Folder:
     if not os.path.isfile(path / INDEX):  # noqa: PTH113  (Path.is_file raises on an overlong name)
         found = f"it has no {INDEX}" if os.path.exists(path) else "it does not exist"  # noqa: PTH110
         raise InputError(f"{path}: expected a folder that `opq-embed compile` wrote, but {found}")
+    reading = path / INDEX
     try:
         if is_half_replaced(path):
             raise InputError(f"{path}: the run that wrote it was killed halfway; compile the model again")
         summary = json.loads((path / INDEX).read_bytes())
         store.check_version(path, version := summary["format"])
         kind, name, board = summary["kind"], summary["name"], _board(summary["board"])
-        stored = path / f"{kind}.opq"
-        parts = format_1.read(stored, name) if version == 1 else store.load(stored)
-        folder = _KINDS[kind][0](path.absolute(), name, board, summary, **parts)
+        record, reading = _KINDS[kind][0], path / f"{kind}.opq"
+        parts = format_1.read(reading, name) if version == 1 else store.load(reading)
+        folder = record(path.absolute(), name, board, summary, **parts)
     except InputError:
         raise
     except (AttributeError, LookupError, OSError, TypeError, ValueError) as error:
-        raise InputError(f"{path / INDEX}: cannot read it ({error!r}); compile the model again") from None
+        raise InputError(f"{reading}: cannot read it ({error!r}); compile the model again") from None
     for file in (f"{name}.h", f"{name}.c"):
         if not (path / file).is_file():
             raise InputError(f"{path}: {file} is missing; compile the model again")
@@ -120,6 +122,16 @@ def open_model(directory: str | os.PathLike[str]) -> ModelFolder:
     if not isinstance(folder, ModelFolder):
         raise InputError(f"{directory}: it holds tensors, and this needs a model (.onnx or .tflite) to run")
     return folder
+
+
+def check_unedited(folder: Folder) -> None:
+    """A model of format 1 is verified against its own C, which serves only while it is as written."""
+    if isinstance(folder, ModelFolder) and folder.answers is None:
+        for name in (name for name in edited_files(folder.path) if re.fullmatch(r"[^/]*\.[ch]", name)):
+            raise CheckError(
+                f"{name} was edited, and a format-1 folder stores no answers to check an edit against: "
+                "compile the model again"
+            )
 
 
 def _board(fields: dict[str, Any] | None) -> Board | None:

@@ -48,6 +48,16 @@ def listed_files(folder: Path) -> set[str]:
         return {name for listing in _read_manifest(folder) for name in listing}
 
 
+def edited_files(folder: Path) -> list[str]:
+    """Those that are no longer as the last run wrote them."""
+    with _writing(folder):
+        listings = _read_manifest(folder)
+        present = sorted(name for name in listed_files(folder) if _is_plain_file(folder, name))
+        return [
+            name for name in present if _digest(folder / name) not in [each.get(name) for each in listings]
+        ]
+
+
 def is_half_replaced(folder: Path) -> bool:
     """Whether a process was killed outright, or lost power, while it moved files in."""
     if len(_read_manifest(folder)) < 2:
@@ -101,9 +111,9 @@ def _is_plain_file(folder: Path, name: str) -> bool:
 
 def _generated_files(folder: Path) -> dict[str, bool]:
     """Whether each was edited. An edited file counts only while the warning against edits heads it."""
-    listings, files = _read_manifest(folder), {}
+    edited, files = set(edited_files(folder)), {}
     for name in sorted(each for each in listed_files(folder) if _is_plain_file(folder, each)):
-        is_edited = _digest(folder / name) not in [listing.get(name) for listing in listings]
+        is_edited = name in edited
         with (folder / name).open("rb") as file:
             if not is_edited or _GENERATED_MARK in file.readline(1024):
                 files[name] = is_edited

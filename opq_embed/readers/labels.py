@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -51,7 +52,9 @@ def read_labels(y: np.ndarray, count: int, graph: Graph, classes: tuple[str, ...
 
 
 def _text(label: object) -> str:
-    return (label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)).strip()
+    """macOS names folders with accents apart from their letters."""
+    text = label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)
+    return unicodedata.normalize("NFC", text).strip()
 
 
 def _class_counts(graph: Graph) -> set[int]:

@@ -37,6 +37,7 @@ class CallCost:
     instructions: int
     cycles: int | None  # None for a core with no cycle model
     functions: dict[str, int]  # cycles, or else instructions, by function, largest first
+    waits: int | None = None  # cycles on top, for a board that says how its flash waits
 
 
 @dataclass(frozen=True)
@@ -48,13 +49,21 @@ class Profile:
 
 
 def profile_folder(
-    folder: Folder, board: Board, samples: Samples | None = None, flags: Sequence[str] = ()
+    folder: Folder,
+    board: Board,
+    samples: Samples | None = None,
+    flags: Sequence[str] = (),
+    measured: Sequence[int] | None = None,
 ) -> dict[str, Any]:
-    """What `profile --json` prints."""
+    """What `profile --json` prints. `measured` has each step's cycles on a chip."""
     with ThreadPoolExecutor(1) as pool:
         linking = pool.submit(footprint.measure, folder, folder.contract.entry_points, board, flags)
         if isinstance(folder, ModelFolder):
             costs, stack = _model_costs(folder, board, samples, flags)
+            if measured is not None:
+                costs["measured"] = sum(measured)
+                for layer, cycles in zip(costs["layers"], measured, strict=True):
+                    layer["measured"] = cycles
         else:
             from opq_embed.run.tensors import tensor_costs  # slow to import, and no model needs it
 
@@ -74,13 +83,14 @@ def _model_costs(
     if samples is not None:
         spread = np.arange(len(samples))[len(samples) // 8 :: max(len(samples) // DATA_SAMPLES, 1)]
         real = samples.take(spread[:DATA_SAMPLES])
-        inputs = [port.encoding.encode(values) for port, values in zip(model.inputs, real, strict=True)]
+        inputs = model.stored_inputs(real)
     profile = _profile(folder, model, board, inputs, flags)
     return {
         "layers": [dataclasses.asdict(call) for call in profile.calls],
         "macs": sum(call.macs for call in profile.calls),
         "instructions": profile.instructions,
         "cycles": profile.cycles,
+        "waits": sum(call.waits or 0 for call in profile.calls) if board.flash_wait else None,
     }, profile.stack
 
 
@@ -105,17 +115,25 @@ def _profile(
     keep: Path | None = None,
 ) -> Profile:
     inputs = noise_inputs(model, 1) if inputs is None else inputs
-    spans, stack = model_harness(library, "model_profile", model, inputs).count(board, flags, keep)
-
     # Each sample has a span before its run, one for each call, and one for the run's return.
     samples, period = len(inputs[0]), len(model.calls) + 2
+    # Firmware runs a model again and again, so a cache is judged from the second run on.
+    runs = [np.concatenate([x, x[:1]]) for x in inputs] if board.flash_wait else inputs
+    spans, stack = model_harness(library, "model_profile", model, runs).count(board, flags, keep)
+    for span, following in zip(spans, spans[period:], strict=False):
+        span.misses = following.misses
+    del spans[samples * period :]
+
     by_step: list[list[Span]] = [[] for _ in model.steps]
     for index, call in enumerate([*model.calls, *model.calls[-1:]], 1):
         by_step[call.step] += spans[index::period]
     costs = []
     for step, mean in zip(model.steps, (_mean(each, samples) for each in by_step), strict=True):
         functions = dict(mean.functions.most_common())
-        costs.append(CallCost(step.layer, step.kernel, step.macs, mean.instructions, mean.cycles, functions))
+        waits = mean.misses * board.flash_wait if board.flash_wait else None
+        costs.append(
+            CallCost(step.layer, step.kernel, step.macs, mean.instructions, mean.cycles, functions, waits)
+        )
     whole = _mean([span for index, span in enumerate(spans) if index % period], samples)
     return Profile(costs, whole.instructions, whole.cycles, stack)
 
@@ -123,4 +141,5 @@ def _profile(
 def _mean(spans: list[Span], samples: int) -> Span:
     total = sum((span.functions for span in spans), Counter[str]())
     functions = Counter({function: cycles // samples for function, cycles in total.items()})
-    return Span(sum(span.instructions for span in spans) // samples, functions, spans[0].modelled)
+    instructions, misses = sum(span.instructions for span in spans), sum(span.misses for span in spans)
+    return Span(instructions // samples, functions, spans[0].modelled, misses // samples)

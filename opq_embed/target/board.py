@@ -22,7 +22,14 @@ DEFAULT_BOARD = "cortex-m4f"  # stands in wherever a core is needed and none was
 MAX_FILE_BYTES = 1 << 20
 
 _REQUIRED_KEYS = ("core", "flash", "ram")
-_OPTIONAL_KEYS = ("description", "flags", "machine", "toolchain", "source")
+_FLASH_LIMITS = {
+    "flash_wait": 10_000,
+    "flash_line": 1024,
+    "cache": 1 << 20,
+    "data_cache": 1 << 20,
+    "cache_ways": 1024,
+}
+_OPTIONAL_KEYS = ("description", "flags", "machine", "toolchain", "source", *_FLASH_LIMITS)
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,11 @@ class Board:
     toolchain: str = ""  # a prefix such as "arm-none-eabi-"; empty for the usual ones
     description: str = ""
     source: str = ""  # of the figures
+    flash_wait: int = 0  # cycles, for each line of flash that is not in a cache
+    flash_line: int = 0  # bytes
+    cache: int = 0  # bytes
+    data_cache: int = 0  # bytes; with none, constants share `cache` with the code
+    cache_ways: int = 0  # with none, a line may go anywhere
 
     @property
     def architecture(self) -> str:
@@ -110,7 +122,20 @@ def _parse_board(name: str, table: dict[str, Any]) -> Board:
         toolchain=_text(table, "toolchain"),
         description=_text(table, "description"),
         source=_text(table, "source"),
+        **_flash_timing(table),
     )
+
+
+def _flash_timing(table: dict[str, Any]) -> dict[str, int]:
+    given = {key: 0 if table[key] == 0 else _size(table, key) for key in _FLASH_LIMITS if key in table}
+    for key, value in given.items():
+        if value > _FLASH_LIMITS[key]:
+            raise InputError(f"{key} is at most {_FLASH_LIMITS[key]:,}, not {value:,}")
+    if any(given.values()) and not ("flash_wait" in given and given.get("flash_line")):
+        raise InputError(
+            "to price the flash, give both flash_wait (cycles) and flash_line (bytes read at once)"
+        )
+    return given
 
 
 def _text(table: dict[str, Any], key: str) -> str:

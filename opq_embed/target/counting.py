@@ -16,13 +16,14 @@ import numpy as np
 
 from opq_embed.emit.library import scratch_folder
 from opq_embed.errors import ToolError
-from opq_embed.target.board import SUPPORT, Board
+from opq_embed.target.board import SUPPORT, Board, machines
 from opq_embed.target.cycles import CYCLE_MODELS, CycleModel, Instruction
 from opq_embed.target.programs import missing, run_tool
 from opq_embed.target.runner import ProgramFailedError, Qemu, emulator
 from opq_embed.target.toolchain import build_library, cross_compiler
 
 MARK = "opq_board_mark"
+_PLUGIN_VERSIONS = (((0, 0), 1), ((9, 0), 2), ((11, 1), 7))  # the oldest that QEMU accepts, from each release
 _ONE_CYCLE_EACH = CycleModel(cost=lambda this, before: 1, taken_branch=0)
 
 
@@ -33,6 +34,7 @@ class Span:
     instructions: int = 0
     functions: Counter[str] = field(default_factory=Counter)  # cycles; one an instruction if not `modelled`
     modelled: bool = True
+    misses: int = 0  # lines read from flash, on a board that says how its flash waits
 
     @property
     def cycles(self) -> int | None:
@@ -60,7 +62,9 @@ def count_spans(
         mark = next(each.address for each in code if each.function == MARK)
         shutil.copy(plugin, build)
         try:
-            output = Qemu(board, ["-plugin", f"./{plugin.name},mark={mark}"]).run(image, input)
+            output = Qemu(board, ["-plugin", f"./{plugin.name},mark={mark}{_flash_settings(board)}"]).run(
+                image, input
+            )
         except ProgramFailedError as error:
             if (build / "blocks").exists():
                 raise
@@ -69,10 +73,17 @@ def count_spans(
     return _spans(code, blocks, CYCLE_MODELS.get(board.timing)), output
 
 
+def _flash_settings(board: Board) -> str:
+    start, size = machines()[board.machine]["flash"]
+    settings = {"flash_start": start, "flash_bytes": size, "line": board.flash_line, "ways": board.cache_ways}
+    settings |= {"cache": board.cache, "data_cache": board.data_cache}
+    return "".join(f",{name}={value}" for name, value in settings.items()) if board.flash_wait else ""
+
+
 def _spans(code: list[Instruction], blocks: list[list[int]], timing: CycleModel | None) -> list[Span]:
     addresses, model = [each.address for each in code], timing or _ONE_CYCLE_EACH
     spans = [Span(modelled=timing is not None) for _ in range(blocks[-1][0] + 1)]
-    for index, start, end, length, runs, jumps in blocks:
+    for index, start, end, length, runs, jumps, misses in blocks:
         first = bisect.bisect_left(addresses, start)
         span, block = spans[index], code[first : first + length]
         if start < addresses[0] or block[0].function in ("main", MARK):  # QEMU's boot ROM is not in the image
@@ -84,6 +95,7 @@ def _spans(code: list[Instruction], blocks: list[list[int]], timing: CycleModel 
             block.pop()
         elif not cut and not hardware_loop:
             span.functions[block[-1].function] += jumps * model.taken_branch
+        span.misses += misses
         span.instructions += runs * len(block)
         carried = block[-2] if hardware_loop and length > 1 else None
         for before, this in zip([carried, *block], block, strict=False):
@@ -114,7 +126,7 @@ def _plugin(qemu: str) -> Path:
         raise ToolError(
             "profile counts with a QEMU plugin, which it cannot build on Windows; run it under WSL"
         )
-    major = int(re.findall(r"version (\d+)", run_tool([qemu, "--version"]))[0])
-    flags = [f"-DPLUGIN_VERSION={1 if major < 9 else 2}"]  # the oldest that each accepts
+    release = tuple(map(int, re.findall(r"version (\d+)\.(\d+)", run_tool([qemu, "--version"]))[0]))
+    flags = [f"-DPLUGIN_VERSION={max(number for since, number in _PLUGIN_VERSIONS if release >= since)}"]
     flags += ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
     return build_library([SUPPORT / "block_counts.c"], SUPPORT, flags)

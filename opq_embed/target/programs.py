@@ -34,6 +34,17 @@ _INSTALL = {
         "pacman": "sudo pacman -S riscv64-elf-gcc riscv64-elf-newlib",
         "other": "see https://github.com/xpack-dev-tools/riscv-none-elf-gcc-xpack",
     },
+    "xtensa-gcc": {
+        "apt-get": "sudo apt-get install gcc-xtensa-lx106 picolibc-xtensa-lx106-elf",
+        "other": "use Debian's or Ubuntu's gcc-xtensa-lx106, or another xtensa-lx106-elf-gcc",
+    },
+    "xtensa-qemu": {
+        "apt-get": "sudo apt-get install qemu-system-misc",
+        "dnf": "sudo dnf install qemu-system-xtensa",
+        "pacman": "sudo pacman -S qemu-system-xtensa",
+        "brew": "brew install qemu",
+        "other": "see https://www.qemu.org/download/",
+    },
     "arm-qemu": {
         "apt-get": "sudo apt-get install qemu-system-arm",
         "dnf": "sudo dnf install qemu-system-arm",

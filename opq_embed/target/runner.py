@@ -17,7 +17,7 @@ from opq_embed.target.toolchain import build_image, host_compiler, operands
 
 Paths = Sequence[Path]
 TIMEOUT_SECONDS = 600
-_EMULATORS = {"arm": "qemu-system-arm", "riscv": "qemu-system-riscv32"}
+_EMULATORS = {"arm": "qemu-system-arm", "riscv": "qemu-system-riscv32", "xtensa": "qemu-system-xtensa"}
 
 
 class ProgramFailedError(CheckError):

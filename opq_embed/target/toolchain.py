@@ -30,6 +30,9 @@ _PREFIXES = {
         "riscv64-elf-",
         "riscv32-esp-elf-",
     ),
+    "xtensa": (
+        "xtensa-lx106-elf-",
+    ),  # Espressif's own use register windows, which our start-up code does not
 }
 _CLANG_TARGETS = {"arm": "arm-none-eabi", "riscv": "riscv32-unknown-elf"}
 _SECTION_FLAGS = ("-ffunction-sections", "-fdata-sections")
@@ -75,9 +78,10 @@ def cross_compiler(board: Board) -> CrossCompiler:
     if named:
         origin = "CROSS_COMPILE" if os.environ.get("CROSS_COMPILE") else f"the board {board.name}'s toolchain"
         raise ToolError(f"{named}gcc was not found; correct {origin}, a prefix such as arm-none-eabi-")
-    if importlib.util.find_spec("ziglang"):
-        return CrossCompiler((*_ZIG_CC, *cores()[board.core]["zig_flags"], "-fno-unwind-tables"), (), None)
-    raise missing(f"{_PREFIXES[board.architecture][0]}gcc", f"{board.architecture}-gcc")
+    zig_flags = cores()[board.core].get("zig_flags")
+    if zig_flags and importlib.util.find_spec("ziglang"):
+        return CrossCompiler((*_ZIG_CC, *zig_flags, "-fno-unwind-tables"), (), None)
+    raise missing(f"{_PREFIXES[board.architecture][0]}gcc", f"{board.architecture}-gcc", bool(zig_flags))
 
 
 def clang_flags(board: Board) -> tuple[str, ...]:
@@ -125,6 +129,8 @@ def build_image(
         for source, output in zip(sources, objects, strict=True):
             run_tool([*clang, *operands([source], include_dirs), "-o", output])
         sources, options = objects, []
+    if board.architecture == "xtensa":
+        sources = [*sources, SUPPORT / "xtensa_rom.c"]
     image = build / "program.elf"
     script = linker_script(memory or machines()[board.machine], build)
     linking: Command = [*cross.link_flags, "-Wl,--gc-sections", *link_flags, "-T", script]

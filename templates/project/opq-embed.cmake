@@ -1,4 +1,4 @@
-# opq_embed_add_library(<name> SOURCE <file> [CALIBRATION <file>] [BOARD <name or file>]
+# opq_embed_add_library(<name> SOURCE <file> [CALIBRATION <file or folder>] [BOARD <name or file>]
 #                       [OPTIONS <more for opq-embed compile>...] [DEPENDS <more files>...])
 #
 # Adds the static library <name>, whose C is generated again whenever one of those files changes.
@@ -22,6 +22,10 @@ function(opq_embed_add_library name)
     if(arg_CALIBRATION)
         get_filename_component(calibration "${arg_CALIBRATION}" ABSOLUTE)
         list(APPEND inputs "${calibration}")
+        if(IS_DIRECTORY "${calibration}")
+            file(GLOB_RECURSE samples CONFIGURE_DEPENDS "${calibration}/*")
+            list(APPEND inputs ${samples})
+        endif()
         list(APPEND options --calibration "${calibration}")
     endif()
     if(arg_BOARD MATCHES "[./]")
@@ -37,8 +41,14 @@ function(opq_embed_add_library name)
     file(GENERATE OUTPUT "${folder}.options" CONTENT "${source};${options}\n")
 
     set(sources "${folder}/${name}.c" "${folder}/${name}_self_test.c")
+    set(headers "${folder}/${name}.h" "${folder}/${name}_self_test.h")
+    string(TOLOWER "${source}" lowered)
+    if(lowered MATCHES "\\.(onnx|tflite)$")
+        list(APPEND sources "${folder}/${name}_timing.c")
+        list(APPEND headers "${folder}/${name}_timing.h")
+    endif()
     add_custom_command(
-        OUTPUT ${sources} "${folder}/${name}.h" "${folder}/${name}_self_test.h"
+        OUTPUT ${sources} ${headers}
         COMMAND "${OPQ_EMBED_EXECUTABLE}" compile "${source}" -o "${folder}" --name "${name}" ${options}
         DEPENDS ${inputs} "${folder}.options" "${OPQ_EMBED_EXECUTABLE}"
         COMMENT "Generating ${name} with opq-embed"

@@ -72,6 +72,8 @@ def test_the_manual_has_every_command_and_option():
     for name, parser in parsers.items():
         section = re.search(rf"^## {name}\n(.*?)(?=^## |\Z)", manual, re.M | re.S)[1]
         options = {action.option_strings[0] for action in parser._actions if action.option_strings}
+        if "](samples.md)" in section:
+            section += (Path(__file__).parents[2] / "docs/samples.md").read_text("utf-8")
         assert {option for option in options - {"-h"} if not re.search(rf"{option}\b", section)} == set()
 
 

@@ -203,6 +203,8 @@ def test_the_self_test_costs_nothing_until_it_is_called(project, need_tool):
     run(*host_compiler(), "-Itiny", "bare.c", "build/libtiny.a", "-o", "bare", cwd=project)
     assert b"self_test" in (project / "build/tiny_example").read_bytes()
     assert b"self_test" not in (project / "bare").read_bytes()
+    assert b"time_steps" in (project / "build/libtiny.a").read_bytes()
+    assert b"time_steps" not in (project / "build/tiny_example").read_bytes()
 
 
 def test_the_example_for_tensors_builds_with_make(project, need_tool):
@@ -327,6 +329,8 @@ def test_arduinos_builder_builds_the_sketch_and_it_runs(tiny, tmp_path, need_boa
     """With a minimal Arduino platform for QEMU, whose Serial passes on what it is given."""
     board, library = need_board("cortex-m4f"), tmp_path / "libraries/tiny"
     model = opq_embed.compile(tiny / "tiny.onnx", library, layout="arduino", check=False)
+    assert not (library / "example").exists()  # it would hide `examples` from arduino-cli
+    run(need_tool("make"), "-C", library / "extras/example")
     gcc = " ".join(cross_compiler(board).command)
     compiling = '-O2 -fno-exceptions -c {includes} "{source_file}" -o "{object_file}"'
     script = linker_script(machines()[board.machine], tmp_path)

@@ -93,6 +93,21 @@ def test_an_edit_fails_verify(version, label, file, old, new, message, tmp_path,
     assert re.search(message, capsys.readouterr().err)
 
 
+def test_any_edit_fails_verify_where_no_answers_are_stored(tmp_path, capsys):
+    shutil.copytree(DATA / "format-1/general", tmp_path, dirs_exist_ok=True)
+    with (tmp_path / "net_kernels.h").open("a") as file:
+        file.write("/* the self-test cannot see this */\n")
+    assert main(["verify", str(tmp_path)]) == 1
+    assert "net_kernels.h was edited" in capsys.readouterr().err
+
+
+def test_a_model_file_of_another_format_is_named(tiny, tmp_path):
+    shutil.copytree(DATA / "format-1/general", tmp_path, dirs_exist_ok=True)
+    shutil.copy(tiny / "out put/model.opq", tmp_path)
+    with pytest.raises(opq_embed.InputError, match=r"model\.opq: cannot read"):
+        opq_embed.load(tmp_path)
+
+
 WITHOUT_THE_BACK_END = """
 import sys
 from opq_embed.backend import lower, reference

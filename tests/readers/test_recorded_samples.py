@@ -88,6 +88,7 @@ def test_a_table_as_people_save_it(saved, text):
         (PLAIN.replace("8.75", "nan"), "line 3: .* not a plain, finite number"),
         (PLAIN.replace("8.75", "8_75"), "line 3: .*'8_75'"),
         (PLAIN + "1,2\n" + PLAIN, "line 5: it has 2 cells"),
+        ("1,(2),3\n4,(5),6\n", r"line 1: column 2 holds '\(2\)'"),
         (PLAIN.replace("3000", '"3,000"'), "'3,000'.* cannot both"),
         ("1;2.500;3\n4;5;6.000\n", "line 1: '2.500' may hold thousands or decimals"),
         ('1,"2,500",3\n4,5,6\n', "'2,500' may hold thousands"),

@@ -97,6 +97,8 @@ def test_a_users_board_takes_its_defaults_from_the_core(tmp_path, text):
         (MINE.replace('"512K"', "512K"), "not valid TOML.*line 2"),
         (MINE.replace('"96K"', "true"), "ram: 'True' is not a size"),
         (MINE + "flags = [1]", "flags must be a list"),
+        (MINE + 'cache = "16K"', "give both flash_wait .cycles. and flash_line"),
+        (MINE + 'flash_wait = 5\nflash_line = 16\ncache = "2M"', "cache is at most"),
         (MINE + "description = 1", "description must be text"),
         (MINE.encode("utf-16"), "save it as UTF-8"),
         ("[board]\n" + MINE, "unknown key 'board'"),
@@ -121,7 +123,7 @@ def test_a_program_runs_on_every_core(tmp_path, need_board, core):
     assert run(tmp_path, board, ECHO, input=b"abc") == b"hbc"
 
 
-@pytest.mark.parametrize("name", ["cortex-m4f", "rv32imc"])
+@pytest.mark.parametrize("name", ["cortex-m4f", "rv32imc", "esp32"])
 def test_the_start_up_code_survives_link_time_optimization(tmp_path, need_board, name):
     clobbering = ECHO.replace(
         "char text", '\n#ifdef __ARM_FP\n__asm volatile("" ::: "s16");\n#endif\nchar text'
@@ -135,11 +137,21 @@ def test_a_failed_program_keeps_its_status_and_output(tmp_path, need_board):
     assert (failure.value.status, failure.value.output) == (9, b"h")
 
 
-def test_the_m0plus_faults_on_unaligned_access(tmp_path, need_board):
+@pytest.mark.parametrize("name", ["cortex-m0plus", "esp32"])
+def test_a_core_that_faults_on_unaligned_access_does_so_in_qemu(tmp_path, need_board, name):
     text = "int words[2]; char *volatile at = (char *)words + 1; int main(void) { return *(int *)at; }"
     assert run(tmp_path, need_board("cortex-m4f"), text) == b""
     with pytest.raises(ProgramFailedError, match="the core faulted"):
-        run(tmp_path, need_board("cortex-m0plus"), text)
+        run(tmp_path, need_board(name), text)
+
+
+def test_the_pico_2_links_with_what_its_sdk_builds(tmp_path, need_board):
+    board = need_board("pico2")
+    sdk = ["-mcpu=cortex-m33", "-mthumb", "-march=armv8-m.main+fp+dsp", "-mfloat-abi=softfp", "-mcmse"]
+    (tmp_path / "sdk.c").write_text("float half(float x) { return x / 2; }")
+    programs.run_tool([toolchain.cross_compiler(board).command[0], *sdk, "-c", "sdk.c"], tmp_path)
+    text = "float half(float); int main(void) { return half(3) != 1.5f; }"
+    assert run(tmp_path, board, text, flags=[str(tmp_path / "sdk.o")]) == b""
 
 
 def test_a_program_too_large_for_qemu_fails_a_check(tmp_path, need_board):

@@ -43,6 +43,11 @@ def is_number(cell: str) -> bool:
     return "_" not in cell
 
 
+def _is_meant_as_number(cell: str) -> bool:
+    """Also 1,234.5, (3) and 12%, so that their column is refused for them and not passed over as text."""
+    return is_number(cell) or re.fullmatch(r"\s*[-−(]?[$€£]?\d[\d.,'\s]*[-)%€]?\s*", cell) is not None
+
+
 def _plain(text: str) -> str:
     return text.replace(",", ".").replace("−", "-")
 
@@ -113,7 +118,7 @@ class Sheet:
         self.numeric = [
             column
             for column in self.filled
-            if 2 * sum(map(is_number, cells[column])) >= sum(map(bool, cells[column]))
+            if 2 * sum(map(_is_meant_as_number, cells[column])) >= sum(map(bool, cells[column]))
         ]
         if not self.numeric:
             example = f", but cells such as {typical[-1][-1]!r}" if typical else ""
@@ -122,7 +127,7 @@ class Sheet:
             )
 
         def numbers_in(row: Row) -> int:
-            return sum(column < len(row) and is_number(row[column]) for column in self.numeric)
+            return sum(column < len(row) and _is_meant_as_number(row[column]) for column in self.numeric)
 
         fullest = max(numbers_in(row) for row in typical)
         line, first = next(each for each in uncommented if numbers_in(each[1]) >= fullest)
