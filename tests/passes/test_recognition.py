@@ -3,13 +3,25 @@
 import numpy as np
 import pytest
 from source_models import OnnxModel, assert_close, kinds, read, run_onnxruntime, run_ours
+from spellings import (
+    BANK,
+    CAUSAL,
+    GAINS,
+    IS_TOKEN,
+    OFFSETS,
+    by_frames,
+    by_matrix,
+    by_parts,
+    cubic,
+    embedding,
+    guarded,
+    layer_norm,
+    layer_norm_by_moments,
+    mean,
+    power,
+)
 
 from opq_embed.ops.unary import Unary
-
-random = np.random.default_rng(0)
-GAINS, OFFSETS = random.normal(size=(2, 6))
-HANN = np.hanning(17)[:16]
-BANK = np.array([np.interp(np.arange(9), [k, k + 2, k + 4], [0, 1, 0]) for k in range(5)])
 
 
 def working_nodes(build, shape, folder, sizes=(1e-3, 3.0), others=()):
@@ -17,6 +29,7 @@ def working_nodes(build, shape, folder, sizes=(1e-3, 3.0), others=()):
     y = build(m, m.input(shape), *(m.input(x.shape, type=x.dtype) for x in others))
     path = m.save(folder, y)
     graph = read(path)
+    random = np.random.default_rng(0)
     runs = [[(random.normal(0.5, 1, shape) * size).astype(np.float32), *others] for size in sizes]
     for ours, theirs in zip(run_ours(graph, runs), run_onnxruntime(path, runs), strict=True):
         assert_close(ours, theirs)
@@ -29,10 +42,6 @@ def working_nodes(build, shape, folder, sizes=(1e-3, 3.0), others=()):
 
 def names(ops):
     return [type(op).__name__ for op in ops]
-
-
-def cubic(m, x, factor=0.044715):
-    return m.Tanh(m.Mul(0.7978845608, m.Add(x, m.Mul(m.Pow(x, 3.0), factor))))
 
 
 @pytest.mark.parametrize(
@@ -55,22 +64,6 @@ def test_what_is_only_like_gelu_is_kept(tmp_path):
     assert Unary("tanh") in working_nodes(build, [2, 9], tmp_path)
 
 
-def mean(m, x, axis=-1):
-    return m.ReduceMean(x, axes=[axis])
-
-
-def layer_norm(m, x, axis=-1):
-    centred = m.Sub(x, mean(m, x, axis))
-    return m.Div(centred, m.Sqrt(m.Add(mean(m, m.Pow(centred, 2.0), axis), 1e-5)))
-
-
-def layer_norm_by_moments(m, x):
-    centre = mean(m, x)
-    variance = m.Sub(mean(m, m.Mul(x, x)), m.Mul(centre, centre))
-    share = m.Mul(m.Reciprocal(m.Sqrt(m.Add(variance, 1e-3))), GAINS)
-    return m.Add(m.Mul(x, share), m.Sub(OFFSETS, m.Mul(centre, share)))
-
-
 @pytest.mark.parametrize(
     "build",
     [
@@ -90,15 +83,6 @@ def test_what_is_only_like_a_normalization_is_kept(tmp_path):
 
     for build in (by_deviation, lambda m, x: layer_norm(m, x, axis=1)):
         assert "Normalize" not in names(working_nodes(build, [2, 6, 6], tmp_path))
-
-
-CAUSAL = np.tri(4, dtype=bool)
-IS_TOKEN = np.array([[[True, True, False, True]], [[False] * 4]])
-
-
-def guarded(m, scores):
-    shares = m.Softmax(scores)
-    return m.Where(m.IsNaN(shares), 0.0, shares)
 
 
 @pytest.mark.parametrize(
@@ -124,36 +108,7 @@ def test_attention(softmax, tmp_path):
 
 
 def test_tokens_reach_their_table_untouched(tmp_path):
-    def build(m, x):
-        tokens = m.Cast(x, to=7)
-        return m.Gather(random.normal(size=(20, 3)), m.Where(m.Less(tokens, 0), m.Add(tokens, 20), tokens))
-
-    assert names(working_nodes(build, [2, 9], tmp_path)) == ["Embedding"]
-
-
-def spectrum(m, x):
-    return m.Transpose(m.STFT(m.Unsqueeze(m.Div(x, 4.0), [2]), 5, HANN, 16), perm=[0, 2, 1, 3])
-
-
-def power(m, x):
-    return m.ReduceSum(m.Pow(spectrum(m, x), 2.0), [-1], keepdims=0)
-
-
-def by_parts(m, x):
-    re, im = (m.Gather(parts, index, axis=3) for parts in [spectrum(m, x)] for index in (0, 1))
-    return m.Sqrt(m.Add(m.Add(m.Mul(re, re), m.Mul(im, im)), 1e-6))
-
-
-def by_matrix(m, x):
-    rows = HANN * np.exp(-2j * np.pi * np.outer(np.arange(9), np.arange(16)) / 16)
-    y = m.Conv(m.Unsqueeze(x, [1]), np.vstack([rows.real, rows.imag])[:, None], strides=[5], pads=[3, 3])
-    return m.Add(*(m.Pow(part, 2.0) for part in m.Split(y, axis=1, outputs=2)))
-
-
-def by_frames(m, x):
-    frames = m.Gather(m.Pad(x, [0, 0, 0, 7]), np.arange(0, 35, 4)[:, None] + np.arange(12), axis=1)
-    bins = m.DFT(m.Unsqueeze(m.Mul(frames, np.hamming(12)), [3]), 16, axis=2, onesided=1)
-    return m.Transpose(m.ReduceL2(bins, axes=[-1], keepdims=0), perm=[0, 2, 1])
+    assert names(working_nodes(embedding, [2, 9], tmp_path)) == ["Embedding"]
 
 
 @pytest.mark.parametrize("sizes", [power, by_parts, by_matrix, by_frames])

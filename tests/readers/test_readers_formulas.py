@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import spellings
 from source_models import (
     OnnxModel,
     TfliteModel,
@@ -68,23 +69,33 @@ def assert_matches(path, inputs, run_source):
     return graph
 
 
-@pytest.mark.parametrize(("name", "first", "inputs", "constants", "options", "type"), CASES)
-def test_a_tflite_operator(name, first, inputs, constants, options, type, tmp_path):
+def single_operator(name, first, inputs, constants, options, type):
     m = TfliteModel()
     given = [m.input(x.shape, type=x.dtype.name) for x in inputs]
     m.add(name, [*first, *given, *constants], options, [m.tensor(type=type)])
+    return m
+
+
+@pytest.mark.parametrize(("name", "first", "inputs", "constants", "options", "type"), CASES)
+def test_a_tflite_operator(name, first, inputs, constants, options, type, tmp_path):
+    m = single_operator(name, first, inputs, constants, options, type)
     assert_matches(m.save(tmp_path), inputs, run_litert)
 
 
 COMPLEX = "COMPLEX_ABS", "REAL", "IMAG"
 
 
-@pytest.mark.parametrize("length", [4, 16])
-@pytest.mark.parametrize("part", COMPLEX)
-def test_a_part_of_a_spectrum(part, length, tmp_path):
+def spectrum_model(part, length):
     m = TfliteModel()
     bins = m.add("RFFT2D", [m.input((12, 1, 6)), [1, length]], outputs=[m.tensor(type="complex64")])
     m.add(part, [m.add("RESHAPE", [bins, [3, 4, -1]], outputs=[m.tensor(type="complex64")])])
+    return m
+
+
+@pytest.mark.parametrize("length", [4, 16])
+@pytest.mark.parametrize("part", COMPLEX)
+def test_a_part_of_a_spectrum(part, length, tmp_path):
+    m = spectrum_model(part, length)
     graph = assert_matches(m.save(tmp_path), [X.reshape(12, 1, 6)], run_litert)
     assert "Binary" not in kinds(graph)
 
@@ -110,3 +121,14 @@ def test_whole_numbers_stay_whole_in_onnx(tmp_path):
     assert_matches(m.save(tmp_path, *outputs), [TOKENS.astype(np.int64)], run_onnxruntime)
     with pytest.raises(InputError, match="it computes on integers"):
         read(m.save(tmp_path, m.ReduceMean(tokens)))
+
+
+def models_to_fuzz():
+    """Each one's suffix and bytes."""
+    for each in CASES[::2]:
+        yield ".tflite", single_operator(*each.values).bytes()
+    for part in COMPLEX:
+        yield ".tflite", spectrum_model(part, 16).bytes()
+    for build, shape in spellings.EXAMPLES * 2:
+        m = OnnxModel(opset=17)
+        yield ".onnx", m.proto(build(m, m.input(shape))).SerializeToString()
