@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import os
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -10,10 +11,11 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
+from opq_embed import __version__
 from opq_embed.backend.schedule import Request, check_before_fitting, schedule
 from opq_embed.emit.camera import camera_helper
 from opq_embed.emit.library import Library, rendered, scratch_folder, write_files
-from opq_embed.emit.model import ModelPrinter
+from opq_embed.emit.model import ModelPrinter, Origin
 from opq_embed.emit.names import check_name, default_name
 from opq_embed.emit.project import LAYOUTS, project_files, render_project
 from opq_embed.emit.self_test import render_self_test
@@ -173,7 +175,8 @@ def _compile_model(job: Job, path: Path, name: str, board: Board | None, progres
         pixels = (
             Pixels.of(source_graph.shapes(source_graph.inputs)[0], format) if format.scales_pixels else None
         )
-        check_before_fitting(source_graph, options.arithmetic, target.core, request)
+        if job.calibration is not None or not all(op.source_weights for op in source_graph.layers.values()):
+            check_before_fitting(source_graph, options.arithmetic, target.core, request)  # as fitting is slow
     if job.calibration is None and source_graph.states:  # --stream has done its work, in the reader
         options = replace(options, stream=False)
     samples = None
@@ -186,7 +189,8 @@ def _compile_model(job: Job, path: Path, name: str, board: Board | None, progres
     printer = ModelPrinter(program, name)
     report = render_report(printer, fitted.summary, fitted.graph, fitted.plan, scheduled)
     helpers = camera_helper(name, pixels, program) if pixels else ""
-    write_files(path, printer.files(helpers) | render_self_test(printer) | {"report.html": report})
+    library = printer.files(helpers, _origin(job, board))
+    write_files(path, library | render_self_test(printer) | {"report.html": report})
     contract, answers = ModelContract.of(program, printer.arrays), reference_answers(program)
     write_files(path, render_timing(name, contract))
     summary = fitted.summary | {
@@ -194,6 +198,19 @@ def _compile_model(job: Job, path: Path, name: str, board: Board | None, progres
         "notes": [*(samples.notes if samples else ()), *fitted.summary["notes"]],
     }
     return ModelFolder(path, name, board, summary, contract, answers, source_graph, fitted.graph, fitted.plan)
+
+
+def _origin(job: Job, board: Board | None) -> Origin:
+    """The options are written as keywords of `opq_embed.compile`. Paths are left out."""
+    assert isinstance(job.source, Path)
+    with job.source.open("rb") as source:
+        sha256 = hashlib.file_digest(source, "sha256").hexdigest()
+    given = (
+        {"board": board and board.name} | vars(job.options) | vars(job.request) | job.sample_format.given()
+    )
+    given |= {"dimensions": job.dimensions, "constants": job.constants, "signature": job.signature}
+    settings = [f"{key}={value!r}" for key, value in given.items() if value or type(value) in (int, float)]
+    return Origin(__version__, sha256, ", ".join(settings), is_for_one_family=board is not None)
 
 
 def compile_tensors(

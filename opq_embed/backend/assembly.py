@@ -9,6 +9,7 @@ import numpy as np
 
 from opq_embed.backend import arena
 from opq_embed.backend.fragments import Fragment, enforce_limits, strictest_lead
+from opq_embed.backend.stack import stack_bytes
 from opq_embed.backend.titles import title_of
 from opq_embed.ir.graph import Node
 from opq_embed.ir.lowering import Lowering
@@ -134,7 +135,7 @@ class Assembly:
             steps=tuple(self.steps),
             loops=tuple(self._loops),
             reset_calls=tuple(self.resets),
-            stack_bytes=int(lowering.core.costs["schedule"]["stack_bytes"]),
+            stack_bytes=stack_bytes(self.steps, bool(self._loops), lowering.core),
         )
         return Draft(program, self._leads(buffers))
 
@@ -192,4 +193,5 @@ class Assembly:
 
 
 def _buffers_of(step: Step) -> set[str]:
-    return {place.buffer for call in step.calls for place in call.find(Place)} - {IMAGE}
+    unlike = {id(call.fields): call for call in step.calls}  # most bands share theirs
+    return {name for call in unlike.values() for name in call.buffers} - {IMAGE}

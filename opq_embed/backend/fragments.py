@@ -108,7 +108,7 @@ def _moved_overlaps(call: Call, bases: Mapping[str, Place]) -> tuple[tuple[str, 
     written = call.overlaps[0][0]
     target, allowed = bases[written], {source: lead for _, source, lead in call.overlaps}
     leads: dict[str, list[int | None]] = {}
-    for name in dict.fromkeys(place.buffer for place in call.find(Place)):
+    for name in call.buffers:
         if name != written and name in bases:
             lead, distance = allowed.get(name), target.offset - bases[name].offset
             if lead == SAME_START:

@@ -12,6 +12,7 @@ import numpy as np
 from opq_embed.backend.schedule.rows import SUPPLY
 from opq_embed.emit.bands import Changes, Members, changes, condition
 from opq_embed.emit.c_text import LINE_WIDTH, identifier, literal, render, runtime_header, runtime_source
+from opq_embed.emit.conditions import ABSENT, without
 from opq_embed.ir.program import Call, Constant, Fields, Function, Implied, Place, Program, Step
 
 _UNBROKEN_SPACE = "\0"
@@ -47,6 +48,15 @@ class PrintedStep:
     changes: Changes
 
 
+class Origin(NamedTuple):
+    """What a library was made from."""
+
+    version: str
+    sha256: str  # of the source
+    options: str
+    is_for_one_family: bool  # so that other cores' assembly can be left out
+
+
 class NamedArray(NamedTuple):
     """A constant of the weights header."""
 
@@ -65,9 +75,19 @@ def instantiate(function: Function) -> Instance:
     names = [re.findall(r"\w+", parameter)[-1] for parameter in declared]
     free = len(declared) - len(function.variant)
     fixed = [f"/* {name} */ {int(value)}" for name, value in zip(names[free:], function.variant, strict=True)]
-    suffix = "_".join(str(int(value)).replace("-", "m") for value in function.variant) or "shared"
+    words = [
+        _word(name, int(value)) for name, value in zip(names[free:], function.variant, strict=True) if value
+    ]
+    suffix = "_".join(words) or ("plain" if fixed else "shared")
     name = f"{function.name}_{suffix}" if prototype[1] == "OPQ_INLINE" or fixed else function.name
     return Instance(function, name, declared[:free], names[:free] + fixed)
+
+
+def _word(parameter: str, value: int) -> str:
+    """For a variant's name, which leaves out the parameters that are zero."""
+    if value == 1 and re.match(r"(is|has|in)_", parameter):
+        return parameter.removeprefix("is_")
+    return f"{parameter}{value}".replace("-", "m")
 
 
 class ModelPrinter:
@@ -142,7 +162,8 @@ class ModelPrinter:
                 return self._symbols.get(value) or self._symbols.setdefault(
                     value, self._store(value, step, layer)
                 )
-        return literal(value)
+        is_pattern = isinstance(value, int | np.integer) and value >= 2**31
+        return f"0x{value:08X}u" if is_pattern else literal(value)
 
     def _store(self, constant: Constant, step: str, layer: str) -> str:
         content = constant.values.dtype.name, constant.values.tobytes()
@@ -153,11 +174,14 @@ class ModelPrinter:
             self.constants[content] = NamedArray(name, layer, constant.values)
         return self.constants[content].symbol
 
-    def files(self, helpers: str = "") -> dict[str, str]:
+    def files(self, helpers: str = "", origin: Origin | None = None) -> dict[str, str]:
         """The text of each file of the library, by file name. `helpers` is C that ends the header."""
         program = self.program
         loops = {index: loop for loop in program.loops for index in loop.steps}
         headers = [function.header for function in self.instances]
+        runtime = runtime_source(["core/base.h", *["schedule/words.h"] * bool(loops), *headers])
+        if origin and origin.is_for_one_family:
+            runtime = without(runtime, ABSENT[program.kernels])
         context = {
             "program": program,
             "helpers": helpers,
@@ -170,7 +194,8 @@ class ModelPrinter:
             "resets": self.resets,
             "constants": self.arrays,
             "wrappers": [instance for instance in self.instances.values() if instance.is_wrapped],
-            "runtime": runtime_source(["core/base.h", *["schedule/words.h"] * bool(loops), *headers]),
+            "origin": origin,
+            "runtime": runtime,
         }
         endings = (".h", ".c", "_weights.h", "_kernels.h")
         return render(self.name, {self.name + end: f"model/model{end}" for end in endings}, context)

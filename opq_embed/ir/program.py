@@ -84,6 +84,10 @@ class Call:
     macs: int = 0
     band: int = 0  # the turn of its loop, if it is in one
 
+    @cached_property
+    def buffers(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(place.buffer for place in self.find(Place)))
+
     def find(self, kind: type) -> Iterator[Any]:
         """Every field value of a type, however deeply nested."""
         pending: list[Any] = [self.fields]
@@ -91,7 +95,7 @@ class Call:
             value = pending.pop()
             if isinstance(value, kind):
                 yield value
-            elif isinstance(value, dict | list | tuple):
+            elif isinstance(value, (dict, list, tuple)):
                 pending.extend(reversed(list(value.values() if isinstance(value, dict) else value)))
 
 

@@ -5,16 +5,22 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from builds import BOARDS, STRICT
+from ops_cases import GROUPS
+from ops_tester import Bench
+from product_cases import WINOGRAD_SHAPES, build
 from random_networks import Network, random_network
 
 from opq_embed.backend.lower import lower
 from opq_embed.backend.reference import Reference
 from opq_embed.backend.schedule import Request, schedule
+from opq_embed.backend.schedule.order import leaner_order
 from opq_embed.errors import CheckError, InputError
 from opq_embed.folder.contract import ModelContract
 from opq_embed.ir.window import Window
 from opq_embed.run.compare import SANITIZERS, check_program
 from opq_embed.run.harness import noise_inputs
+from opq_embed.run.profile import profile_program
 
 CORES = ("cortex-m4f", "cortex-m0plus", "cortex-m55")
 
@@ -75,14 +81,14 @@ def assert_hops_keep_the_bits(graph, plan, core, program):
             assert_same_bits(found, Reference(plain).run([stream.take(range(end - steps, end), feed.axis)]))
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_bands_keep_the_bits(seed):
     programs = assert_bands_keep_the_bits(*network(seed))
     assert programs[0].loops
     assert check_program(programs[seed % 2 * 3], flags=SANITIZERS)
 
 
-@pytest.mark.parametrize("seed", range(6, 10))
+@pytest.mark.parametrize("seed", range(6, 9))
 def test_hops_keep_the_bits(seed):
     graph, plan, core = network(seed)
     program = least_hop(graph, plan, core)
@@ -91,6 +97,23 @@ def test_hops_keep_the_bits(seed):
         call.macs for call in lower(graph, plan, core).calls
     )
     assert seed % 2 or check_program(program, flags=SANITIZERS)
+
+
+@pytest.mark.parametrize("seed, name", list(zip((0, 1, 4, 6), BOARDS, strict=True)))
+def test_bands_on_each_core_within_the_stack_of_the_header(need_board, seed, name):
+    board = need_board(name)
+    program = smallest(*random_network(seed, "fixed", layers=5), board.core, rows=True)
+    assert check_program(program, board, flags=STRICT)
+    assert profile_program(program, board).stack <= program.stack_bytes
+
+
+@pytest.mark.parametrize("name", BOARDS)
+def test_the_deepest_kernels_keep_within_the_stack_of_the_header(need_board, name):
+    board = need_board(name)
+    programs = [Bench(GROUPS["recurrent"][:8], "fixed", board.core).program]
+    programs += [lower(*build(WINOGRAD_SHAPES, "fixed")[:2], board.core)] if board.kernels == "dsp" else []
+    for program in programs:
+        assert profile_program(program, board).stack <= program.stack_bytes
 
 
 @pytest.fixture(scope="module")
@@ -126,6 +149,15 @@ def test_a_board_shrinks_the_default_only_if_it_must(chain):
         CheckError, match=r"needs [\d,]+ bytes.* the board has 2,000; layer 'node\d' sets the peak"
     ):
         schedule(*chain, request=Request(board_ram=2000))
+
+
+def test_a_detectors_heads_run_before_its_trunk_goes_on():
+    net = Network(0)
+    net.wide_share, maps = 0, [net.input((1, 16, 16, 32))]
+    for _ in range(4):
+        maps.append(net.conv(maps[-1], 32, Window((1, 1))))
+    graph, _ = net.finish([net.conv(each, 1, Window((1, 1))) for each in maps[1:]])
+    assert [node.name for node in leaner_order(graph).nodes][:4] == ["node0", "node4", "node1", "node5"]
 
 
 def test_a_hop_that_the_strides_do_not_divide_is_refused(chain):

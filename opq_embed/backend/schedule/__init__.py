@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from opq_embed.backend.arena import live_by_step
 from opq_embed.backend.schedule.choice import Choice, Point
 from opq_embed.backend.schedule.hops import Hops
+from opq_embed.backend.schedule.order import leaner_order
 from opq_embed.backend.schedule.rows import taking_rows
 from opq_embed.backend.schedule.search import Search
 from opq_embed.backend.schedule.stages import Stages
@@ -93,10 +94,11 @@ def check_before_fitting(graph: Graph, arithmetic: str | None, core_name: str, r
 
 
 def _choice(graph: Graph, plan: Plan, core: Core, request: Request) -> tuple[Choice, Feed | None]:
-    stack, feed = int(core.costs["schedule"]["stack_bytes"]), None
+    stack, feed = int(core.costs["stack"]["usual"]), None
     if request.hop:
         hops = Hops(graph, plan, core, request.hop, request.time_axis)
         return Choice(hops.estimates(), stack), hops.feed
+    graph = leaner_order(graph)
     if request.rows:
         graph, feed = taking_rows(graph)
     stages = Stages(Lowering(graph, plan, core))

@@ -14,7 +14,7 @@ from opq_embed.ir.program import Program
 
 MOST_SLOWDOWN = 1.04  # of the default, against the fastest schedule
 # Within that, a share of the cycles must save at least this many times its share of the RAM.
-LEAST_RETURN = 8
+LEAST_RETURN = 5
 TRIES = 4  # schedules that are laid out
 
 
@@ -33,7 +33,7 @@ class Estimate(NamedTuple):
 
 class Choice:
     def __init__(self, estimates: Sequence[Estimate], stack: int) -> None:
-        """The estimates come smallest first."""
+        """The estimates come smallest first. `stack` is the least that any schedule takes."""
         self._estimates, self._stack = estimates, stack
         self._layouts = functools.cache(lambda estimate: estimate.layouts())
 
@@ -58,7 +58,9 @@ class Choice:
         trials = []
         for layout in self._tried(sorted(self._estimates, key=lambda each: float(demerits(*each[:3])))):
             sizes = np.geomspace(layout.least, 2 * max(layout.least, self._estimates[-1].size), 600).round()
-            scores = demerits(sizes, layout.cycles(sizes), layout.outline.flash_cost)
+            scores = demerits(
+                sizes + layout.stack - self._stack, layout.cycles(sizes), layout.outline.flash_cost
+            )
             trials.append((scores.min(), int(sizes[scores.argmin()]), layout))
         _, size, layout = min(trials, key=lambda trial: trial[0])
         return self._built(layout, size)
@@ -68,19 +70,26 @@ class Choice:
         size = ram - self._stack
         pending = self._estimates[: sum(each.size < size for each in self._estimates) + 1][::-1]
         while pending:
-            layouts = [layout for layout in self._tried(pending) if layout.least <= size]
-            layouts.sort(key=lambda each: each.cycles(np.array([size]))[0] + each.outline.flash_cost)
+            layouts = [layout for layout in self._tried(pending) if layout.least + layout.stack <= ram]
+            layouts.sort(
+                key=lambda each: each.cycles(np.array([ram - each.stack]))[0] + each.outline.flash_cost
+            )
             for layout in layouts[:TRIES]:
-                if (built := self._built(layout, size))[1].ram <= ram:
+                built = self._built(layout, ram - layout.stack)
+                if (excess := built[1].ram - ram) > 0:  # a faster kernel took more stack, or a longer lead
+                    built = self._built(layout, max(ram - layout.stack - excess, layout.least))
+                if built[1].ram <= ram:
                     return built
             tried = list(dict.fromkeys(each.schedule for each in pending))[:TRIES]
             pending = [each for each in pending if each.schedule not in tried]
-        smallest = min(self._tried(self._estimates), key=lambda layout: layout.least)
+        smallest = min(self._tried(self._estimates), key=lambda layout: layout.least + layout.stack)
         return self._built(smallest, smallest.least)
 
     def _built(self, layout: Layout, size: int) -> tuple[Program, Point]:
         program = layout.program(size)
-        return program, Point(program.arena_bytes + self._stack, float(layout.cycles(np.array([size]))[0]))
+        return program, Point(
+            program.arena_bytes + program.stack_bytes, float(layout.cycles(np.array([size]))[0])
+        )
 
     def _tried(self, estimates: Iterable[Estimate]) -> list[Layout]:
         """The layouts of the first few schedules among them."""

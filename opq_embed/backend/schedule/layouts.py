@@ -44,7 +44,7 @@ class Layout:
     """An outline with its tensors placed. A larger arena then only gives more scratch."""
 
     def __init__(self, outline: Outline, program: Program, placed: arena.Buffers) -> None:
-        self.outline = outline
+        self.outline, self.stack = outline, program.stack_bytes
         self._tensors = {name: buffer for name, buffer in placed.items() if buffer.kind != "scratch"}
         self._free: dict[str, list[tuple[int, int]]] = {name: [] for name in outline.options}
         for step, live in zip(program.steps, arena.live_by_step(placed, len(program.steps)), strict=True):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from opq_embed.backend.assembly import Assembly, Draft
@@ -66,12 +66,15 @@ class LoopWriter:
 
     def _steps(self, stage: Stage, option: Option) -> list[Step]:
         by_position: list[list[Call]] = []
+        known: dict[Hashable, list[Call]] = {}
         for band in self._paces[stage].bands(stage.rows):
             rows = self._rows(stage, band)
             places = {read.name: self._place(read.root, read.of(*rows)[0], band) for read in stage.reads}
             places[stage.output] = self._place(stage.output, rows[0] * stage.pitch, band)
-            calls, transient = calls_on_rows(self._assembly, stage, option, rows, places)
-            self._transient |= transient
+            if (key := (stage.likeness(rows), *places.values())) not in known:
+                known[key], transient = calls_on_rows(self._assembly, stage, option, rows, places)
+                self._transient |= transient
+            calls = known[key]
             by_position += [[] for _ in calls[len(by_position) :]]
             for step, call in zip(by_position, calls, strict=False):
                 step.append(replace(call, band=band - self._bands.start))

@@ -34,6 +34,7 @@ class Search:
         )
         self._cycles_a_byte = FLASH_WEIGHT * self.fastest / (weights + KERNEL_BYTES)
         self._table = functools.cache(self._tabulate)
+        self._partial_bands = functools.cache(self._price_partial_bands)
         self._least_scratch = functools.cache(self._find_least_scratch)
         self._wholes = [self._groups.whole(index) for index in range(len(stages))]
         self._candidates = [(group, self._need(group)) for group in self._all_groups()]
@@ -155,7 +156,7 @@ class Search:
         bands = max(stage.rows / height, 1) if height else 1
         return np.array([option.cycles for option in options])[fastest_within(options, _ROOMS)] * bands
 
-    def _partial_bands(self, index: int, pace: Pace) -> float:
+    def _price_partial_bands(self, index: int, pace: Pace) -> float:
         """A short band, at the top or bottom, takes as long to set up as a full one."""
         rows, banded = self.stages[index].rows, self._table(index, pace.height)[-1]
         if pace.height >= rows or banded == np.inf:

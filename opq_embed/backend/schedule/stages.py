@@ -138,7 +138,7 @@ class Stage:
 
     def options(self, rows: Rows = None, any_kernel: bool = False) -> list[Option]:
         """From the least scratch to the fastest. Unless `any_kernel`, those that take the whole node."""
-        key = self._key(rows), any_kernel
+        key = self.likeness(rows), any_kernel
         if key not in self._options:
             best: list[Option] = []
             for option in sorted(self._all_options(rows, any_kernel), key=lambda each: each[:2]):
@@ -149,7 +149,7 @@ class Stage:
 
     def fragment(self, option: Option, rows: Rows = None, skews: dict[str, int] | None = None) -> Fragment:
         skews = {name: skew for name, skew in (skews or {}).items() if skew}
-        key = self._key(rows), option.room, option.entry, *skews.items()
+        key = self.likeness(rows), option.room, option.entry, *skews.items()
         if key not in self._fragments:
             self._fragments[key] = self._lower(self._cut(rows), skews, option)
         return self._fragments[key]
@@ -183,8 +183,8 @@ class Stage:
                 option = Option(0, cycles, room, entry)
                 yield option._replace(scratch=self.fragment(option, rows).scratch)
 
-    def _key(self, rows: Rows) -> Hashable:
-        """Bands with the same key are lowered alike."""
+    def likeness(self, rows: Rows) -> Hashable:
+        """Bands that have the same are lowered alike."""
         if rows is None or isinstance(self.node.op, SuppliedRows):
             return rows
         edges = [(*read.reach.of(*rows), *read.of(*rows)) for read in self.reads if read.reach]
