@@ -1,5 +1,6 @@
 """Operators on random shapes, on extreme values and encodings, and at their limits."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
-from ops_cases import GROUPS, transpose, values
+from ops_cases import GROUPS, spectrogram, transpose, values
 from ops_tester import Bench, Case
 
 from opq_embed.backend.lower import lower
@@ -20,12 +21,14 @@ from opq_embed.ir.window import Window
 from opq_embed.ops import float_math
 from opq_embed.ops.argmax import ArgMax
 from opq_embed.ops.binary import FUNCTIONS, Binary
+from opq_embed.ops.embedding import Embedding
 from opq_embed.ops.pool import Pool
 from opq_embed.ops.reshape import Reshape
 from opq_embed.ops.softmax import Softmax
+from opq_embed.ops.spectrogram import Logarithm
 from opq_embed.ops.unary import Unary
 from opq_embed.ops.view import View
-from opq_embed.run.compare import check_program
+from opq_embed.run.compare import SANITIZERS, check_program
 
 arithmetics = st.sampled_from(["fixed", "float"])
 seeds = st.integers(0, 1000)
@@ -115,11 +118,53 @@ def test_infinities_zeros_and_nan_give_the_same_bits_in_c():
         (float_math.tanhf, np.tanh, 1e-20, 0.3),
         (float_math.logf, np.log, 1.000001, 4),
         (float_math.logf, np.log, 2, 1e7),
+        (float_math.logf, np.log, 1e-44, 1e-36),
+        (float_math.logf, np.log, 1e-6, 0.999),
     ],
 )
 def test_float_functions_are_accurate(ours, exact, low, high):
     x = np.linspace(low, high, 200_000, dtype=np.float32)
     np.testing.assert_allclose(ours(x), exact(x.astype(np.float64)), rtol=6e-7)
+
+
+def test_erf_and_sin_are_accurate():
+    x = np.linspace(0, 6, 20_000, dtype=np.float32)
+    np.testing.assert_allclose(float_math.erfc(x), [math.erfc(each) for each in x], rtol=0, atol=5e-7)
+    x = np.linspace(-1000, 1000, 200_000, dtype=np.float32)
+    np.testing.assert_allclose(float_math.sinf(x), np.sin(x.astype(np.float64)), rtol=0, atol=5e-7)
+
+
+def spectrum_in_integers(op, sound, encoding):
+    builder = Builder()
+    x = builder.input("x", (1, 1, sound.shape[1], 1))
+    y = builder.add(op, x)
+    program = lower(builder.finish(y), Plan("fixed", {}, {x: Encoding("int16"), y: encoding}))
+    assert check_program(program, None, [sound], ["-O0", "-ftrapv"])
+    found = encoding.decode(Reference(program, len(sound)).run([sound])[0])
+    return found, op.run(sound.reshape(len(sound), 1, 1, -1, 1).astype(np.float64))[0]
+
+
+@pytest.mark.parametrize("length", [54, 256, 400])
+def test_a_spectrum_is_as_exact_for_quiet_sound_and_overflows_for_none(length):
+    random, places = np.random.default_rng(0), np.arange(length)
+    noises = [random.uniform(-peak, peak, length) for peak in (2, 300, 32767)]
+    squares = [32767.5 * np.sign(np.cos(places * turn + 0.1)) - 0.5 for turn in (0, np.pi, np.pi / 2, 0.7)]
+    op = replace(
+        spectrogram(length, length, 1, power=2, logarithm=Logarithm(1e-3)), taper=np.ones(length, "f")
+    )
+    found, wanted = spectrum_in_integers(
+        op, np.rint([*noises, *squares]).astype(np.int16), Encoding("int16", 2**-9)
+    )
+    errors, peaks = np.abs(np.exp(found / 2) - np.exp(wanted / 2)), np.exp(wanted / 2).max(-1, keepdims=True)
+    assert (errors <= 10 ** (-84 / 20) * peaks + 2**-10 * np.exp(wanted / 2)).all()
+
+
+def test_no_token_reads_outside_its_table():
+    table = values(5, 3)
+    bench = Bench([Case(Embedding(table, np.zeros(5, "f")), [(8,)], "hh")], "float")
+    tokens = np.array([[4, 5, -1, -6, 3e38, -np.inf, np.nan, 2.9]], np.float32)
+    assert np.array_equal(Reference(bench.program).run([tokens])[0][0], table[[4, 4, 4, 0, 4, 0, 0, 2]])
+    assert check_program(bench.program, None, [tokens], SANITIZERS)
 
 
 def test_float_functions_at_their_ends():
