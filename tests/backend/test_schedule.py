@@ -60,13 +60,12 @@ def assert_bands_keep_the_bits(graph, plan, core):
     return programs
 
 
-def least_hop(graph, plan, core):
+def least_hop(graph, plan, core, **options):
     try:
-        return schedule(graph, plan, core, Request(hop=1)).program
+        return schedule(graph, plan, core, Request(hop=1, **options)).program
     except InputError as error:
-        return schedule(
-            graph, plan, core, Request(hop=int(re.search(r"Use --hop (\d+)", str(error))[1]))
-        ).program
+        hop = int(re.search(r"Use --hop (\d+)", str(error))[1])
+        return schedule(graph, plan, core, Request(hop=hop, **options)).program
 
 
 def assert_hops_keep_the_bits(graph, plan, core, program):
@@ -168,9 +167,22 @@ def test_a_hop_that_the_strides_do_not_divide_is_refused(chain):
 def test_an_unclear_time_axis_is_asked_for():
     net = Network(0)
     model = net.finish([net.conv(net.input((1, 20, 30, 1)), 4, Window((3, 3)))])
-    with pytest.raises(InputError, match=r"either axis 1 or 2 .* Give --time-axis"):
+    with pytest.raises(InputError, match=r"on axis 1 or 2\. Give --time-axis"):
         schedule(*model, request=Request(hop=1))
     assert schedule(*model, request=Request(hop=1, time_axis=1)).program.inputs[0].shape == (1, 1, 30, 1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_time_may_run_along_the_width(seed):
+    net = Network(seed)
+    x = net.conv(net.input((1, 9, 40, 2), channels_first=seed == 1), 8)
+    x = net.pool(net.skip(net.elementwise(net.depthwise(net.pad(x)))))
+    graph, plan = net.finish([net.pointwise(net.global_pool(x)), net.crop(x)])
+    program = least_hop(graph, plan, CORES[seed], time_axis=3 if seed == 1 else 2)
+    assert_hops_keep_the_bits(graph, plan, CORES[seed], program)
+    plain = lower(graph, plan)
+    assert [(port.name, port.shape) for port in program.outputs] == [(p.name, p.shape) for p in plain.outputs]
+    assert sum(call.macs for call in program.calls) < 0.8 * sum(call.macs for call in plain.calls)
 
 
 def test_rows_are_refused_where_a_layer_needs_the_whole_image():

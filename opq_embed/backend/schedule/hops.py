@@ -17,12 +17,13 @@ from opq_embed.backend.schedule.layouts import Chosen, Outline
 from opq_embed.backend.schedule.skew import calls_on_rows, copy_bytes
 from opq_embed.backend.schedule.stages import Option, Stage, Stages
 from opq_embed.backend.schedule.sweeps import resized
+from opq_embed.backend.schedule.turning import can_turn, turned
 from opq_embed.backend.titles import title_of
 from opq_embed.errors import InputError
 from opq_embed.ir.builder import Names
 from opq_embed.ir.core import Core
 from opq_embed.ir.encoding import FLOAT
-from opq_embed.ir.graph import Graph
+from opq_embed.ir.graph import Graph, Shape
 from opq_embed.ir.lowering import Lowering
 from opq_embed.ir.plan import Plan
 from opq_embed.ir.program import Call, Constant, Feed, Region, in_arena
@@ -43,18 +44,22 @@ class Steady(NamedTuple):
 
 class Hops:
     def __init__(self, graph: Graph, plan: Plan, core: Core, hop: int, axis: int | None) -> None:
-        turned, order = channels_last(graph, "--hop")
+        arranged, order = channels_last(graph, "--hop")
         self._port, shape = graph.inputs[0], graph.tensors[graph.inputs[0]].shape
-        self.feed = Feed(shape, axis=_time_axis(turned, shape, order, axis), hop=hop)
-        steps, self._order = shape[self.feed.axis], order
+        self._order, self._outputs = [each for each in order if shape[each] > 1], graph.outputs
+        self.feed = Feed(shape, axis=_time_axis(arranged, plan, shape, self._order, axis), hop=hop)
+        steps = shape[self.feed.axis]
         if graph.states:
             raise InputError(
                 "--hop is for a model that takes whole windows, and this one keeps state: drop it"
             )
         if hop > steps:
             raise InputError(f"--hop {hop} is more than the {steps} steps of the window")
+        if self.feed.axis != self._order[0]:
+            arranged, plan = turned(arranged, plan, _image(arranged))
+            self._order[:2] = self._order[1::-1]
         self._window = Names(graph.tensors).claim(f"{self._port} window")
-        self._whole = Lowering(*self._with_window(turned, plan), core)
+        self._whole = Lowering(*self._with_window(arranged, plan), core)
         self._stages = Stages(self._whole)
         size = self._whole.nbytes(self._window)
         self._steady = {self._window: Steady(0, size, Fraction(size, steps))}
@@ -170,7 +175,10 @@ class Hops:
                 places[stage.output] = assembly.place(stage.output).moved(rows[0] * stage.pitch)
                 calls, _ = calls_on_rows(assembly, stage, option, rows, places, rows[1] < stage.rows)
                 assembly.add(calls, title_of(stage.node, self._whole))
-        return assembly.finish()
+        draft = assembly.finish()
+        ports = zip(draft.program.outputs, self._outputs, strict=True)
+        outputs = tuple(replace(port, name=name) for port, name in ports)
+        return replace(draft, program=replace(draft.program, outputs=outputs))
 
     def _take_input(self, assembly: Assembly) -> None:
         encoding, shape = self._whole.encoding(self._port), self._whole.shape(self._port)
@@ -200,25 +208,34 @@ class Hops:
             assembly.resets.append(Call(layer, *fill))
 
 
-def _time_axis(graph: Graph, shape: tuple[int, ...], order: tuple[int, ...], given: int | None) -> int:
-    """Of the source's input. Only the axis that is outermost for the layers can slide."""
-    name, long = graph.inputs[0], [axis for axis in order if shape[axis] > 1]
-    described = f"input {name!r}, of shape {list(shape)}"
-    if not long or (given is not None and not (-len(shape) <= given < len(shape) and shape[given] > 1)):
+def _image(graph: Graph) -> Shape:
+    """Input 0, as the first layer that slides a window sees it."""
+    size = graph.tensors[graph.inputs[0]].size
+    for node in first_nodes(graph):
+        source = graph.tensors[node.inputs[0]]
+        if isinstance(node.op, SlidingOp) and len(source.shape) == 4 and source.size == size:
+            return source.shape
+    shape = graph.tensors[graph.inputs[0]].shape
+    return shape if len(shape) == 4 else (1, 1, 1, 1)
+
+
+def _time_axis(graph: Graph, plan: Plan, shape: Shape, long: list[int], given: int | None) -> int:
+    """Of the source's input, whose `long` axes are in the order that the layers see."""
+    described, image = f"input {graph.inputs[0]!r}, of shape {list(shape)},", _image(graph)
+    is_plane = len(long) > 1 and image[:3] == (1, shape[long[0]], shape[long[1]])
+    if not long:
+        raise InputError(f"--hop: {described} has no steps to slide along. Drop it")
+    if given is None and is_plane and image[2] >= image[1]:
         raise InputError(
-            f"--hop: {described}, has no steps to slide along{'' if given is None else f' axis {given}'}"
+            f"--hop: {described} could have time on axis {long[0]} or {long[1]}. Give --time-axis"
         )
-    if given is not None and given % len(shape) != long[0]:
+    axis, possible = long[0] if given is None else given + len(shape) * (given < 0), long[: 1 + is_plane]
+    if axis not in possible:
+        axes = " or ".join(map(str, possible))
+        raise InputError(f"--time-axis {given}: {described} can slide only along axis {axes}")
+    if axis != long[0] and not can_turn(plan):
         raise InputError(
-            f"--time-axis {given}: the layers run through {described}, by axis {long[0]}, and only that axis "
-            "can slide. Export the model with time before its other axes"
+            f"--time-axis {given}: sliding along the width keeps the bits only in fixed arithmetic, with no "
+            "--group-size. Use that, or export the model with time as the height"
         )
-    slides = [
-        node for node in first_nodes(graph) if isinstance(node.op, SlidingOp) and node.op.window.taps > 1
-    ]
-    _, height, width, _ = graph.tensors[slides[0].inputs[0]].shape if slides else (1, 1, 1, 1)
-    if given is None and len(long) > 1 and width >= height > 1:
-        raise InputError(
-            f"--hop: either axis {long[0]} or {long[1]} of {described}, could be time. Give --time-axis"
-        )
-    return long[0]
+    return axis
