@@ -160,6 +160,7 @@ OPQ_INLINE void opq_put_pixels(uint8_t *panel, uint32_t pitch, const uint8_t *fr
                 pixels[lane] += 8;
                 OPQ_HIDE(pixels[lane]);
             }
+            OPQ_HIDE(next);
         }
         if (depth != whole) {
             OPQ_UNROLL for (int lane = 0; lane < lanes; lane++)

@@ -22,6 +22,12 @@ typedef void opq_pack_t(const opq_patches_t *patches, const uint8_t *input, opq_
                         uint32_t count, uint8_t *panel);
 
 enum { OPQ_WINDOWED, OPQ_DILATED };
+/* What is copied first, with its padding, so that it can be read as if it were in the image. */
+enum {
+    OPQ_NO_PADDING,
+    OPQ_PAD_PATCHES, /* each that meets padding */
+    OPQ_PAD_LINES    /* the lines under each row of small patches, in a narrow image */
+};
 
 /* The bytes of a run of pixels: before the image, in it, and after it. */
 typedef struct {
@@ -36,16 +42,17 @@ OPQ_INLINE void opq_clip(opq_clip_t *clip, const opq_patches_t *patches, int32_t
     clip->after = (uint32_t)(run - before - inside) * patches->depth;
 }
 
-/* Copies a patch that meets padding. A dilated row is several runs of one pixel. */
+/* Copies the rows under a window, with any padding that they meet. A dilated row is several runs of one
+ * pixel. */
 OPQ_INLINE uint8_t *opq_copy_clipped(const opq_patches_t *patches, const uint8_t *input, int32_t top,
-                                     int32_t left, uint8_t *to, int shape, int in_words)
+                                     int32_t left, int32_t columns, uint8_t *to, int shape, int in_words)
 {
     const uint32_t depth = patches->depth, padding = patches->padding,
                    line = (uint32_t)patches->width * depth;
-    const int32_t runs = shape == OPQ_DILATED ? patches->window_width : 1, down = patches->dilation_y;
+    const int32_t runs = shape == OPQ_DILATED ? columns : 1, down = patches->dilation_y;
     const int32_t end = top + patches->window_height * down;
     opq_clip_t clip;
-    opq_clip(&clip, patches, left, shape == OPQ_DILATED ? 1 : patches->window_width);
+    opq_clip(&clip, patches, left, shape == OPQ_DILATED ? 1 : columns);
     uint32_t owed = 0; /* bytes of padding not yet written */
     for (int32_t y = top; y != end; y += down) {
         for (int32_t index = 0; index < runs; index++) {
@@ -137,16 +144,18 @@ OPQ_INLINE void opq_pack_pointwise(const opq_patches_t *patches, const uint8_t *
     }
 }
 
-/* `height` and `run` are the size in bytes of a small patch, and otherwise 0. `is_padded` is whether any
- * patch meets padding. The row for patches to pass through is as long as one, and lies a word below the
- * panel. */
+/* `height` and `run` are the size in bytes of a small patch, and otherwise 0. The row for patches or lines to
+ * pass through ends a word below the panel. */
 OPQ_INLINE void opq_pack(const opq_patches_t *patches, const uint8_t *input, opq_cursor_t *cursor,
-                         uint32_t count, uint8_t *panel, int shape, int is_padded, int in_words, int change,
+                         uint32_t count, uint8_t *panel, int shape, int padding, int in_words, int change,
                          int lanes, int height, int run)
 {
-    const int is_plain = opq_is_plain(change, lanes);
+    const int is_plain = opq_is_plain(change, lanes), is_padded = padding == OPQ_PAD_PATCHES;
     const uint32_t depth = patches->depth;
-    uint8_t *const row = is_plain ? panel : panel - 4 - (patches->pitch >> (change >= OPQ_WIDENED));
+    const uint32_t line = (uint32_t)(patches->last_x + patches->left + patches->window_width) * depth;
+    uint8_t *const row = padding == OPQ_PAD_LINES ? panel - 4 - ((uint32_t)height * line + 3) / 4 * 4
+                         : is_plain               ? panel
+                                                  : panel - 4 - (patches->pitch >> (change >= OPQ_WIDENED));
     int32_t y = cursor->y, x = cursor->x;
     opq_sink_t sink;
     opq_runs_t runs;
@@ -162,14 +171,19 @@ OPQ_INLINE void opq_pack(const opq_patches_t *patches, const uint8_t *input, opq
         int32_t last = is_padded ? opq_min(patches->width - 1 - right, patches->last_x) : patches->last_x;
         const uint8_t *from = row;
         uint32_t step = 0;
-        if (!is_padded || ((x | y) >= 0 && x <= last && bottom < patches->height)) {
+        if (padding == OPQ_PAD_LINES) {
+            const int32_t columns = opq_min((int32_t)(count - 1) * stride, last - x) + patches->window_width;
+            opq_copy_clipped(patches, input, y, x, columns, row, shape, 0);
+            step = (uint32_t)stride * depth;
+            runs.down = (uint32_t)columns * depth;
+        } else if (!is_padded || ((x | y) >= 0 && x <= last && bottom < patches->height)) {
             from = input + (uint32_t)(y * patches->width + x) * depth;
             step = (uint32_t)stride * depth;
             runs.across = patches->dilation_x * depth;
             runs.down = (uint32_t)patches->width * depth * patches->dilation_y;
         } else {
-            uint8_t *const end =
-                opq_copy_clipped(patches, input, y, x, is_plain ? sink.patch : row, shape, in_words);
+            uint8_t *const end = opq_copy_clipped(patches, input, y, x, patches->window_width,
+                                                  is_plain ? sink.patch : row, shape, in_words);
             if (is_plain && !in_words) {
                 opq_clear_overrun(end);
             }

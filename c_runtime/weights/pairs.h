@@ -81,31 +81,26 @@ OPQ_INLINE uint32_t opq_pair(const opq_pairs_t *pairs, int index, int bits, int 
     return (block[word] >> shift ^ block[word + 1] << (16 - shift)) & pairs->mask;
 }
 
-/* Pairs `first`, `first` + `step`... On Arm, neighbouring loads overlap, so the look-ups stay together. */
-OPQ_INLINE void opq_four_pairs(const opq_pairs_t *pairs, int first, int step, uint32_t *found, int bits,
-                               int mode)
+/* Pairs from `first` on. On Arm, neighbouring loads overlap, so the look-ups stay together. */
+OPQ_INLINE void opq_four_pairs(const opq_pairs_t *pairs, int first, uint32_t *found, int bits, int mode)
 {
 #if OPQ_HAS_DSP
     if (mode == OPQ_TABLE) {
-        const uint32_t *const block = pairs->block;
-        const uint8_t *const bytes = (const uint8_t *)block + first;
-        if (bits == 4) {
-            __asm volatile("ldrb %0, %4\n ldrb %1, %5\n ldrb %2, %6\n ldrb %3, %7"
-                           : "=&r"(found[0]), "=&r"(found[1]), "=&r"(found[2]), "=&r"(found[3])
-                           : "m"(bytes[0]), "m"(bytes[step]), "m"(bytes[2 * step]), "m"(bytes[3 * step]));
-        } else {
-            OPQ_UNROLL for (int index = 0; index < 4; index++) found[index] =
-                opq_pair_index(block, first + index * step, bits);
+        OPQ_UNROLL for (int index = 0; index < 4; index++)
+        {
+            found[index] = opq_pair_index(pairs->block, first + index, bits);
         }
-        __asm volatile("ldr %0, [%4, %0, lsl #2]\n ldr %1, [%4, %1, lsl #2]\n ldr %2, [%4, %2, lsl #2]\n ldr "
-                       "%3, [%4, %3, lsl #2]"
+        __asm volatile("ldr %0, [%4, %0, lsl #2]\n ldr %1, [%4, %1, lsl #2]\n"
+                       "ldr %2, [%4, %2, lsl #2]\n ldr %3, [%4, %3, lsl #2]"
                        : "+&r"(found[0]), "+&r"(found[1]), "+&r"(found[2]), "+&r"(found[3])
                        : "r"(pairs->table), "m"(*(const uint32_t (*)[256])pairs->table));
         return;
     }
 #endif
-    OPQ_UNROLL for (int index = 0; index < 4; index++) found[index] =
-        opq_pair(pairs, first + index * step, bits, mode);
+    OPQ_UNROLL for (int index = 0; index < 4; index++)
+    {
+        found[index] = opq_pair(pairs, first + index, bits, mode);
+    }
 }
 
 #endif

@@ -155,7 +155,7 @@ def test_random_layers(cases, core):
 @given(
     st.sampled_from(
         [
-            Layout(4, (2, 0, 3, 1)),
+            Layout(4, (2, 0, 3, 1), parts=2),
             Layout(3, (0, 2, 1, 3, 4, 6, 5, 7), block=24),
             Layout(4, tuple(range(8)), block=128, lanes=16, bands=((0, 2), (1, 3))),
             Layout(8, (0,), lanes=2, lane_bytes=2, cancels=True),

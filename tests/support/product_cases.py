@@ -158,9 +158,13 @@ STRIP_SHAPES = [
     for type in ("int8", "int16")
 ]
 SMALL_PATCHES = [
-    Case((1, 22, 23, channels), 5, window(size, before=(1, 1)), types=(type, "int8"), rectified=rectified)
-    for channels, size in ((1, (3, 3)), (3, (3, 3)), (2, (2, 3)), (1, (5, 5)))
-    for type, rectified in (("int8", False), ("int8", True), ("int16", False))
+    Case((1, 8, width, channels), 5, window(size, before=(1, 1)), types=(type, "int8"), rectified=rectified)
+    for width, channels, size, type, rectified in (
+        (13, 1, (3, 3), "int8", True),
+        (15, 2, (2, 3), "int8", False),
+        (20, 1, (5, 5), "int16", False),
+        (60, 3, (3, 3), "int8", False),
+    )
 ]
 SUITES = {
     "conv": (
@@ -199,7 +203,9 @@ EVERY_KERNEL = [
     *CONV_SHAPES[:5],
     *CONV_SHAPES[8:10],
     WINOGRAD_SHAPES[0],
-    *CONV_ENDINGS,
+    *CONV_ENDINGS[:2],
+    *CONV_ENDINGS[9:16:2],
+    STRIP_SHAPES[0],
     SMALL_PATCHES[3],
     *DEPTHWISE_SHAPES[:2],
     *DEPTHWISE_SHAPES[7:9],

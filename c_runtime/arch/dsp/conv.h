@@ -23,23 +23,22 @@ OPQ_INLINE void opq_put_step(opq_u32_t *to, const uint32_t *rows, uint32_t step,
     }
 }
 
-/* OPQ_ANY, for every kind of tile. A block of three rows has eight codes of each in turn, and one of four,
- * four. */
+/* OPQ_ANY, for every kind of tile. Three rows come with eight codes of each in turn, and four with two. */
 OPQ_FUNCTION void opq_unpack_any(const opq_weights_t *weights, uint32_t number, opq_u32_t *to, uint32_t rows,
                                  int spacing)
 {
     const uint32_t lowest = opq_lowest_halves(weights, spacing), step = (uint32_t)weights->step;
-    const uint32_t run = rows == 3 ? 4 : 2, words = spacing ? rows - 1 : rows,
+    const uint32_t next_row = rows == 3 ? 4 : 1, next_step = 5 - next_row,
                    factor = spacing ? step << spacing : 0;
-    const uint32_t bits = 8 * rows * weights->tile_blocks * weights->bits;
-    for (uint32_t position = number * bits, end = position + bits; position != end;
-         position += 2 * run * rows * weights->bits) {
-        uint32_t pairs[16];
-        opq_expand_pairs(weights, weights->codes, position, run * rows, pairs);
-        pairs[run * rows] = pairs[run * rows + 1] = 0; /* the row after the last */
-        for (const uint32_t *first = pairs; first != pairs + run; first++) {
-            for (const uint32_t *pair = first; pair != first + run * words; pair += run) {
-                *to++ = opq_add_halves(pair[0] * step + pair[run] * factor, lowest);
+    const uint32_t block = 8 * rows * weights->bits, length = block * weights->tile_blocks;
+    for (uint32_t position = number * length, end = position + length; position != end; position += block) {
+        uint32_t pairs[17];
+        opq_expand_pairs(weights, weights->codes, position, 4 * rows, pairs);
+        pairs[16] = 0;
+        for (const uint32_t *first = pairs; first != pairs + 4 * next_step; first += next_step) {
+            const uint32_t *pair = first;
+            for (uint32_t left = spacing ? rows - 1 : rows; left; left--, pair += next_row) {
+                *to++ = opq_add_halves(pair[0] * step + pair[next_row] * factor, lowest);
             }
         }
     }
@@ -58,21 +57,46 @@ OPQ_INLINE void opq_unpack_four_rows(const opq_weights_t *weights, uint32_t numb
         OPQ_UNROLL for (int index = 0; index < 4; index++, to += words)
         {
             uint32_t rows[4];
-            opq_four_pairs(&pairs, index / 2 * 8 + index % 2, 2, rows, bits, mode);
-            opq_put_step(to, rows, step, lowest, words, spacing);
+            if (bits == 8 && spacing == 8) { /* the first and last words are stored as they are wanted */
+                const uint32_t first = pairs.block[2 * index], last = pairs.block[2 * index + 1];
+                rows[0] = first;
+                rows[1] = (first >> 8 & pairs.mask) + ((last & pairs.mask) << 8);
+                rows[2] = last;
+                opq_put_step(to, rows, 1, lowest, 3, 0);
+            } else {
+                opq_four_pairs(&pairs, 4 * index, rows, bits, mode);
+                opq_put_step(to, rows, step, lowest, words, spacing);
+            }
         }
         opq_next_block(&pairs, bits);
     } while (--left);
 }
 
-/* Two columns of a row, whose eight codes of up to five bits lie in `bits` bytes. */
-OPQ_INLINE uint32_t opq_row_pair(const uint8_t *row, uint32_t word, const opq_u32_t *table, int index,
-                                 int bits, int mode)
+/* Two columns of a row, from the codes in `word`. */
+OPQ_INLINE uint32_t opq_row_pair(uint32_t word, const opq_u32_t *table, int index, int bits, int mode)
 {
-    const uint32_t codes =
-        (bits == 5 && index == 3 ? opq_unaligned_word(row + 1) >> 22 : word >> 2 * bits * index) &
-        ((1u << 2 * bits) - 1);
+    const uint32_t codes = word >> 2 * bits * index & ((1u << 2 * bits) - 1);
     return mode == OPQ_TABLE ? table[codes] : (codes | codes << (16 - bits)) & ((1u << bits) - 1) * 0x10001u;
+}
+
+/* `count` steps from the words at `from`, of rows that are `bits` bytes apart. */
+OPQ_INLINE void opq_three_steps(opq_u32_t *to, const uint8_t *from, uint32_t shift, const opq_u32_t *table,
+                                uint32_t step, uint32_t lowest, int count, int bits, int mode)
+{
+    uint32_t words[3], rows[4];
+    OPQ_UNROLL for (int row = 0; row < 3; row++)
+    {
+        words[row] = opq_unaligned_word(from + row * bits) >> shift;
+    }
+    OPQ_UNROLL for (int index = 0; index < count; index++)
+    {
+        OPQ_UNROLL for (int row = 0; row < 3; row++)
+        {
+            rows[row] = opq_row_pair(words[row], table, index, bits, mode);
+        }
+        OPQ_IN_ORDER();
+        opq_put_step(to + 2 * index, rows, step, lowest, 2, 10);
+    }
 }
 
 OPQ_INLINE void opq_unpack_three_rows(const opq_weights_t *weights, uint32_t number, const void *table,
@@ -81,24 +105,22 @@ OPQ_INLINE void opq_unpack_three_rows(const opq_weights_t *weights, uint32_t num
     const uint32_t lowest = opq_lowest_halves(weights, 10),
                    step = mode == OPQ_TABLE ? 1 : (uint32_t)weights->step;
     const uint32_t bytes = weights->tile_blocks * 3u * (uint32_t)bits;
-    const uint8_t *block = (const uint8_t *)weights->codes + number * bytes, *const end = block + bytes;
+    const uint8_t *from = (const uint8_t *)weights->codes + number * bytes, *const end = from + bytes;
+    uint32_t shift = 0;
     do {
-        uint32_t words[3];
-        OPQ_UNROLL for (int row = 0; row < 3; row++) { words[row] = opq_unaligned_word(block + row * bits); }
-        OPQ_UNROLL for (int index = 0; index < 4; index++, to += 2)
-        {
-            uint32_t rows[4];
-            OPQ_UNROLL for (int row = 0; row < 3; row++)
-            {
-                rows[row] = opq_row_pair(block + row * bits, words[row], table, index, bits, mode);
-            }
-            OPQ_IN_ORDER();
-            opq_put_step(to, rows, step, lowest, 2, 10);
+        if (bits < 5) {
+            opq_three_steps(to, from, 0, table, step, lowest, 4, bits, mode);
+            from += 3 * bits;
+            to += 8;
+        } else { /* a row's eight codes pass a word, so half come at a time */
+            opq_three_steps(to, from, shift, table, step, lowest, 2, bits, mode);
+            from += shift ? 13 : 2;
+            shift ^= 4;
+            to += 4;
         }
-        block += 3 * bits;
-        OPQ_HIDE(block);
+        OPQ_HIDE(from);
         OPQ_HIDE(to);
-    } while (block != end);
+    } while (from != end);
 }
 
 OPQ_INLINE void opq_dsp_unpack(const opq_weights_t *weights, uint32_t number, const void *table,
@@ -118,15 +140,19 @@ OPQ_INLINE void opq_dsp_fill_stage(const opq_weights_t *weights, uint32_t number
                                    opq_i32_t *multipliers, int rows, int spacing)
 {
     const int32_t *const biases = weights->biases + (uint32_t)rows * number;
-    const int16_t *const gains = weights->gains + (uint32_t)rows * number;
+    const int16_t *gains = weights->gains + (uint32_t)rows * number;
     const int words = spacing ? rows - 1 : rows;
     uint32_t sums[5];
     OPQ_UNROLL for (int row = 0; row < rows; row++) { sums[row] = (uint32_t)biases[row]; }
     OPQ_UNROLL for (int word = 0; word < words; word++)
     {
+        OPQ_HIDE(sums[word]); /* or this may call memmove */
         starts[word] = spacing ? sums[word] + (sums[word + 1] << spacing) : sums[word];
     }
-    OPQ_UNROLL for (int row = 0; row < rows; row++) { multipliers[row] = opq_long_multiplier(gains[row]); }
+    for (const opq_i32_t *const end = multipliers + rows; multipliers != end; multipliers++) {
+        *multipliers = opq_long_multiplier(*gains++);
+        OPQ_HIDE(gains);
+    }
 }
 
 OPQ_INLINE void opq_dsp_decode(const opq_conv_t *conv, uint32_t number, const void *table, void *tile,

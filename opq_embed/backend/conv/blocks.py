@@ -25,7 +25,16 @@ BLOCK_GROUPS = (*range(1, 9), 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64, 96, 12
 MODEST_SLOWDOWN = 1.25
 LEAST_GAIN = 1.005  # for which more scratch is worth taking
 # A patch that is not whole words earns code for its own size with this many uses, up to this height and run.
-SMALL_PATCH_USES, SMALL_PATCH_HEIGHT, SMALL_PATCH_RUN, SMALL_PATCH_BYTES = 400, 10, 16, 80
+SMALL_PATCH_USES, SMALL_PATCH_HEIGHT, SMALL_PATCH_RUN, SMALL_PATCH_BYTES = 100, 10, 16, 80
+MOST_LINES_BYTES = 512
+
+
+class Padding(IntEnum):
+    """As in conv/patches.h."""
+
+    NONE = 0
+    PATCHES = 1
+    LINES = 2
 
 
 class Change(IntEnum):
@@ -99,6 +108,8 @@ class Blocks:
 
     @cached_property
     def row_bytes(self) -> int:
+        if self.padding == Padding.LINES:
+            return round_up(self.small_patch[0] * self._line_bytes, 4) + 4
         is_plain = self.tiling.change == Change.COPIED and self.tiling.lanes == 1
         is_staged = not is_plain and self.layer.geometry.window != Window()
         return self.columns * self.layer.source.dtype.itemsize + 4 if is_staged else 0
@@ -118,6 +129,25 @@ class Blocks:
         earns = self.depth % 4 and uses >= SMALL_PATCH_USES and window.span[1] == window.size[1]
         return (height, run) if is_small and earns else (0, 0)
 
+    @cached_property
+    def _line_bytes(self) -> int:
+        starts = self.layer.geometry.starts(1)
+        return int(starts[-1] - starts[0] + self.layer.geometry.window.size[1]) * self.depth
+
+    def _share_inside(self, axis: int) -> float:
+        geometry = self.layer.geometry
+        starts, extent = geometry.starts(axis), (geometry.height, geometry.width)[axis]
+        return float(np.mean((starts >= 0) & (starts + geometry.window.span[axis] <= extent)))
+
+    @cached_property
+    def padding(self) -> Padding:
+        """It is the same for any band of the image, so that bands share code."""
+        if 0 < self.small_patch[0] * self._line_bytes <= MOST_LINES_BYTES and self._share_inside(1) < 1:
+            return Padding.LINES
+        window = self.layer.geometry.window
+        is_padded = any(window.before + window.after) or self.layer.lowering.once(_any_is_padded)
+        return Padding.PATCHES if is_padded else Padding.NONE
+
     def pack(self) -> Function:
         window, form = (
             self.layer.geometry.window,
@@ -125,23 +155,27 @@ class Blocks:
         )
         if window == Window():
             return Function("opq_pack_pointwise", "conv/patches.h", tuple(map(int, form)))
-        is_dilated, is_padded = window.span[1] > window.size[1], self.layer.lowering.once(_any_is_padded)
-        is_padded |= any(window.before + window.after)
-        return Function(
-            "opq_pack", "conv/patches.h", tuple(map(int, (is_dilated, is_padded, *form, *self.small_patch)))
-        )
+        variant = window.span[1] > window.size[1], self.padding, *form, *self.small_patch
+        return Function("opq_pack", "conv/patches.h", tuple(map(int, variant)))
 
     def gather_cycles(self) -> float:
         """For each patch."""
-        window, costs = self.layer.geometry.window, self.layer.lowering.core.costs["gather"]
-        copying = self.layer.geometry.columns * self.tiling.costs["gather"]
+        geometry, costs = self.layer.geometry, self.layer.lowering.core.costs["gather"]
+        window, copying = geometry.window, geometry.columns * self.tiling.costs["gather"]
+        unaligned = costs["unaligned"] if self.depth % 4 else 0
         if window == Window():
-            return copying
-        if self.small_patch[0]:
-            return copying + costs["run"]
+            return copying + self.depth * unaligned / 2
         runs = window.taps if window.span[1] > window.size[1] else window.size[0]
-        unaligned = self.depth * window.taps * costs["unaligned"] if self.depth % 4 else 0
-        return copying + unaligned + (runs + 1) * costs["run"]
+        whole = self.depth * window.taps * unaligned + (runs + 1) * costs["run"]
+        if self.padding == Padding.LINES:
+            padding = (
+                runs * (self._line_bytes * costs["unaligned"] + 2 * costs["run"]) + costs["line"]
+            ) / geometry.output[1]
+        else:
+            padding = (1 - self._share_inside(0) * self._share_inside(1)) * (
+                whole + runs * costs["run"] + costs["line"]
+            )
+        return copying + padding + (costs["run"] if self.small_patch[0] else whole)
 
     @property
     def patch_cycles(self) -> float:

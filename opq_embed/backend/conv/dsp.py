@@ -1,5 +1,6 @@
 """Convolution on the micro-kernels of arch/dsp/conv_tile.h."""
 
+from dataclasses import replace
 from enum import IntEnum
 from functools import lru_cache
 
@@ -74,7 +75,7 @@ def offer_dsp_conv(layer: Layer) -> Offer | None:
     if kind == Kind.THREE_ROWS:
         layout = Layout(3, (0, 2, 1, 3, 4, 6, 5, 7), block=24)
     else:
-        layout = decoder.layout(4, (0, 2, 1, 3) if is_split else (0, 1, 2, 3))
+        layout = replace(decoder.layout(4, (0, 2, 1, 3) if is_split else (0, 1, 2, 3)), parts=2)
     tiling = Tiling(
         change=Change.SPLIT if is_split else Change.COPIED,
         lanes=lanes,
@@ -83,7 +84,7 @@ def offer_dsp_conv(layer: Layer) -> Offer | None:
         column_step=4,
         tile_bytes=words * (4 + 2 * round_up(layer.geometry.columns, 8)) + 4 * layout.rows,
         costs=costs[kind.name.lower()],
-        decode_cycles=costs["decode"][decoder.mode.name.lower()],
+        decode_cycles=costs["decode"]["bytes" if decoder.bits == 8 else decoder.mode.name.lower()],
         table_bytes=decoder.table_bytes,
         fills_tiles=True,
     )

@@ -109,7 +109,7 @@ def offer_winograd_conv(layer: Layer) -> Offer | None:
         decode=Function("opq_winograd_decode", HEADER, decoder.variant),
         weights=weights,
         decoder=decoder,
-        layout=decoder.layout(4, (0, 1, 2, 3)),
+        layout=decoder.layout(4, (0, 1)),
         column_order=order,
         extra={"places_outputs": 1},
     ).offer()

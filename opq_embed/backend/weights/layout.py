@@ -24,6 +24,7 @@ class Layout:
     lane_bytes: int = 1
     dealt: int = 1  # codes that go to a lane together
     cancels: bool = False  # see `_cancel_crossings`
+    parts: int = 1  # into which a group is cut, once its columns are in order; each then runs row by row
     bands: tuple[tuple[int, ...], ...] = ()  # of a tile's rows, if each runs through the columns in its turn
 
     @property
@@ -39,7 +40,8 @@ class Layout:
         rows, columns = codes.shape
         padded = np.pad(codes, ((0, -rows % self.rows), (0, -columns % len(self.order))))
         groups = padded.reshape(-1, self.rows, padded.shape[1] // len(self.order), len(self.order))
-        tiles = groups[:, self._bands][..., self.order].swapaxes(2, 3).reshape(len(groups), -1)
+        parts = groups[..., self.order].reshape(len(groups), self.rows, -1, len(self.order) // self.parts)
+        tiles = parts[:, self._bands].swapaxes(2, 3).reshape(len(groups), -1)
         sequence = np.pad(tiles, ((0, 0), (0, -tiles.shape[1] % self.block)))
         hands = sequence.reshape(-1, self.block // self.lanes // self.dealt, self.lanes, self.dealt).swapaxes(
             1, 2
@@ -66,7 +68,8 @@ class Layout:
         )
         columns = round_up(columns or tile_blocks * self.block_columns, len(self.order))
         tiles, bands = sequence.reshape(-1, tile_blocks * self.block)[:, : self.rows * columns], self._bands
-        groups = tiles.reshape(len(tiles), len(bands), -1, bands.shape[1], len(self.order)).swapaxes(2, 3)
+        parts = tiles.reshape(len(tiles), len(bands), -1, bands.shape[1], len(self.order) // self.parts)
+        groups = parts.swapaxes(2, 3).reshape(-1, len(self.order))
         rows = groups[..., np.argsort(self.order)].reshape(len(tiles), self.rows, columns)
         return rows[:, np.argsort(bands.ravel())].reshape(-1, columns)
 
