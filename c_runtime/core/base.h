@@ -62,11 +62,11 @@ __extension__ _Static_assert(offsetof(opq_padded_t, word) == __alignof__(uint32_
 #define OPQ_ALIGNED
 #endif
 
-/* Stands before a loop of at most 16 rounds whose index must become a constant. */
+/* Stands before a loop of at most 32 rounds whose index must become a constant. */
 #if defined(__clang__)
 #define OPQ_UNROLL _Pragma("unroll")
 #elif defined(__GNUC__) && __GNUC__ >= 8
-#define OPQ_UNROLL _Pragma("GCC unroll 16")
+#define OPQ_UNROLL _Pragma("GCC unroll 32")
 #else
 #define OPQ_UNROLL
 #endif
@@ -147,8 +147,19 @@ OPQ_INLINE int32_t opq_saturate(int32_t x, int bytes)
     OPQ_HIDE(narrow); /* or the comparison becomes a longer range check */
     return narrow == x ? x : (x >> 31) ^ (bytes == 1 ? 0x7F : 0x7FFF);
 #else
-    const uint32_t half = bytes == 1 ? 0x80 : 0x8000;
-    return (uint32_t)x + half < 2 * half ? x : (x >> 31) ^ (int32_t)(half - 1);
+    /* After a ReLU about half of all values are too low, and few are too high. */
+    const int32_t top = bytes == 1 ? 0x7F : 0x7FFF;
+#if defined(__GNUC__) && defined(__riscv) && !defined(__riscv_zbb)
+    /* Left alone, the compiler copies each value, and takes two branches for each that fits. */
+    if (__builtin_expect(x > top, 0)) {
+        x = top;
+        OPQ_HIDE(x);
+    }
+    __asm("bge %0, %1, 1f\n mv %0, %1\n 1:" : "+r"(x) : "r"(-top - 1));
+    return x;
+#else
+    return opq_min(opq_max(x, -top - 1), top);
+#endif
 #endif
 }
 

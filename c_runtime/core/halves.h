@@ -36,6 +36,27 @@ OPQ_INLINE uint32_t opq_subtract_halves(uint32_t a, uint32_t b)
 #endif
 }
 
+/* The low half of a, and above it that of b. */
+OPQ_INLINE uint32_t opq_low_halves(uint32_t a, uint32_t b)
+{
+#if OPQ_HAS_DSP
+    __asm("pkhbt %0, %1, %2, lsl #16" : "=r"(a) : "r"(a), "r"(b));
+    return a;
+#else
+    return (a & 0xFFFFu) | b << 16;
+#endif
+}
+
+OPQ_INLINE uint32_t opq_high_halves(uint32_t a, uint32_t b)
+{
+#if OPQ_HAS_DSP
+    __asm("pkhtb %0, %2, %1, asr #16" : "=r"(a) : "r"(a), "r"(b));
+    return a;
+#else
+    return a >> 16 | (b & 0xFFFF0000u);
+#endif
+}
+
 /* Bytes 0 and 2, or if `odd` bytes 1 and 3, as signed halves. */
 OPQ_INLINE uint32_t opq_signed_halves(uint32_t word, int odd)
 {

@@ -1,86 +1,86 @@
-/* The loops of a depthwise convolution with any window: copy a band of a channel into a padded plane, then
- * filter it. If one band covers the image, the output may replace the input. */
+/* The loops that every depthwise kernel shares. The output is cut into tiles. For each tile, a few channels
+ * at a time are copied into a padded plane and filtered. If one tile covers the image, the output may replace
+ * the input. */
 #ifndef OPQ_DEPTHWISE_DRIVER_H
 #define OPQ_DEPTHWISE_DRIVER_H
 
-#include "core/bytes.h"
+#include "core/base.h"
+
+/* One axis of the image, in pixels. */
+typedef struct {
+    uint32_t inputs, outputs, span, tile;
+    uint16_t stride, before;
+} opq_plane_axis_t;
 
 typedef struct {
-    const uint32_t *offsets;             /* bytes from the start of a window in the plane to each tap */
+    /* A window is a list of segments, which are runs of taps within a row. These are the bytes from each to
+     * the next in the plane. The last leads back to the first, and alone is not positive. */
+    const int32_t *steps;
+    opq_plane_axis_t down, across;
     uint32_t input, output, plane, taps; /* offsets in the arena */
-    uint32_t channels, height, width, out_height, out_width;
-    uint32_t band_rows;   /* of the output */
-    uint32_t pitch;       /* elements in a row of the plane */
-    uint32_t plane_bytes; /* a multiple of four */
-    uint32_t padding;     /* a word of real zeros, as the plane holds them */
-    uint16_t window_height, window_width, stride_y, stride_x, dilation_y, dilation_x, top, left;
+    uint32_t channels;
+    uint32_t pitch, plane_bytes; /* bytes in a row of the plane, and in all: a multiple of 16 */
+    uint32_t padding;            /* a word of real zeros, as the plane holds them */
+    uint8_t input_bytes, output_bytes;
 } opq_planes_t;
 
-/* Both callbacks get the step, which starts with its opq_planes_t. `from` and `to` count elements. */
-typedef void opq_load_plane_t(const void *step, void *arena, uint32_t from, uint32_t to, uint32_t rows);
-typedef void opq_filter_plane_t(const void *step, void *arena, uint32_t channel, uint32_t to, uint32_t rows);
+/* A tile along one axis: its windows cover `before` pixels of padding, then `inside` of the image. */
+typedef struct {
+    uint32_t first, before, inside, outputs;
+} opq_reach_t;
 
-/* `lanes` channels go through the plane together. */
-OPQ_INLINE void opq_filter_planes(const opq_planes_t *planes, void *arena, uint32_t lanes,
-                                  opq_load_plane_t *load, opq_filter_plane_t *filter)
+typedef struct {
+    const uint8_t *in;
+    uint8_t *out;
+    opq_reach_t rows, columns;
+} opq_plane_tile_t;
+
+/* Filters every channel. The step starts with its opq_planes_t. */
+typedef void opq_filter_tile_t(const void *step, void *arena, const opq_plane_tile_t *tile);
+
+/* Moves `reach` to the tile at output `at`. True if the last tile's inputs lie where this one has padding. */
+OPQ_FUNCTION int opq_move_reach(opq_reach_t *reach, const opq_plane_axis_t *axis, uint32_t at)
 {
-    const uint32_t channels = planes->channels;
-    for (uint32_t y = 0; y < planes->out_height; y += planes->band_rows) {
-        const uint32_t rows =
-            (uint32_t)opq_min((int32_t)planes->band_rows, (int32_t)(planes->out_height - y));
-        const int32_t top = (int32_t)(y * planes->stride_y) - planes->top, first = opq_max(top, 0);
-        const int32_t span =
-            (int32_t)(rows - 1) * planes->stride_y + (planes->window_height - 1) * planes->dilation_y + 1;
-        const int32_t inside = opq_min(top + span, (int32_t)planes->height) - first;
-        const uint32_t from = (uint32_t)first * planes->width * channels;
-        const uint32_t to = (uint32_t)(first - top) * planes->pitch + planes->left;
-        if (!y || inside < span) /* else the sides still hold their padding */
-            opq_fill_run(opq_at(arena, planes->plane), planes->padding, planes->plane_bytes, 1);
-        for (uint32_t channel = 0; channel < channels; channel += lanes) {
-            if (inside > 0) load(planes, arena, from + channel, to, (uint32_t)inside);
-            filter(planes, arena, channel, y * planes->out_width * channels + channel, rows);
-        }
-    }
+    const int32_t outputs = opq_min((int32_t)axis->tile, (int32_t)(axis->outputs - at));
+    const int32_t start = (int32_t)(at * axis->stride) - axis->before, first = opq_max(start, 0);
+    const int32_t end = start + (outputs - 1) * axis->stride + (int32_t)axis->span;
+    const int32_t inside = opq_max(opq_min(end, (int32_t)axis->inputs) - first, 0);
+    const int is_stale =
+        (uint32_t)(first - start) > reach->before ||
+        (first + inside < end && (uint32_t)(first - start + inside) < reach->before + reach->inside);
+    reach->first = inside ? (uint32_t)first : 0, reach->before = (uint32_t)(first - start);
+    reach->inside = (uint32_t)inside, reach->outputs = (uint32_t)outputs;
+    return is_stale;
 }
 
-OPQ_INLINE uint32_t opq_plane_element(const uint8_t *at, int bytes)
+OPQ_INLINE void opq_pad_plane(const opq_planes_t *planes, void *arena)
 {
-    return bytes == 4 ? *(const opq_u32_t *)(const void *)at : (uint32_t)opq_load(at, 0, bytes);
+    opq_u32_t *word = opq_at(arena, planes->plane), *const end = word + planes->plane_bytes / 4;
+    const uint32_t padding = planes->padding;
+    do {
+        word[0] = word[1] = word[2] = word[3] = padding, word += 4;
+        OPQ_HIDE(word);
+    } while (word != end);
 }
 
-OPQ_INLINE void opq_set_plane_element(void *row, uint32_t index, uint32_t value, int bytes)
+OPQ_INLINE void opq_filter_tiles(const opq_planes_t *planes, void *arena, opq_filter_tile_t *filter)
 {
-    if (bytes == 4)
-        ((opq_u32_t *)row)[index] = value;
-    else
-        opq_store(row, index, (int32_t)value, 2);
-}
-
-/* Loads one channel. Elements of one byte widen to two. */
-OPQ_INLINE void opq_load_plane(const opq_planes_t *planes, void *arena, uint32_t from, uint32_t to,
-                               uint32_t rows, int bytes)
-{
-    const uint32_t step = planes->channels * (uint32_t)bytes, width = planes->width,
-                   size = bytes == 4 ? 4 : 2;
-    const uint8_t *in = opq_at(arena, planes->input + from * (uint32_t)bytes);
-    for (uint8_t *out = opq_at(arena, planes->plane + to * size);; out += (planes->pitch - width) * size) {
-        uint8_t *const end = out + width * size;
-        OPQ_UNROLL for (uint32_t count = 1; count <= 4; count *= 2)
-        {
-            /* One element if the width is odd, then two, then fours. */
-            if (count < 4 ? width & count : out != end) {
-                do {
-                    uint32_t values[4];
-                    OPQ_UNROLL for (uint32_t index = 0; index < count; index++) values[index] =
-                        opq_plane_element(in + index * step, bytes);
-                    OPQ_UNROLL for (uint32_t index = 0; index < count; index++)
-                        opq_set_plane_element(out, index, values[index], bytes);
-                    out += count * size, in += count * step;
-                    OPQ_HIDE(out);
-                } while (count == 4 && out != end);
+    opq_plane_tile_t tile;
+    int is_stale = 1;
+    tile.rows.before = tile.rows.inside = tile.columns.before = tile.columns.inside = 0;
+    for (uint32_t y = 0; y < planes->down.outputs; y += planes->down.tile) {
+        is_stale |= opq_move_reach(&tile.rows, &planes->down, y);
+        for (uint32_t x = 0; x < planes->across.outputs; x += planes->across.tile, is_stale = 0) {
+            if (is_stale | opq_move_reach(&tile.columns, &planes->across, x)) {
+                opq_pad_plane(planes, arena);
             }
+            const uint32_t from =
+                (tile.rows.first * planes->across.inputs + tile.columns.first) * planes->channels;
+            const uint32_t to = (y * planes->across.outputs + x) * planes->channels;
+            tile.in = opq_at(arena, planes->input + from * planes->input_bytes);
+            tile.out = opq_at(arena, planes->output + to * planes->output_bytes);
+            filter(planes, arena, &tile);
         }
-        if (!--rows) break;
     }
 }
 

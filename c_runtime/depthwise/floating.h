@@ -2,7 +2,7 @@
 #ifndef OPQ_DEPTHWISE_FLOATING_H
 #define OPQ_DEPTHWISE_FLOATING_H
 
-#include "depthwise/driver.h"
+#include "depthwise/plane.h"
 #include "weights/rows_float.h"
 
 typedef struct {
@@ -11,45 +11,55 @@ typedef struct {
     float low, high;
 } opq_float_depthwise_t;
 
-OPQ_FUNCTION void opq_float_load(const void *step, void *arena, uint32_t from, uint32_t to, uint32_t rows)
+OPQ_FUNCTION void opq_float_filter(const opq_float_depthwise_t *layer, void *arena,
+                                   const opq_plane_tile_t *tile, uint32_t channel)
 {
-    opq_load_plane(step, arena, from, to, rows, 4);
-}
-
-OPQ_FUNCTION void opq_float_filter(const void *step, void *arena, uint32_t channel, uint32_t to,
-                                   uint32_t rows)
-{
-    const opq_float_depthwise_t *const layer = step;
-    const opq_planes_t *const planes = step;
+    const opq_planes_t *const planes = &layer->planes;
     const opq_f32_t *const taps = opq_decode_float_row(&layer->rows, channel, opq_at(arena, planes->taps));
-    const uint32_t *const offsets = planes->offsets, count = layer->rows.columns, stride = planes->stride_x;
-    const uint32_t width = planes->out_width, channels = planes->channels;
+    const int32_t *const steps = planes->steps;
+    const uint32_t count = layer->rows.columns, stride = planes->across.stride;
+    const uint32_t width = tile->columns.outputs, channels = planes->channels;
     const float bias = layer->rows.biases[channel], low = layer->low, high = layer->high;
-    opq_f32_t *const output = opq_at(arena, planes->output);
-    for (uint32_t y = 0; y < rows; y++) {
+    opq_f32_t *const output = (void *)tile->out;
+    for (uint32_t y = 0; y < tile->rows.outputs; y++) {
+        const uint8_t *start = opq_at(arena, planes->plane + y * planes->down.stride * planes->pitch);
+        uint32_t to = y * planes->across.outputs * channels + channel;
         for (uint32_t x = 0; x < width; x += 4) {
-            const uint8_t *const start =
-                opq_at(arena, planes->plane + 4 * (y * planes->stride_y * planes->pitch + x * stride));
+            const uint8_t *at = start + 4 * x * stride;
             float sums[4] = {bias, bias, bias, bias};
-            for (uint32_t tap = 0; tap < count; tap++) {
-                const opq_f32_t *const at = (const void *)(start + offsets[tap]);
+            for (uint32_t tap = 0; tap < count; at += steps[tap++]) {
                 float values[4];
-                OPQ_UNROLL for (uint32_t index = 0; index < 4; index++) values[index] = at[index * stride];
-                OPQ_UNROLL for (uint32_t index = 0; index < 4; index++) values[index] =
-                    opq_product(taps[tap], values[index]);
-                OPQ_UNROLL for (uint32_t index = 0; index < 4; index++) sums[index] += values[index];
+                OPQ_UNROLL for (uint32_t index = 0; index < 4; index++)
+                {
+                    values[index] = ((const opq_f32_t *)(const void *)at)[index * stride];
+                }
+                OPQ_UNROLL for (uint32_t index = 0; index < 4; index++)
+                {
+                    values[index] = opq_product(taps[tap], values[index]);
+                }
+                OPQ_UNROLL for (uint32_t index = 0; index < 4; index++) { sums[index] += values[index]; }
             }
             OPQ_UNROLL for (uint32_t index = 0; index < 4; index++)
             {
-                if (x + index < width) output[to] = opq_clampf(sums[index], low, high), to += channels;
+                if (x + index < width) {
+                    output[to] = opq_clampf(sums[index], low, high), to += channels;
+                }
             }
         }
     }
 }
 
+OPQ_FUNCTION void opq_float_depthwise_tile(const void *step, void *arena, const opq_plane_tile_t *tile)
+{
+    for (uint32_t channel = 0; channel < ((const opq_planes_t *)step)->channels; channel++) {
+        opq_load_plane(step, arena, tile, channel, 4);
+        opq_float_filter(step, arena, tile, channel);
+    }
+}
+
 OPQ_FUNCTION void opq_float_depthwise(const opq_float_depthwise_t *step, void *arena)
 {
-    opq_filter_planes(&step->planes, arena, 1, opq_float_load, opq_float_filter);
+    opq_filter_tiles(&step->planes, arena, opq_float_depthwise_tile);
 }
 
 #endif

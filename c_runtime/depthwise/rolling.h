@@ -1,94 +1,118 @@
-/* int8 depthwise convolution with a 3x3 window, straight from the input. The window rolls along a line of
- * outputs: each three inputs are loaded once, and add to the sums of all the windows that hold them. */
+/* int8 depthwise convolution with a 3x3 window, for cores with many registers and no SIMD, where a plane
+ * would save nothing. The window rolls along a line of outputs: each three inputs are loaded once, and add to
+ * the sums of all the windows that hold them. */
 #ifndef OPQ_DEPTHWISE_ROLLING_H
 #define OPQ_DEPTHWISE_ROLLING_H
 
-#include "depthwise/lines.h"
-#include "depthwise/taps.h"
-#include "arch/dsp/roll.h"
-#include "arch/thumb1/roll.h"
+#include "depthwise/levels.h"
 
+/* Distances are in bytes. */
 typedef struct {
-    opq_weights_t weights;
-    opq_line_shape_t shape;
-    void (*roll)(const opq_line_shape_t *shape, opq_lines_t *lines);
+    opq_weights_t weights; /* in groups of four channels; a window's rows run across the line */
+    void (*roll)(const void *step, void *arena, uint32_t channel, const opq_u32_t *taps);
     uint32_t input, output, channels;
-    /* The lines with padding before them, with none, and with padding after. */
-    struct {
-        uint32_t input;
-        uint16_t count;
-    } sides[3];
-    int16_t padding;
+    uint32_t middle;                   /* from the input's start to the first line's middle pixels */
+    uint32_t along, across, out_along; /* to the next pixel */
+    uint32_t in_line, out_line, lines;
+    uint32_t line_bytes;               /* of the outputs that do not end in padding */
+    uint32_t first_inside, end_inside; /* the lines before the one and from the other on meet padding */
+    uint8_t pads_start, pads_end;
+    int8_t padding;
 } opq_rolling_t;
 
-OPQ_INLINE int32_t opq_row_sum(const int32_t *w, const int32_t *x, int32_t sum)
-{
-    return sum + w[0] * x[0] + w[1] * x[1] + w[2] * x[2];
-}
+typedef struct {
+    const int8_t *at[3];
+    uint32_t steps[3]; /* 0 in padding */
+    int32_t x[3];
+} opq_rolling_inputs_t;
 
-OPQ_INLINE const int8_t *opq_load_row(const int8_t *in, size_t across, int32_t *x)
+OPQ_INLINE void opq_roll_on(opq_rolling_inputs_t *inputs, int moves)
 {
-    x[0] = in[0], x[1] = in[across], x[2] = in[2 * across];
-    return in;
-}
-
-OPQ_INLINE void opq_roll(const opq_line_shape_t *shape, opq_lines_t *lines, int stride)
-{
-#if OPQ_HAS_DSP || OPQ_IS_THUMB1
-    (stride == 1 ? opq_roll_by_one : opq_roll_by_two)(shape, lines);
-#else
-    const size_t along = shape->along, across = shape->across, out_along = shape->out_along;
-    const int32_t bias = lines->bias, multiplier = lines->multiplier;
-    int32_t w[3][3], x[3];
-    OPQ_UNROLL for (int tap = 0; tap < 9; tap++) w[tap / 3][tap % 3] = lines->weights[tap + tap / 3];
-    for (;; lines->in += shape->in_line, lines->out += shape->out_line) {
-        const int8_t *from = lines->in;
-        int8_t *to = lines->out, *const last = to + (shape->length - 1) * out_along;
-        int32_t older = bias + lines->first, newer;
-        if (!shape->pads_start)
-            from = opq_load_row(from, across, x) + along, older = opq_row_sum(w[0], x, bias);
-        opq_load_row(from, across, x);
-        older = opq_row_sum(w[1], x, older), newer = opq_row_sum(w[0], x, bias);
-        for (;; to += out_along) {
-            from = opq_load_row(from + along, across, x);
-            *to = opq_output(opq_row_sum(w[2], x, older), multiplier);
-            if (stride == 1) older = opq_row_sum(w[1], x, newer);
-            newer = opq_row_sum(w[0], x, bias);
-            if (to == last && (stride == 1 || !shape->pads_end)) break;
-            if (stride == 2)
-                from = opq_load_row(from + along, across, x), older = opq_row_sum(w[1], x, newer);
-            if (to == last) break;
-        }
-        if (shape->pads_end) to[out_along] = opq_output(older + lines->last, multiplier);
-        if (!--lines->count) break;
+    OPQ_UNROLL for (int index = 0; index < 3; index++)
+    {
+        inputs->at[index] += moves ? inputs->steps[index] : 0;
+        OPQ_HIDE(inputs->at[index]);
     }
-#endif
+    OPQ_UNROLL for (int index = 0; index < 3; index++) { inputs->x[index] = *inputs->at[index]; }
 }
 
-/* At a side the window moves inwards by a pixel, and its weights move outwards: the zeros between the rows of
- * `taps` come in, and the column that goes out meets only padding. */
+OPQ_INLINE int32_t opq_rolled_sum(const int32_t *w, const opq_rolling_inputs_t *inputs, int32_t sum)
+{
+    OPQ_UNROLL for (int index = 0; index < 3; index++)
+    {
+        sum += w[index] * inputs->x[index];
+        OPQ_HIDE(sum);
+    }
+    return sum;
+}
+
+/* What changes only from line to line waits in memory, which leaves the registers to the inner loop. */
+OPQ_INLINE void opq_roll(const void *step, void *arena, uint32_t channel, const opq_u32_t *taps, int stride)
+{
+    const opq_rolling_t *volatile const layer_at = step;
+    const opq_rolling_t *layer = step;
+    const int32_t bias = layer->weights.biases[channel],
+                  multiplier = opq_multiplier(layer->weights.gains[channel]);
+    const uint32_t along = layer->along, out_along = layer->out_along;
+    int32_t w[3][3];
+    OPQ_UNROLL for (int tap = 0; tap < 9; tap++) { w[tap / 3][tap % 3] = opq_load(taps + tap, 0, 2); }
+    const volatile int32_t first = bias + (w[0][0] + w[0][1] + w[0][2]) * layer->padding;
+    const volatile int32_t last = (w[2][0] + w[2][1] + w[2][2]) * layer->padding;
+    volatile uintptr_t next_in = (uintptr_t)opq_at(arena, layer->input + layer->middle + channel);
+    volatile uintptr_t next_out = (uintptr_t)opq_at(arena, layer->output + channel);
+    volatile uint32_t lines_done = 0;
+    do {
+        const int8_t *const middle = (const int8_t *)next_in;
+        uintptr_t to = next_out;
+        const uintptr_t end = to + layer->line_bytes;
+        const uint32_t line = lines_done;
+        opq_rolling_inputs_t inputs;
+        next_in = (uintptr_t)middle + layer->in_line, next_out = to + layer->out_line, lines_done = line + 1;
+        inputs.at[0] = inputs.at[2] = &layer->padding, inputs.steps[0] = inputs.steps[2] = 0;
+        inputs.at[1] = middle, inputs.steps[1] = along;
+        if (line >= layer->first_inside) {
+            inputs.at[0] = middle - layer->across, inputs.steps[0] = along;
+        }
+        if (line < layer->end_inside) {
+            inputs.at[2] = middle + layer->across, inputs.steps[2] = along;
+        }
+        int32_t sum = first;
+        opq_roll_on(&inputs, 0);
+        if (!layer->pads_start) {
+            sum = opq_rolled_sum(w[0], &inputs, bias);
+            opq_roll_on(&inputs, 1);
+        }
+        for (;;) {
+            sum = opq_rolled_sum(w[1], &inputs, sum);
+            const int32_t next = stride == 1 ? opq_rolled_sum(w[0], &inputs, bias) : 0;
+            opq_roll_on(&inputs, 1);
+            *(int8_t *)to = opq_output(opq_rolled_sum(w[2], &inputs, sum), multiplier);
+            sum = stride == 1 ? next : opq_rolled_sum(w[0], &inputs, bias);
+            if ((to += out_along) == end) {
+                break;
+            }
+            if (stride == 2) {
+                opq_roll_on(&inputs, 1);
+            }
+        }
+        layer = layer_at;
+        if (layer->pads_end) {
+            if (stride == 2) {
+                opq_roll_on(&inputs, 1);
+            }
+            *(int8_t *)to = opq_output(opq_rolled_sum(w[1], &inputs, sum + last), multiplier);
+        }
+    } while (lines_done != layer->lines);
+}
+
 OPQ_FUNCTION void opq_rolling_depthwise(const opq_rolling_t *step, void *arena)
 {
-    const int32_t padding = step->padding;
-    int16_t taps[14];
-    taps[0] = 0;
+    opq_u32_t taps[4 * 9];
     for (uint32_t channel = 0; channel < step->channels; channel++) {
-        uint32_t output = step->output + channel;
-        opq_lines_t lines;
-        opq_decode_taps(&step->weights, channel, 3, 3, 4, taps + 1);
-        lines.multiplier = opq_multiplier(step->weights.gains[channel]);
-        OPQ_UNROLL for (int side = 0; side < 3; side++)
-        {
-            const int16_t *const w = taps + 2 - side, *const lost = taps + 1 + side;
-            if (!(lines.count = step->sides[side].count)) continue;
-            lines.in = opq_at(arena, step->input + step->sides[side].input + channel);
-            lines.out = opq_at(arena, output), output += lines.count * step->shape.out_line;
-            lines.weights = w;
-            lines.bias =
-                step->weights.biases[channel] + (side == 1 ? 0 : (lost[0] + lost[4] + lost[8]) * padding);
-            lines.first = (w[0] + w[1] + w[2]) * padding, lines.last = (w[8] + w[9] + w[10]) * padding;
-            step->roll(&step->shape, &lines);
+        if (channel % 4 == 0) {
+            opq_decode_taps(&step->weights, 9 * channel, taps, taps + 4 * 9);
         }
+        step->roll(step, arena, channel, taps + channel % 4 * 9);
     }
 }
 

@@ -11,13 +11,10 @@ from opq_embed.backend.conv.scalar import offer_scalar_conv
 from opq_embed.backend.conv.winograd import offer_winograd_conv
 from opq_embed.backend.dense.fixed import offer_dense, offer_long_dense
 from opq_embed.backend.dense.floating import offer_float_dense
-from opq_embed.backend.depthwise.planes import (
-    offer_float_depthwise,
-    offer_general_depthwise,
-    offer_helium_depthwise,
-    offer_planar_depthwise,
-)
+from opq_embed.backend.depthwise.fast import offer_fast_depthwise
+from opq_embed.backend.depthwise.general import offer_float_depthwise, offer_general_depthwise
 from opq_embed.backend.depthwise.rolling import offer_rolling_depthwise
+from opq_embed.backend.depthwise.single import offer_single_depthwise
 from opq_embed.backend.embedding import offer_embedding
 from opq_embed.backend.offers import Kernel, Layer, Offer
 from opq_embed.backend.recurrent.layers import offer_recurrent
@@ -49,9 +46,9 @@ KERNELS = (
     Entry(Conv, "fixed", offer_general_conv, is_general=True),
     Entry(Conv, "float", offer_float_dense),
     Entry(Conv, "float", offer_float_conv, is_general=True),
-    Entry(Depthwise, "fixed", offer_rolling_depthwise, families=("dsp", "scalar")),
-    Entry(Depthwise, "fixed", offer_helium_depthwise, families=("helium",)),
-    Entry(Depthwise, "fixed", offer_planar_depthwise),
+    Entry(Depthwise, "fixed", offer_fast_depthwise),
+    Entry(Depthwise, "fixed", offer_rolling_depthwise, families=("scalar",)),
+    Entry(Depthwise, "fixed", offer_single_depthwise, families=("dsp", "scalar")),
     Entry(Depthwise, "fixed", offer_general_depthwise, is_general=True),
     Entry(Depthwise, "float", offer_float_depthwise, is_general=True),
     Entry(Lstm, "fixed", offer_recurrent, is_general=True),

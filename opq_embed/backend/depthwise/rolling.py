@@ -1,93 +1,92 @@
-"""int8 depthwise convolution with a 3x3 window: the lowering and twin of depthwise/rolling.h."""
+"""int8 depthwise convolution with a 3x3 window, straight from the input: depthwise/rolling.h."""
 
 import numpy as np
 
-from opq_embed.backend.depthwise.planes import depthwise_levels, filtered
+from opq_embed.backend.depthwise.levels import depthwise_levels, in_groups
+from opq_embed.backend.depthwise.tiles import is_short_of_ram, window_sums
 from opq_embed.backend.geometry import Geometry, call_for_each_image
 from opq_embed.backend.offers import Layer, Offer
 from opq_embed.backend.weights.rows import unpacked_codes
 from opq_embed.backend.weights.small_levels import SmallLevels, levels_of, outputs_of
-from opq_embed.ir.graph import Node
-from opq_embed.ir.lowering import Lowering
 from opq_embed.ir.program import Function, Implied
 from opq_embed.ir.twins import Memory, Step, twin
-from opq_embed.ir.window import Window
 
 HEADER = "depthwise/rolling.h"
+LANES = 4  # are decoded together
+
+
+def _pads_after(geometry: Geometry, axis: int) -> int:
+    """The padding that the last window meets."""
+    return max(int(geometry.starts(axis)[-1]) + 3 - (geometry.height, geometry.width)[axis], 0)
+
+
+def rolling_axes(layer: Layer) -> list[int]:
+    """Those that the window can roll along. It needs no scratch, but cannot run in place."""
+    geometry, window = layer.geometry, layer.geometry.window
+    if "rolling_depthwise" not in layer.lowering.core.costs or not layer.is_int8 or is_short_of_ram(layer):
+        return []
+    after = [_pads_after(geometry, axis) for axis in (0, 1)]
+    if window.size != (3, 3) or window.span != (3, 3) or max(*window.before, *after) > 1:
+        return []
+    return [axis for axis in (0, 1) if window.stride[axis] <= 2 and geometry.output[axis] > after[axis]]
 
 
 def offer_rolling_depthwise(layer: Layer) -> Offer | None:
-    """It needs no scratch, but cannot run in place."""
-    geometry, window = layer.geometry, layer.geometry.window
-    if not layer.is_int8 or layer.lowering.is_short_of_ram:
+    if not (axes := rolling_axes(layer)) or (weights := depthwise_levels(layer)) is None:
         return None
-    if window.size != (3, 3) or window.span != (3, 3) or max(window.stride) > 2 or max(window.before) > 1:
-        return None
-    pads_after, inner = _borders(geometry)
-    if max(pads_after) > 1 or min(inner) < 1 or max(geometry.output) > 65535:
-        return None
-    if (weights := depthwise_levels(layer)) is None:
-        return None
-    return Offer(
-        layer.cycles("rolling_depthwise"), lambda: _lower(layer.node, layer.lowering, geometry, weights)
+    geometry, costs = layer.geometry, layer.lowering.core.costs["rolling_depthwise"]
+
+    def cycles(axis: int) -> float:
+        output = costs["output"] + geometry.window.stride[axis] * costs["step"]
+        channel = costs["channel"] + geometry.output[1 - axis] * costs["line"] + geometry.pixels * output
+        return geometry.images * geometry.channels * channel
+
+    along = min(axes, key=cycles)
+    return Offer(cycles(along), lambda: _lower(layer, weights, along))
+
+
+def _lower(layer: Layer, weights: SmallLevels, along: int) -> None:
+    geometry, window, across, channels = (
+        layer.geometry,
+        layer.geometry.window,
+        1 - along,
+        layer.geometry.channels,
     )
-
-
-def _borders(geometry: Geometry) -> tuple[list[int], list[int]]:
-    """For each axis: the padding that the last window meets, and the outputs that meet none."""
-    extents, before = (geometry.height, geometry.width), geometry.window.before
-    pads_after = [int(geometry.starts(axis)[-1]) + 3 - extents[axis] for axis in (0, 1)]
-    return pads_after, [geometry.output[axis] - before[axis] - (pads_after[axis] > 0) for axis in (0, 1)]
-
-
-def _lower(node: Node, lowering: Lowering, geometry: Geometry, weights: SmallLevels) -> None:
-    window, extents, channels = geometry.window, (geometry.height, geometry.width), geometry.channels
-    pads_after, inner = _borders(geometry)
-    along, across = (0, 1) if geometry.output[0] > geometry.output[1] else (1, 0)
     in_steps, out_steps = (geometry.width * channels, channels), (geometry.output[1] * channels, channels)
-    codes = weights.codes.reshape(-1, 3, 3).transpose(0, 1 + along, 1 + across)
-    sides = [
-        (0, window.before[across]),
-        (window.before[across] * (window.stride[across] - 1), inner[across]),
-        (extents[across] - 3, int(pads_after[across] > 0)),
-    ]
+    codes = weights.codes.reshape(-1, 3, 3).swapaxes(1, 1 + along).reshape(-1, 9)
     fields = {
-        "weights": weights.fields(codes, None, tile_rows=1, step_is_one=False),
+        "weights": weights.fields(in_groups(codes, LANES), None, tile_rows=1, step_is_one=False),
         "roll": Function("opq_roll", HEADER, (window.stride[along],)),
-        "stride": Implied((window.stride[along], window.stride[across])),
+        "geometry": Implied(geometry),
+        "axis": Implied(along),
         "input": None,
         "output": None,
         "channels": channels,
-        "shape": {
-            "along": in_steps[along],
-            "across": in_steps[across],
-            "out_along": out_steps[along],
-            "in_line": in_steps[across] * window.stride[across],
-            "out_line": out_steps[across],
-            "length": inner[along] + window.before[along],
-            "pads_start": window.before[along],
-            "pads_end": int(pads_after[along] > 0),
-        },
-        "sides": [{"input": start * in_steps[across], "count": count} for start, count in sides],
-        "padding": lowering.encoding(node.inputs[0]).zero_point,
+        "middle": (1 - window.before[across]) * in_steps[across],
+        "along": in_steps[along],
+        "across": in_steps[across],
+        "out_along": out_steps[along],
+        "in_line": in_steps[across] * window.stride[across],
+        "out_line": out_steps[across],
+        "lines": geometry.output[across],
+        "line_bytes": (geometry.output[along] - _pads_after(geometry, along)) * out_steps[along],
+        "first_inside": window.before[across],
+        "end_inside": geometry.output[across] - _pads_after(geometry, across),
+        "pads_start": window.before[along],
+        "pads_end": _pads_after(geometry, along),
+        "padding": layer.source.zero_point,
     }
-    call_for_each_image(node, lowering, geometry, Function("opq_rolling_depthwise", HEADER), fields, None)
+    call_for_each_image(
+        layer.node, layer.lowering, geometry, Function("opq_rolling_depthwise", HEADER), fields, None
+    )
 
 
 @twin("opq_rolling_depthwise")
 def rolling_depthwise(step: Step, memory: Memory) -> None:
-    shape, counts = Step(**step.shape), [side["count"] for side in step.sides]
-    before, after = (shape.pads_start, counts[0]), (shape.pads_end, counts[2])
-    window = Window((3, 3), step.stride.value, before=before, after=after)
-    outputs = shape.length + shape.pads_end, sum(counts)
-    inputs = [(outputs[axis] - 1) * window.stride[axis] + 3 - before[axis] - after[axis] for axis in (0, 1)]
-
-    def positions(extents: list[int] | tuple[int, int], along: int, across: int) -> np.ndarray:
-        down, sideways, channel = np.ogrid[: extents[0], : extents[1], : step.channels]
-        return down * along + sideways * across + channel
-
-    images = memory.view(step.input, "int8")[:, positions(inputs, shape.along, shape.across)]
-    filters = levels_of(step.weights, unpacked_codes(step.weights, step.channels, 9))
-    sums = filtered(window.slide(images, step.padding), filters)
-    output = memory.view(step.output, "int8")
-    output[:, positions(outputs, shape.out_along, shape.out_line)] = outputs_of(step.weights, sums)
+    geometry = step.geometry.value
+    shape = geometry.height, geometry.width, step.channels
+    images = memory.view(step.input, "int8", int(np.prod(shape))).reshape(-1, *shape)
+    codes = unpacked_codes(step.weights, step.channels, 9).reshape(-1, 3, 3).swapaxes(1, 1 + step.axis.value)
+    filters = levels_of(step.weights, codes.reshape(-1, 9))
+    sums = window_sums(geometry.window.slide(images, step.padding), filters)
+    memory.write(step.output, outputs_of(step.weights, sums))
