@@ -60,7 +60,7 @@ def fit(
         if calibration and (lack := _what_samples_lack(calibration)):
             if options.fidelity is not None:
                 raise InputError(f"--fidelity needs samples to judge by, and {lack}: give others")
-            if not (options.shapes_weights or options.arithmetic):
+            if options.arithmetic != "fixed" and not (options.bits or options.flash):
                 calibration = None
                 notes.append(f"The samples were not used: {lack}.")
         _check_options(stateful, samples, options, _is_fixed(stateful, calibration, options))
@@ -73,6 +73,11 @@ def fit(
         raise CheckError(
             f"a fidelity of {options.fidelity} cannot be met. The best is {summary['fidelity']:.6f}, with "
             f"every layer that is not pinned at {WIDTHS[-1]} bits: ask for less, or use --bits 32"
+        )
+    if not (choice.passes or options.shapes_weights or options.arithmetic):
+        raise CheckError(
+            "not even float32 keeps this model's results on the samples: they hang on the order of its "
+            "sums. Check the samples' scale, or take it as it is with --bits 32"
         )
     return Fitted(reopened(choice.planner.graph), choice.attempt.plan, summary)
 

@@ -12,7 +12,7 @@ from opq_embed.fit import policy
 from opq_embed.fit.inputs import survey_inputs
 from opq_embed.fit.simulate import Runs, Simulation, joined
 from opq_embed.ir.execute import Values
-from opq_embed.ir.graph import UNLIMITED, Graph
+from opq_embed.ir.graph import Graph
 from opq_embed.readers.samples import SampleArray, Samples
 
 _FITTING_WORK = 8e9  # in the units of `work`: about a second for one run over them all
@@ -145,18 +145,13 @@ class Calibration:
             yield self._take(self._others[start : start + size])
 
     @cached_property
-    def unusual(self) -> Runs | None:
-        """Made-up inputs beyond the samples: stretched, with one value far out, and shuffled value by value.
-
-        An input with evident bounds is left as it is, and if all have them there is nothing to make up.
-        """
+    def unusual(self) -> Runs:
+        """Made-up inputs beyond the samples: stretched, with one value far out, and shuffled."""
         random, some = np.random.default_rng(0), self.chosen.first(affordable_probes(self.graph, 16))
-        is_open = [self.inputs[name].bounds == UNLIMITED for name in self.graph.inputs]
         kinds: list[list[np.ndarray]] = [[], [], []]
-        for name, x, seen, may_vary in zip(
-            self.graph.inputs, some.steps[0], self.chosen.steps[0], is_open, strict=True
-        ):
-            mean, reach = seen.mean(axis=0), np.ptp(seen, axis=0) / 2
+        for name, x, seen in zip(self.graph.inputs, some.steps[0], self.chosen.steps[0], strict=True):
+            low, high = self.inputs[name].bounds
+            mean, reach = seen.mean(axis=0), high - low if high < np.inf else np.ptp(seen, axis=0) / 2
             spikes = np.eye(1, x[0].size, dtype=np.float32) * random.choice([-1, 1], (len(x), 1))
             spikes = random.permuted(spikes, axis=1).reshape(x.shape)
             made_up = (
@@ -166,13 +161,13 @@ class Calibration:
             )
             for kind, values in zip(kinds, made_up, strict=True):
                 values = np.rint(values) if self.inputs[name].is_whole else values
-                kind.append(values.astype(np.float32) if may_vary else x)
-        parts = [replace(some, steps=[kind]) for kind in kinds if any(is_open)]
+                kind.append(np.clip(values, low, high).astype(np.float32))
+        parts = [replace(some, steps=[kind]) for kind in kinds]
         if self.graph.states and not self.stream:
             # Samples in no order never build the state up as a lasting input does.
             held = some.first(max(some.lanes // 16, 2))
             parts.append(self._carried(replace(held, steps=held.steps * _HELD_STEPS)))
-        return _side_by_side(parts) if parts else None
+        return _side_by_side(parts)
 
 
 def _side_by_side(parts: list[Runs]) -> Runs:

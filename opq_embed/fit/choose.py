@@ -1,6 +1,5 @@
 """The defaults: which widths and types the options, the source and the samples call for."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,9 +8,10 @@ from opq_embed.fit.fidelity import Score
 from opq_embed.fit.mixes import Mixes
 from opq_embed.fit.planner import Attempt, Planner, Widths
 from opq_embed.fit.promote import promote, promote_tails
+from opq_embed.fit.simulate import Simulation
 from opq_embed.fit.unsampled import harmed_layers
 from opq_embed.fit.widths import LinkedBytes, most_faithful, smallest, smallest_faithful
-from opq_embed.options import UNQUANTIZED, WIDTHS
+from opq_embed.options import UNQUANTIZED, WIDTHS, Options
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,8 +53,8 @@ def choose(planner: Planner, linked_bytes: LinkedBytes) -> Choice:
         return Choice(planner, planner.attempt(fixed), None, notes)
 
     floor = planner.attempt({}).score
-    is_own_loss = options.fidelity is None and any(x.source_encoding for x in planner.graph.tensors.values())
-    tolerated = max(1, floor.miss + policy.WEIGHTS_SHARE) if is_own_loss else 1
+    own = _own_score(planner)
+    tolerated = max(1, 2 * own.miss + policy.WEIGHTS_SHARE)  # two roundings of one model differ by that much
     widest = {name: fixed.get(name, WIDTHS[-1]) for name in asked if name in fixed or name in free}
     mixes, least = None, None
     if free and (options.fidelity or floor.doubted < policy.DROWNED * planner.goal):
@@ -67,18 +67,12 @@ def choose(planner: Planner, linked_bytes: LinkedBytes) -> Choice:
             1 if options.fidelity else max(planner.goal, floor.doubted + policy.WEIGHTS_SHARE * planner.goal)
         )
         least = smallest_faithful(planner, mixes, goal, floor.doubted)
-    elif free and is_own_loss and floor.doubted >= policy.DROWNED:
+    elif free and own.doubted >= policy.DROWNED:
         notes.append(
             "The weights have 8 bits: the activations lose too much on these samples to judge fewer."
         )
     for safer in _ever_safer(planner, least or planner.attempt(widest), widest, list(unjudged) + free):
-        choice = Choice(
-            planner,
-            safer,
-            mixes,
-            notes,
-            math.inf if is_own_loss and _is_source(planner, safer) else tolerated,
-        )
+        choice = Choice(planner, safer, mixes, notes, tolerated)
         if choice.passes:
             break
     return choice
@@ -116,11 +110,13 @@ def _ever_safer(planner: Planner, first: Attempt, widest: Widths, free: list[str
         yield planner.attempt({name: bits for name, bits in widest.items() if name not in ranked[:count]})
 
 
-def _is_source(planner: Planner, attempt: Attempt) -> bool:
-    """Whether the plan is a quantized source's own, which then loses nothing that its author did not."""
-    layers = planner.graph.layers
-    is_own = all(each.matrix is layers[name].source_weights for name, each in attempt.plan.weights.items())
-    return is_own and attempt.wide >= set(planner.promotable)
+def _own_score(planner: Planner) -> Score:
+    """What a quantized source loses by its own encodings, which its author settled for."""
+    tensors = planner.graph.tensors
+    own = {name: encoding for name, encoding in planner.encodings.items() if tensors[name].source_encoding}
+    if not own or not planner.judge or planner.options.fidelity:
+        return Score()
+    return planner.judge.measure(planner.trials, [Simulation(planner.graph, encodings=own)])[0]
 
 
 def _unjudged(planner: Planner, free: list[str]) -> tuple[Widths, list[str]]:
@@ -131,8 +127,11 @@ def _unjudged(planner: Planner, free: list[str]) -> tuple[Widths, list[str]]:
     widths = {name: rounder.own_bits(name) for name in free}
     if calibration is None:
         rounded = [name for name in free if not rounder.own_weights(name, widths[name])]
-        may_stay = not planner.encoder and not planner.options.shapes_weights
-        harmed = harmed_layers(planner.graph, rounder, rounded) if may_stay and rounded else []
+        options = planner.options
+        unasked = [
+            name for name in rounded if options.recipe(name) == Options().recipe(name) and not planner.encoder
+        ]
+        harmed = harmed_layers(planner.graph, rounder, unasked) if unasked else []
         weights = "have 8 bits" if rounded else "are the source model's own"
         weights += f", but for {len(harmed)} of the {len(free)} layers, which that might harm" * bool(harmed)
         gains = "fewer bits" if planner.encoder else "fewer bits, and fixed-point arithmetic"

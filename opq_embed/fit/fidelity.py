@@ -7,6 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
+from opq_embed.errors import InputError
 from opq_embed.fit import policy
 from opq_embed.fit.calibration import Calibration
 from opq_embed.fit.heads import heads_of, settled
@@ -96,6 +97,12 @@ class Judge:
         self.watched = list(dict.fromkeys(name for head in heads for name in (head.judged, head.output)))
         runs, labels, targets = calibration.labelled
         seen = exact.run(runs, [*self.watched, *graph.inputs])
+        for name in () if calibration.is_made_up else graph.outputs:
+            if not np.isfinite(seen[name]).all():
+                raise InputError(
+                    f"{calibration.samples.name}: on some samples the float model's output {name!r} is "
+                    "NaN or infinite. Remove them, or prepare them as in training"
+                )
         has_targets = targets is not None and labels is None
         self.heads = heads
         if not calibration.is_made_up:  # then the values say nothing of what an output is
@@ -103,11 +110,10 @@ class Judge:
                 each for head in heads for each in settled(head, seen[head.judged], labels, has_targets)
             ]
         self.quantities = [head.output for head in self.heads if head.meaning is Meaning.VALUES]
-        unusual = calibration.unusual if self.quantities else None
         evidence = Evidence(
             seen,
             unweighted=Simulation(_unweighted(graph)).run(runs, self.quantities) if self.quantities else {},
-            unusual=exact.run(unusual, self.quantities) if unusual else {},
+            unusual=exact.run(calibration.unusual, self.quantities) if self.quantities else {},
             targets=targets,
         )
         self._measurers = [

@@ -56,7 +56,7 @@ def settled(head: Head, judged: np.ndarray, labels: np.ndarray | None, has_targe
     """Scores are logits or values, and probabilities may be values too. In doubt, values are safer."""
     rows = judged.reshape(len(judged), -1)
     as_values = Head(head.output, Meaning.VALUES, head.output, is_bounded=bool(head.tail))
-    are_classes = labels is not None and 0 <= labels.min() <= labels.max() < max(rows.shape[1], 2)
+    are_classes = labels is not None and _predicts(rows, labels)
     if head.meaning is Meaning.SCORES:
         are_logits = are_classes or (not has_targets and _are_logits(rows))
         return [replace(head, meaning=Meaning.SCORES) if are_logits else as_values]
@@ -74,6 +74,13 @@ def settled(head: Head, judged: np.ndarray, labels: np.ndarray | None, has_targe
         if rows.shape[1] == 1 and are_classes and is_confident
         else head
     ]
+
+
+def _predicts(rows: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether these are the scores for these labels, and not some other output beside them."""
+    answers = rows.argmax(axis=1) if rows.shape[1] > 1 else rows[:, 0] > 0
+    by_guessing = np.unique(labels, return_counts=True)[1].max() / len(labels)
+    return bool(np.mean(answers == labels) > by_guessing + (1 - by_guessing) / 4)
 
 
 def _leads(scores: np.ndarray) -> np.ndarray:

@@ -40,11 +40,13 @@ def survey_inputs(graph: Graph, samples: Samples) -> tuple[dict[str, InputSurvey
     del some
     shape = len(graph.inputs), len(samples)
     lows, highs, saturated, oddness = (np.zeros(shape, np.float32) for _ in range(4))
+    low_places, high_places = np.zeros((2, *shape), np.int32)
     is_whole, is_constant = np.ones((2, len(graph.inputs)), bool)
     for start, batch in zip(range(0, len(samples), size), samples.batches(size), strict=True):
         for position, (name, x) in enumerate(zip(graph.inputs, batch, strict=True)):
             rows, where = x.reshape(len(x), -1), (position, slice(start, start + len(x)))
             lows[where], highs[where] = rows.min(axis=1), rows.max(axis=1)
+            low_places[where], high_places[where] = rows.argmin(axis=1), rows.argmax(axis=1)
             is_whole[position] &= (rows == np.rint(rows)).all()
             is_constant[position] &= (rows == first[position]).all()
             if source := graph.tensors[name].source_encoding:
@@ -62,8 +64,13 @@ def survey_inputs(graph: Graph, samples: Samples) -> tuple[dict[str, InputSurvey
         observer = RangeObserver()
         ends = np.clip(np.stack([lows[position], highs[position]], axis=1), *tensor.limits)
         observer.add(ends, count=len(ends) * tensor.size)
-        piled = min(np.count_nonzero(lows[position] == low), np.count_nonzero(highs[position] == high))
-        is_bounded = piled >= max(3, len(samples) / policy.PILE)
+        # One column that is a flag says nothing of the others.
+        piles = low_places[position, lows[position] == low], high_places[position, highs[position] == high]
+        is_bounded = all(
+            len(places) >= max(3, len(samples) / policy.PILE)
+            and (np.ptp(places) > 0 or tensor.size > policy.MAP_VALUES)
+            for places in piles
+        )
         surveys[name] = InputSurvey(
             observer,
             bounds=(low, high) if is_bounded else UNLIMITED,

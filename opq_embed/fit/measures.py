@@ -42,7 +42,6 @@ class Logits:
         y = self._informative(seen)
         self._centre, variance = _spread(y)
         self._signal = float(variance.mean()) or float(np.square(y).mean()) + _TINY
-        self._softening = min(1, policy.WIDEST_LOGITS / math.sqrt(self._signal))
         self._tail_signal = max(float(seen[head.output].var(axis=0).mean()), allowed**2)
         # The classes that few samples show, or none.
         columns = y.shape[-1]
@@ -62,8 +61,7 @@ class Logits:
         name, wanted, given = repr(self.head.output), self._informative(exact), self._informative(rough)
         noise = _by_sample(_noise(wanted, given, self._centre, self._signal))
         yield Measure(f"the logits of {name}", noise, self.allowed, is_fidelity=True, minds_each_sample=True)
-        softening = self._softening if self.head.meaning is Meaning.SCORES else 1
-        lost, on_boundary = self._decision_losses(wanted * softening, given * softening)
+        lost, on_boundary = self._decision_losses(wanted, given)
         yield Measure(
             f"the decisions of {name}",
             lost,
@@ -73,7 +71,7 @@ class Logits:
             on_boundary=on_boundary,
         )
         if len(self._rare):  # any sample's error in such a logit stands for one on that class's boundary
-            errors = softening * (given - wanted)
+            errors = given - wanted
             if self.head.meaning is not Meaning.DETECTIONS:
                 errors -= np.take_along_axis(errors, wanted.argmax(axis=-1)[..., None], axis=-1)
             lost = _by_sample(_on_boundary(errors[..., self._rare]))

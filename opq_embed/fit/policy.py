@@ -1,4 +1,4 @@
-"""Every number by which fitting judges. `benchmarks/policy_sweep.py` halves and doubles each."""
+"""The numbers by which fitting judges. `benchmarks/policy_sweep.py` halves and doubles each."""
 
 # What an output may lose by default, as a share of its variance or of its decisions.
 ALLOWED_LOSS = 0.01
@@ -18,7 +18,6 @@ SMALL_MACS = 1_000_000
 # What an output is taken to be.
 TEMPERATURE = 2.0  # few samples lie near a decision boundary; softer probabilities let more speak for it
 CONFIDENT_LOGIT = 2.0  # the lead that a classifier usually gives its answer
-WIDEST_LOGITS = 8.0  # deviation. Scores that spread further are softened, or none would be in doubt
 RARE_CLASS = 0.05  # the share of a two-class model's samples, and less in proportion for more classes
 ALARM_GAIN = 8.0  # an output that unusual inputs move this much further than the samples do is a detector's
 
@@ -42,8 +41,7 @@ CHANNEL_HEADROOM = 2.0  # between a raised channel of a hidden tensor and the lo
 LEAST_IMBALANCE = 0.5  # a hidden tensor is left alone unless a channel is this small
 
 # Spending the allowed loss.
-ACTIVATION_SHARE = 0.6  # past this, tensors are promoted to int16
-PROMOTED_SHARE = 0.4  # until they lose this
+ACTIVATION_SHARE = 0.5  # tensors are promoted to int16 until they lose no more than this
 WEIGHTS_SHARE = 0.25  # that weights may add, however much the activations lose
 DROWNED = 3.0  # past this, the activations' noise hides what the weights lose
 TAIL_SHARE = 0.05  # for the probabilities behind a classifier's logits

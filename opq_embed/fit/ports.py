@@ -42,7 +42,9 @@ def uneven_ports(graph: Graph, runs: Runs, outputs: Collection[str]) -> tuple[li
         )
 
     uneven = {source for name in filter(is_uneven, watched) for source in sources[name]}
-    return [name for name in graph.inputs if name in uneven], list(filter(is_uneven, outputs))
+    return [name for name in graph.inputs if name in uneven - set(graph.results)], list(
+        filter(is_uneven, outputs)
+    )
 
 
 @dataclass(frozen=True)
@@ -184,11 +186,13 @@ class _Rewriter:
                 self.leave(source)
             return
         last, line = writer, self._same(name)
-        while (step := _affine(self.graph, last)) and self._is_private(step.source):
+        while (
+            self.tensors[line.source].limits == UNLIMITED
+            and (step := _affine(self.graph, last))
+            and self._is_private(step.source)
+        ):
             line = step.then(line.factors, line.offsets)
             last = self.graph.writers[step.source]
-            if self.tensors[step.source].limits != UNLIMITED:
-                break
         source, op = line.source, self.nodes[last.name].op
         limits = np.array(self.tensors[source].limits)
         if isinstance(op, LinearOp) and set(np.abs(limits)) <= {0, np.inf}:
@@ -197,7 +201,8 @@ class _Rewriter:
             op = with_weights(op, op.weights / sizes[:, None], (op.bias - centres) / sizes)
             line = _Line(source, sizes * line.factors, centres * line.factors + line.offsets)
         fixed = self._twin(source, "fixed", limits=self.tensors[source].limits)
-        outputs = tuple(fixed if each == source else each for each in last.outputs)
+        outputs = tuple(fixed if each == source else each for each in self.nodes[last.name].outputs)
+        self.tensors[name] = replace(self.tensors[name], limits=UNLIMITED)
         self.nodes[last.name] = replace(self.nodes[last.name], op=op, outputs=outputs)
         exit = Node(f"{fixed}.float", line.rescale(is_entry=False), (fixed,), (name,))
         self.added.setdefault(last.name, []).append(exit)

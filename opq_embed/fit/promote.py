@@ -29,7 +29,7 @@ def promote_tails(planner: Planner) -> None:
 
 
 def promote(planner: Planner, allowed: float) -> None:
-    """If int8 would spend most of the `allowed` strain, promote what saves most for its cost in speed."""
+    """If int8 would spend too much of the `allowed` strain, promote what saves most for its cost in speed."""
     before, narrow = planner.activation_score().strain, planner.wide
     groups = [group for group in planner.promotable if group not in narrow]
     if before <= policy.ACTIVATION_SHARE * allowed or not groups:
@@ -47,7 +47,7 @@ def promote(planner: Planner, allowed: float) -> None:
         return planner.activation_score().strain
 
     # Where even int16 loses more than that, come near to what it loses.
-    goal = max(policy.PROMOTED_SHARE * allowed, strain(len(ranked)) / policy.ACTIVATION_SHARE)
+    goal = max(policy.ACTIVATION_SHARE * allowed, strain(len(ranked)) / policy.ACTIVATION_SHARE)
     too_few, enough = -1, len(ranked)
     while enough - too_few > 1:
         middle = (too_few + enough) // 2

@@ -28,7 +28,10 @@ class SampledRanges:
         progress: Progress,
         names: set[str],
     ) -> None:
-        self._graph, self._inputs = graph, calibration.inputs
+        self._inputs = calibration.inputs
+        self._shown = set(graph.outputs)  # with what is only moved there
+        for node in (node for node in reversed(graph.nodes) if node.op.passes_values):
+            self._shown.update(node.inputs if node.outputs[0] in self._shown else ())
         self._detectors = _logits_of_detectors(graph)
         self._observers = {name: survey.observer for name, survey in calibration.inputs.items()}
         inner = {name: RangeObserver() for name in names - self._observers.keys()}
@@ -45,7 +48,7 @@ class SampledRanges:
         is_unsure_of_state = graph.states and not calibration.stream
         exposed = names & _ancestors(graph, graph.results if is_unsure_of_state else quantities)
         self._beyond: dict[str, Interval] = {}
-        for part in calibration.unusual.split(graph) if exposed and calibration.unusual else ():
+        for part in calibration.unusual.split(graph) if exposed else ():
             (values,) = simulation.trace(part, exposed)
             for name, x in values.items():
                 low, high = self._beyond.get(name, self._observers[name].extremes)
@@ -61,7 +64,7 @@ class SampledRanges:
 
     def range(self, name: str, is_wide: bool) -> np.ndarray:
         observer, seen = self._observers[name], np.array(self._observers[name].extremes)
-        may_clip = name not in (*self._graph.outputs, *self._entries, *self._beyond)
+        may_clip = name not in (*self._shown, *self._entries, *self._beyond)
         ends = [observer.best_range(65535 if is_wide else 255, may_clip)]
         if is_wide or name in self._entries:  # in int16, one bit buys a wide margin
             ends.append(seen * (2 if is_wide else policy.INPUT_HEADROOM))

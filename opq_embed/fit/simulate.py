@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from opq_embed.ir.encoding import Encoding
 from opq_embed.ir.execute import Execution, Values, next_state, starting_values
-from opq_embed.ir.graph import Graph, WeightedOp
+from opq_embed.ir.graph import Graph
 from opq_embed.ir.plan import LayerWeights
 
 _BATCH_ELEMENTS = 1 << 18  # of the largest tensor, so that a batch stays in cache
@@ -23,10 +23,6 @@ def one_thread() -> Iterator[None]:
     """The products are too small to gain from threads, and one thread gives the same sums on every run."""
     with threadpool_limits(1), np.errstate(all="ignore"):
         yield
-
-
-def layers_of(graph: Graph) -> dict[str, WeightedOp]:
-    return graph.layers
 
 
 def with_weights(op: Any, weights: np.ndarray, bias: np.ndarray) -> Any:

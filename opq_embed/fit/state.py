@@ -7,12 +7,13 @@ import numpy as np
 
 from opq_embed.errors import InputError
 from opq_embed.fit.simulate import Runs, Simulation
-from opq_embed.ir.graph import Graph, State
+from opq_embed.ir.execute import Values
+from opq_embed.ir.graph import Graph, Interval, State
 from opq_embed.readers.samples import Samples, short_name
 
 Pairs = dict[str, str]  # an output for each input
 
-_COMPARED_SAMPLES = 16
+_COMPARED_SAMPLES = 64
 
 
 def named_pairs(graph: Graph, settings: Iterable[str]) -> Pairs:
@@ -49,13 +50,19 @@ def evident_pairs(graph: Graph, samples: Samples | None) -> Pairs:
     """Ports of one shape, where the output comes from the input and there is another sign of state.
 
     The sign is that the graph hands one on to the other, that the samples do or have no values for the input,
-    or that both follow ports of data, as exporters have them.
+    or that both follow ports of data, as exporters have them, and span much the same values.
     """
     if len(graph.inputs) < 2:
         return {}
     given = dict(zip(graph.inputs, samples.take(slice(_COMPARED_SAMPLES)), strict=True)) if samples else {}
     results = Simulation(graph).run(Runs([list(given.values())]), graph.outputs) if given else {}
     data_differ = not _are_alike(graph, graph.inputs[0], graph.outputs[0])
+
+    def extent(name: str, values: Values) -> Interval | None:
+        if values:
+            return values[name].min(), values[name].max()
+        encoding = graph.tensors[name].source_encoding
+        return encoding.storable if encoding else None
 
     def evidence(x: str, y: str) -> tuple[bool, ...]:
         has_run = len(given.get(x, ())) > 2
@@ -64,6 +71,8 @@ def evident_pairs(graph: Graph, samples: Samples | None) -> Pairs:
             given[x][1:].ravel(), results[y][:-1].ravel(), 0, np.ptp(given[x]) / 50
         )
         follows_data = data_differ and x != graph.inputs[0] and y != graph.outputs[0]
+        is_blank = is_blank and graph.tensors[x].size > 1
+        follows_data = follows_data and _overlap(extent(x, given), extent(y, results))
         return is_fed and not is_blank, y in _descendants(graph, x, is_handed_on=True), is_blank, follows_data
 
     signs = {
@@ -77,6 +86,13 @@ def evident_pairs(graph: Graph, samples: Samples | None) -> Pairs:
         if any(signs[x, y]) and x not in pairs and y not in pairs.values():
             pairs[x] = y
     return pairs if len(pairs) < len(graph.inputs) else {}
+
+
+def _overlap(one: Interval | None, other: Interval | None) -> bool:
+    """By more than half of all that they span."""
+    if not (one and other):
+        return False
+    return 2 * (min(one[1], other[1]) - max(one[0], other[0])) > np.ptp([*one, *other])
 
 
 def _are_alike(graph: Graph, one: str, other: str) -> bool:

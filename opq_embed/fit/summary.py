@@ -84,7 +84,7 @@ def _trade_off(planner: Planner, attempt: Attempt, mixes: Mixes | None) -> dict[
         if each.widths.keys() == attempt.widths.keys()
     ]
     modelled = {}
-    if mixes is not None:
+    if mixes is not None and attempt.widths.keys() == mixes[0].keys():
         floor = min(planner.activation_score().loss, attempt.score.loss * 0.9)
         for index in np.linspace(0, len(mixes) - 1, _CURVE_POINTS).astype(int):
             loss = floor + (attempt.score.loss - floor) * mixes.loss(mixes[index]) / mixes.loss(
@@ -124,7 +124,9 @@ def _shortfall(choice: Choice, shares: dict[str, float]) -> str | None:
     planner, widths = choice.planner, choice.attempt.widths
     options, verdict = planner.options, planner.verdict(choice.attempt)
     if verdict is None:
-        is_unproved = any(bits < planner.rounder.own_bits(name) for name, bits in widths.items())
+        is_unproved = options.shapes_weights and any(
+            not planner.rounder.own_weights(*each) for each in widths.items()
+        )
         warning = (
             "Nothing shows what these options lose. Different samples, at least "
             f"{policy.FEWEST_SAMPLES} of them (--calibration), would measure that and make it far less."

@@ -38,7 +38,7 @@ from opq_embed.ops.reshape import Reshape
 from opq_embed.ops.softmax import Softmax
 from opq_embed.ops.unary import Unary
 from opq_embed.ops.view import View
-from opq_embed.options import Options
+from opq_embed.options import Options, Pin
 from opq_embed.readers.samples import read_samples
 
 pytestmark = pytest.mark.usefixtures("as_if_large")
@@ -127,7 +127,7 @@ def test_a_regressor_is_judged_strictly_or_by_its_own_error():
     assert strict.plan.arithmetic == "fixed" and worst_channel(graph, strict, fresh) < 0.008
     y = exact + np.random.default_rng(0).normal(0, 0.3 * exact.std(), exact.shape)
     lenient = fitted(graph, {"x": x, "y": y})
-    assert lenient.summary["mean_bits"] < strict.summary["mean_bits"] - 1
+    assert len(lenient.summary["int16_tensors"]) < len(strict.summary["int16_tensors"])
     assert worst_channel(graph, lenient, fresh) < 0.3 * 0.3
 
 
@@ -144,7 +144,8 @@ def test_scores_are_logits_only_where_labels_or_their_values_show_it():
         return any("judged strictly" in note for note in fitted(graph, samples).summary["notes"])
 
     assert is_strict(vectors(400))
-    assert not is_strict({"x": vectors(400), "y": labels})
+    assert is_strict({"x": vectors(400), "y": labels})  # those of some other output
+    assert not is_strict({"x": vectors(400), "y": (vectors(400) @ weights.T).argmax(axis=1)})
     assert not is_strict(clustered)
 
 
@@ -205,6 +206,67 @@ def test_small_values_of_an_output_that_spans_decades_survive():
     graph, fresh = mlp(Unary("exp"), outputs=1), 2 * vectors(300, seed=1)
     (exact,), _ = run_graph(graph, [fresh])
     assert np.median(np.abs(outputs_of(fitted(graph, 2 * vectors(300)), fresh) / exact - 1)) < 0.02
+
+
+@pytest.mark.parametrize("labels", [None, np.zeros(300)], ids=["unlabelled", "all normal"])
+def test_a_score_on_bounded_inputs_rises_too(labels):
+    b, usual = Builder(), np.linspace(-0.05, 1.05, 24)
+    error = b.add(Binary("subtract"), b.input("x", (1, 24)), b.constant(usual.clip(0, 1)))
+    total = Conv(np.full((1, 24), 200, np.float32), np.zeros(1, np.float32))
+    graph = b.finish(b.add(total, b.add(Binary("multiply"), error, error)))
+    normal = np.random.default_rng(0).normal(usual, 0.03, (300, 24)).clip(0, 1)
+    result = fitted(graph, {"x": normal} | ({} if labels is None else {"y": labels}))
+    faulty = np.where(np.eye(24)[4:8], 1, normal[:4])
+    np.testing.assert_allclose(outputs_of(result, faulty), run_graph(graph, [faulty])[0][0], rtol=0.05)
+
+
+def test_a_second_head_is_neither_logits_for_the_firsts_labels_nor_state():
+    b, (weights, bias), sizes = Builder(), matrix(4, 16), SIZES[::7].astype(np.float32)
+    x, other = b.input("x", (1, 24)), b.input("other", (1, 4))
+    both = b.add(Concat(1), x, b.add(Binary("multiply"), other, b.constant(1e-5)))
+    hidden = b.add(Conv(*matrix(16, 28)), both, limits=RELU)
+    classes = b.add(Softmax(), b.add(Conv(*matrix(3, 16)), hidden))
+    graph = b.finish([classes, b.add(Conv(weights * sizes[:, None], bias * sizes), hidden)])
+    seen = [vectors(200), 1e5 + 3e3 * vectors(200, size=4)]
+    (scores, exact), _ = run_graph(graph, seen)
+    result = fitted(graph, {"x": seen[0], "other": seen[1], "y": scores.argmax(-1)})
+    program = lower(result.graph, result.plan)
+    stored = Reference(program, 200).run(
+        [port.encoding.encode(x) for port, x in zip(program.inputs, seen, strict=True)]
+    )
+    assert (
+        (program.outputs[1].encoding.decode(stored[1]) - exact).std(axis=0) < 0.02 * exact.std(axis=0)
+    ).all()
+
+
+def test_an_uneven_output_may_have_a_clamp():
+    b, (weights, bias), sizes = Builder(), matrix(4, 24), SIZES[::7].astype(np.float32)
+    graph = b.finish(
+        b.add(Conv(weights * sizes[:, None], (bias + 1) * sizes), b.input("x", (1, 24)), limits=RELU)
+    )
+    result = fitted(graph, vectors(200))
+    assert port_types(result)[1] == "float32" and worst_channel(graph, result, vectors(200, seed=1)) < 0.01
+
+
+def test_a_layer_that_8_bits_would_ruin_ends_in_float():
+    b, (weights, bias) = Builder(), matrix(8, 24)
+    y = b.add(Unary("leaky_relu", 0.9), b.input("x", (1, 24)))
+    graph = b.finish(
+        b.add(Conv(*matrix(1, 8)), b.add(Conv(np.float32(weights / SIZES), bias), y, limits=RELU))
+    )
+    result = fitted(graph, vectors(200) * SIZES)
+    assert widths(result)[0] == 32 and worst_channel(graph, result, vectors(200, seed=1) * SIZES) < 0.02
+
+
+def test_with_no_samples_a_pin_leaves_the_other_layers_protected():
+    graph = scaler_first(is_folded=True)
+    assert widths(fitted(graph, pins=(Pin("conv_2", bits=6),))) == [32, 6]
+    assert "Nothing shows" in fitted(graph, bits=8).summary["shortfall"]
+
+
+def test_samples_on_which_the_float_model_fails_are_refused():
+    with pytest.raises(InputError, match=r"^samples: .*NaN or infinite"):
+        fitted(mlp(Unary("log")), vectors(50))
 
 
 def unstorable():

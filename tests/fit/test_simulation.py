@@ -33,7 +33,12 @@ def test_kernels_have_no_offset_and_err_in_proportion_to_the_value(core, types):
     for port, steps, errors in differences(
         graph, plan.weights, plan.encodings, lower(graph, plan, core), stored
     ):
-        assert (np.abs(errors) <= 1.01 + np.abs(steps) / 1024).all(), port.name
+        # A bias counts whole products, each one step of the input times one level.
+        node = graph.writers[port.name]
+        product = np.abs(plan.weights[node.name].matrix.scales[:, 0]) * plan.encodings[node.inputs[0]].scale
+        slack = product / port.encoding.scale / 2 + np.abs(steps) / 1024
+        assert (np.abs(errors) <= 1.01 + slack).all(), port.name
+        assert errors.size < 500 or abs(errors.mean()) < 0.25 + slack.mean() / 2, port.name
 
 
 @pytest.mark.parametrize("group", GROUPS)
