@@ -17,6 +17,16 @@ OPQ_INLINE int32_t opq_scale_high(int32_t wide, int32_t narrow)
 #endif
 }
 
+OPQ_INLINE int32_t opq_add_scaled_high(int32_t wide, int32_t narrow, int32_t addend)
+{
+#if OPQ_HAS_DSP
+    __asm("smlawb %0, %1, %2, %3" : "=r"(wide) : "r"(wide), "r"(narrow), "r"(addend));
+    return wide;
+#else
+    return opq_scale_high(wide, narrow) + addend;
+#endif
+}
+
 /* int8 values are read times 256, so that one rule serves both types. */
 OPQ_INLINE int32_t opq_load_wide(const void *values, int32_t index, int bytes)
 {
@@ -30,7 +40,7 @@ typedef struct {
 
 OPQ_INLINE int32_t opq_term(const opq_term_t *term, int32_t wide)
 {
-    return opq_scale_high(term->multiplier, wide) + term->bias;
+    return opq_add_scaled_high(term->multiplier, wide, term->bias);
 }
 
 /* Takes a 32-bit value to an output's scale, rounded to nearest. */
@@ -40,7 +50,7 @@ typedef struct {
 
 OPQ_INLINE int32_t opq_factor(int32_t x, int32_t multiplier, int32_t shift, int32_t zero)
 {
-    return ((opq_scale_high(x, multiplier) + ((int32_t)1 << shift >> 1)) >> shift) + zero;
+    return (opq_add_scaled_high(x, multiplier, (int32_t)1 << shift >> 1) >> shift) + zero;
 }
 
 #endif

@@ -11,7 +11,10 @@ OPQ_INLINE int32_t opq_binary_product(const opq_binary_rule_t *rule, int32_t a, 
     /* The whole product takes 33 bits. A widened int8 is even, so halving it is exact. */
     a -= rule->a_zero;
     b -= rule->b_zero;
-    const int32_t half = a_bytes == 1 ? (a >> 1) * b : a * (b >> 1) + (b_bytes == 1 ? 0 : (b & 1) * (a >> 1));
+    int32_t half = a_bytes == 1 ? (a >> 1) * b : a * (b >> 1) + (b_bytes == 1 ? 0 : (b & 1) * (a >> 1));
+    if (OPQ_HAS_DSP && a_bytes == 2 && b_bytes == 2) {
+        half = (int32_t)((int64_t)a * b >> 1);
+    }
     return opq_factor(half, rule->product.multiplier, rule->product.shift, rule->product.zero);
 }
 
@@ -65,6 +68,24 @@ OPQ_INLINE void opq_binary(const opq_binary_t *restrict step, void *arena, int f
             const int32x4_t second = opq_binary_load4(b, b_bytes, b_moves);
             opq_saturate_store4(y, opq_binary_value4(&rule, first, second, function), y_bytes);
             a += 4 * a_moves * a_bytes, b += 4 * b_moves * b_bytes, y += 4 * y_bytes;
+        }
+#elif OPQ_HAS_DSP
+        /* A gate's rows are whole tensors, so four values to a turn pay. */
+        for (int32_t groups = function == OPQ_SELF_GATE && a_moves ? step->loops.count >> 2 : 0; groups;
+             groups--) {
+            OPQ_UNROLL for (uint32_t pair = 0; pair < 4; pair += 2)
+            {
+                const int32_t values[2] = {opq_load_wide(a, (int32_t)pair, a_bytes),
+                                           opq_load_wide(a, (int32_t)pair + 1, a_bytes)};
+                OPQ_UNROLL for (uint32_t index = 0; index < 2; index++)
+                {
+                    OPQ_IN_ORDER();
+                    const int32_t value =
+                        opq_binary_value(&rule, values[index], 0, function, a_bytes, b_bytes);
+                    opq_store(y, pair + index, opq_saturate(value, y_bytes), y_bytes);
+                }
+            }
+            a += 4 * a_bytes, b += 4 * b_moves * b_bytes, y += 4 * y_bytes;
         }
 #endif
         for (; y != end; a += a_moves * a_bytes, b += b_moves * b_bytes, y += y_bytes) {

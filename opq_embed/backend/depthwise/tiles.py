@@ -14,7 +14,8 @@ from opq_embed.ir.arith import round_up
 from opq_embed.ir.program import SAME_START, Constant, Fields, Function, Implied
 from opq_embed.ir.twins import Memory
 
-PLANE_BYTES = 2304  # larger planes gain little
+PLANE_BYTES = 2304  # a plane may take this much,
+INPUT_SHARE = 1 / 12  # or this share of a large input
 LEAST_PLANE_BYTES = 384  # where RAM is short
 NEARLY_AS_FAST = 1.015
 
@@ -126,11 +127,11 @@ def is_short_of_ram(layer: Layer) -> bool:
 
 def best_tiling(layer: Layer, shape: Shape, cycles: Callable[[Tiling], float]) -> tuple[Tiling, float]:
     """The smallest plane of those that are nearly the fastest."""
-    is_short = is_short_of_ram(layer)
-    timed = [
-        (each, cycles(each))
-        for each in _tilings(layer.geometry, shape, LEAST_PLANE_BYTES if is_short else PLANE_BYTES)
-    ]
+    ample = max(
+        PLANE_BYTES, int(INPUT_SHARE * layer.lowering.nbytes(layer.node.inputs[0])) // layer.geometry.images
+    )
+    allowed = LEAST_PLANE_BYTES if is_short_of_ram(layer) else ample
+    timed = [(each, cycles(each)) for each in _tilings(layer.geometry, shape, allowed)]
     limit = NEARLY_AS_FAST * min(time for _, time in timed)
     return min((each for each in timed if each[1] <= limit), key=lambda each: each[0].plane_bytes)
 
