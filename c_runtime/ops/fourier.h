@@ -39,17 +39,18 @@ OPQ_INLINE void opq_clear_amplitudes(opq_amplitude_t *values, int32_t from, int3
     }
 }
 
-OPQ_INLINE opq_complex_t opq_rotated(opq_amplitude_t re, opq_amplitude_t im, const opq_twiddle_t *turn)
+/* Complex values are only ever set member by member: an unoptimized copy of one would call memcpy. */
+OPQ_INLINE void opq_rotate(opq_complex_t *z, opq_amplitude_t re, opq_amplitude_t im,
+                           const opq_twiddle_t *turn)
 {
-    const opq_complex_t z = {opq_turned(re, turn[0]) - opq_turned(im, turn[1]),
-                             opq_turned(re, turn[1]) + opq_turned(im, turn[0])};
-    return z;
+    const opq_twiddle_t cosine = turn[0], sine = turn[1];
+    z->re = opq_turned(re, cosine) - opq_turned(im, sine);
+    z->im = opq_turned(re, sine) + opq_turned(im, cosine);
 }
 
-OPQ_INLINE opq_complex_t opq_unrotated(opq_amplitude_t re, opq_amplitude_t im)
+OPQ_INLINE void opq_place(opq_complex_t *z, opq_amplitude_t re, opq_amplitude_t im)
 {
-    const opq_complex_t z = {opq_unturned(re), opq_unturned(im)};
-    return z;
+    z->re = opq_unturned(re), z->im = opq_unturned(im);
 }
 
 /* A pass takes values `part` apart, and leaves them `run` apart. `run` is the product of the earlier radices.
@@ -59,14 +60,14 @@ OPQ_FUNCTION void opq_fourier_fours(const opq_complex_t *x, opq_complex_t *y, ui
 {
     for (uint32_t angle = 0; angle < part; angle += run, y += 3 * run) {
         for (const opq_complex_t *const end = x + run; x != end; x++, y++) {
-            const opq_complex_t a = x[0], c = x[2 * part];
+            const opq_complex_t a = {x[0].re, x[0].im}, c = {x[2 * part].re, x[2 * part].im};
             const opq_complex_t sum = {a.re + c.re, a.im + c.im}, gap = {a.re - c.re, a.im - c.im};
-            const opq_complex_t b = x[part], d = x[3 * part];
+            const opq_complex_t b = {x[part].re, x[part].im}, d = {x[3 * part].re, x[3 * part].im};
             const opq_complex_t odd_sum = {b.re + d.re, b.im + d.im}, odd_gap = {b.re - d.re, b.im - d.im};
-            y[0] = opq_unrotated(sum.re + odd_sum.re, sum.im + odd_sum.im);
-            y[2 * run] = opq_rotated(sum.re - odd_sum.re, sum.im - odd_sum.im, turns + 4 * angle);
-            y[run] = opq_rotated(gap.re + odd_gap.im, gap.im - odd_gap.re, turns + 2 * angle);
-            y[3 * run] = opq_rotated(gap.re - odd_gap.im, gap.im + odd_gap.re, turns + 6 * angle);
+            opq_place(&y[0], sum.re + odd_sum.re, sum.im + odd_sum.im);
+            opq_rotate(&y[2 * run], sum.re - odd_sum.re, sum.im - odd_sum.im, turns + 4 * angle);
+            opq_rotate(&y[run], gap.re + odd_gap.im, gap.im - odd_gap.re, turns + 2 * angle);
+            opq_rotate(&y[3 * run], gap.re - odd_gap.im, gap.im + odd_gap.re, turns + 6 * angle);
         }
     }
 }
@@ -75,9 +76,9 @@ OPQ_FUNCTION void opq_fourier_fours(const opq_complex_t *x, opq_complex_t *y, ui
 OPQ_INLINE void opq_fourier_twos(const opq_complex_t *x, opq_complex_t *y, uint32_t part)
 {
     for (uint32_t i = 0; i < part; i++) {
-        const opq_complex_t a = x[i], b = x[part + i];
-        y[i] = opq_unrotated(a.re + b.re, a.im + b.im);
-        y[part + i] = opq_unrotated(a.re - b.re, a.im - b.im);
+        const opq_complex_t a = {x[i].re, x[i].im}, b = {x[part + i].re, x[part + i].im};
+        opq_place(&y[i], a.re + b.re, a.im + b.im);
+        opq_place(&y[part + i], a.re - b.re, a.im - b.im);
     }
 }
 
@@ -89,9 +90,12 @@ OPQ_FUNCTION void opq_fourier_odd(const opq_complex_t *x, opq_complex_t *y, uint
     const uint32_t circle = part * radix;
     for (uint32_t angle = 0; angle < part; angle += run, y += (radix - 1) * run) {
         for (const opq_complex_t *const end = x + run; x != end; x++, y++) {
-            opq_complex_t total = opq_unrotated(x->re, x->im);
+            opq_complex_t total;
+            opq_place(&total, x->re, x->im);
             for (uint32_t k = 1; 2 * k < radix; k++) {
-                opq_complex_t even = opq_unrotated(x->re, x->im), odd = {0, 0};
+                opq_complex_t even, odd;
+                opq_place(&even, x->re, x->im);
+                odd.re = odd.im = 0;
                 uint32_t turn = 0;
                 for (const opq_complex_t *a = x + part, *b = x + circle - part; a < b; a += part, b -= part) {
                     turn += k * part;
@@ -104,10 +108,10 @@ OPQ_FUNCTION void opq_fourier_odd(const opq_complex_t *x, opq_complex_t *y, uint
                 const uint32_t other = radix - k;
                 total.re += opq_unturned(x[k * part].re + x[other * part].re);
                 total.im += opq_unturned(x[k * part].im + x[other * part].im);
-                y[k * run] = opq_rotated(even.re - odd.im, even.im + odd.re, turns + 2 * k * angle);
-                y[other * run] = opq_rotated(even.re + odd.im, even.im - odd.re, turns + 2 * other * angle);
+                opq_rotate(&y[k * run], even.re - odd.im, even.im + odd.re, turns + 2 * k * angle);
+                opq_rotate(&y[other * run], even.re + odd.im, even.im - odd.re, turns + 2 * other * angle);
             }
-            y[0] = opq_unrotated(total.re, total.im);
+            opq_place(&y[0], total.re, total.im);
         }
     }
 }
@@ -131,9 +135,11 @@ OPQ_INLINE opq_complex_t *opq_fourier(const opq_frames_t *frames, opq_complex_t 
     }
     x[pairs].re = x[0].re, x[pairs].im = x[0].im;
     for (uint32_t k = 0; 2 * k <= pairs; k++) {
-        const opq_complex_t a = x[k], b = x[pairs - k];
-        const opq_complex_t even = opq_unrotated(a.re + b.re, a.im - b.im);
-        const opq_complex_t odd = opq_rotated(a.im + b.im, b.re - a.re, frames->turns + 2 * (pairs + k));
+        const opq_complex_t a = {x[k].re, x[k].im}, b = {x[pairs - k].re, x[pairs - k].im};
+        opq_complex_t even;
+        opq_place(&even, a.re + b.re, a.im - b.im);
+        opq_complex_t odd;
+        opq_rotate(&odd, a.im + b.im, b.re - a.re, frames->turns + 2 * (pairs + k));
         x[k].re = even.re + odd.re, x[k].im = even.im + odd.im;
         x[pairs - k].re = even.re - odd.re, x[pairs - k].im = odd.im - even.im;
     }

@@ -19,7 +19,8 @@ OPQ_INLINE void opq_matmul_float_row(const opq_matmul_float_t *step, const opq_f
     for (int32_t next = 0; next < (int32_t)m->b.lines; next += across) {
         const uint32_t column = (uint32_t)opq_min(next, (int32_t)m->b.lines - across);
         const opq_f32_t *const line = b + column * line_step;
-        float sums[4] = {0.0f, 0.0f, 0.0f, 0.0f};
+        float sums[4];
+        sums[0] = sums[1] = sums[2] = sums[3] = 0.0f;
         for (uint32_t k = 0; k < m->depth; k++) {
             OPQ_UNROLL for (uint32_t i = 0; i < (uint32_t)across; i++)
             {

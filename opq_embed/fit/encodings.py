@@ -46,10 +46,14 @@ def group_tensors(graph: Graph, floats: Collection[str] = ()) -> list[Group]:
                     group.is_exact |= need == "int8"
 
     for node in reversed(graph.nodes):  # what an operator needs of its input, it needs of what is moved there
-        if node.op.moves_values and len(node.inputs) == 1 and node.inputs[0] in groups:
-            source, result = groups[node.inputs[0]], groups[node.outputs[0]]
-            if source.given is None and result.is_exact and result.given not in (None, FLOAT):
-                source.given, source.is_exact = result.given, True
+        result = groups[node.outputs[0]]
+        if not result.is_exact or result.given is None or result.given == FLOAT:
+            continue
+        is_tokens = result.given.scale == 1 and (node.op.keeps_whole or node.op.passes_values)
+        if is_tokens or (node.op.moves_values and len(node.inputs) == 1):
+            for source in (groups[name] for name in node.inputs if name in groups):
+                if source.given is None:
+                    source.given, source.is_exact = result.given, True
 
     def merge(kept: Group, other: Group) -> None:
         if kept is not other:

@@ -41,9 +41,14 @@ class SampledRanges:
         simulation = Simulation(graph)
         for runs in calibration.for_ranges() if inner else ():
             for part in progress(runs.split(graph), "Measuring ranges"):
-                (values,) = simulation.trace(part, inner)
+                (values,) = simulation.trace(part, {*inner, *graph.results})
+                # A NaN that reaches no result was not chosen, as in where(x > 0, log(x), 0).
+                is_sound = all(np.isfinite(values[name]).all() for name in graph.results)
                 for name, observer in inner.items():
-                    observer.add(values[name])
+                    x = values[name]
+                    observer.add(
+                        np.where(np.isfinite(x), x, 0) if is_sound and not np.isfinite(x.sum()) else x
+                    )
 
         is_unsure_of_state = graph.states and not calibration.stream
         exposed = names & _ancestors(graph, graph.results if is_unsure_of_state else quantities)

@@ -70,6 +70,7 @@ class Op:
     is_identity = False
     moves_values = False  # outputs only repeat inputs or zero, so they are best given one encoding
     commutes_with_scale = False  # a positive factor on an input channel comes out on the same values
+    keeps_whole = False  # whole inputs give whole outputs, so tokens can be exact on their way through it
     builds_state = False  # it feeds its results back, step after step
     saturation = math.inf  # past inputs of this size, an int8 output no longer changes
     output_range: Interval | None = None  # to be stored whole, whatever the samples reach

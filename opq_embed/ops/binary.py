@@ -57,6 +57,8 @@ class Broadcasting(Op):
 class Binary(Broadcasting):
     function: str  # a key of FUNCTIONS
 
+    keeps_whole = True
+
     def run(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
         return (FUNCTIONS[self.function](*aligned(*inputs)),)
 

@@ -18,6 +18,8 @@ from opq_embed.ops.binary import Broadcasting, Operand, aligned, broadcast_loops
 class Select(Broadcasting):
     """The second input where the first is not zero, and the third elsewhere. Any may be a constant."""
 
+    keeps_whole = True
+
     def run(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
         condition, chosen, other = aligned(*inputs)
         return (np.where(condition != 0, chosen, other),)

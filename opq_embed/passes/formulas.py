@@ -66,12 +66,21 @@ def drop_token_arithmetic(editor: Editor, node: Node) -> bool:
     grid = np.concatenate([np.arange(-rows, rows), np.arange(rows) + 0.75])
     for source in probing.ancestors(editor, node, partial(_is_scalar_step, editor)):
         y = _scalar_results(editor, source, grid).get(editor.producers.get(tokens, node))
-        if y is not None and np.array_equal(
+        # Fixed point rounds a token where a cast drops its fraction, and only an input is taken to have none.
+        if y is None or (y[-1] % 1 == 0 and not _is_moved_input(editor, source)):
+            continue
+        if np.array_equal(
             token_rows(np.clip(y, *editor.tensors[tokens].limits), rows), token_rows(grid, rows)
         ):
             editor.compute_by(node, node.op, source, role="rows")
             return True
     return False
+
+
+def _is_moved_input(editor: Editor, tensor: str) -> bool:
+    while (node := editor.producers.get(tensor)) and node.op.moves_values and len(node.inputs) == 1:
+        tensor = node.inputs[0]
+    return tensor in editor.graph.inputs
 
 
 def recognise_normalization(editor: Editor, node: Node) -> bool:

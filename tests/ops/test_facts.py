@@ -96,6 +96,9 @@ def check_facts(op, shapes, random):
         same(op.run(x + 5)[0], y)
     if op.meaning is Meaning.DETECTIONS:
         same(y, 1 / (1 + np.exp(-x)))
+    if op.keeps_whole:
+        whole = op.run(*map(np.rint, inputs))[0]
+        same(whole, np.rint(whole))
     if op.gives_labels:
         same(y, np.rint(y))
     for row in range(y.shape[2]) if y.ndim == 5 else ():
