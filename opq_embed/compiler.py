@@ -193,9 +193,10 @@ def _compile_model(job: Job, path: Path, name: str, board: Board | None, progres
     write_files(path, library | render_self_test(printer) | {"report.html": report})
     contract, answers = ModelContract.of(program, printer.arrays), reference_answers(program)
     write_files(path, render_timing(name, contract))
+    doubts = pixels.doubts(samples.take(slice(16))[0]) if pixels and samples else []
     summary = fitted.summary | {
         "sample_format": (samples.format if samples else format).given(),
-        "notes": [*(samples.notes if samples else ()), *fitted.summary["notes"]],
+        "notes": [*(samples.notes if samples else ()), *doubts, *fitted.summary["notes"]],
     }
     return ModelFolder(path, name, board, summary, contract, answers, source_graph, fitted.graph, fitted.plan)
 

@@ -2,11 +2,28 @@
 #ifndef OPQ_CORE_BASE_H
 #define OPQ_CORE_BASE_H
 
+#include <limits.h>
 #include <stddef.h>
 #include <stdint.h>
 
 #if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "The kernels need a little-endian core."
+#endif
+
+#if defined(INT_MAX) && INT_MAX < 0x7FFFFFFF /* static analysers may skip <limits.h> */
+#error "The kernels need a 32-bit int, which 8-bit and 16-bit cores such as AVR and MSP430 lack."
+#endif
+
+/* Define OPQ_PLAIN_C for C with no assembly and no intrinsics. It gives the same bits, several times slower.
+ */
+#if defined(__GNUC__) && !defined(OPQ_PLAIN_C)
+#define OPQ_HAS_ASSEMBLY 1
+#else
+#define OPQ_HAS_ASSEMBLY 0
+#if !defined(OPQ_PLAIN_C) && !defined(_MSC_VER)
+#warning                                                                                                     \
+    "Without GNU C's extensions the kernels are several times slower. Enable them, or define OPQ_PLAIN_C."
+#endif
 #endif
 
 /* Assembly knows where members lie, and some cores fault on a word that is not aligned. */
@@ -32,7 +49,7 @@ __extension__ _Static_assert(offsetof(opq_padded_t, word) == __alignof__(uint32_
 #endif
 #ifndef OPQ_NO_CANARY
 #define OPQ_NO_CANARY
-#if defined(__SSP_ALL__) && (defined(__arm__) || defined(__riscv))
+#if OPQ_HAS_ASSEMBLY && defined(__SSP_ALL__) && (defined(__arm__) || defined(__riscv))
 #error                                                                                                       \
     "This compiler puts a stack canary over assembly's arguments: build this file with -fno-stack-protector."
 #endif
@@ -73,30 +90,30 @@ __extension__ _Static_assert(offsetof(opq_padded_t, word) == __alignof__(uint32_
 
 /* OPQ_HIDE keeps a value in a register and from the optimizer, which would turn a plain loop into a call of
  * libc. OPQ_IN_ORDER stops loads being hoisted across it until the registers run out. */
-#if defined(__GNUC__)
+#if OPQ_HAS_ASSEMBLY
 #define OPQ_HIDE(value) __asm volatile("" : "+r"(value))
 #else
 #define OPQ_HIDE(value) (void)0
 #endif
-#if defined(__GNUC__) && (defined(__arm__) || defined(__riscv))
+#if OPQ_HAS_ASSEMBLY && (defined(__arm__) || defined(__riscv))
 #define OPQ_IN_ORDER() __asm volatile("" : : : "memory")
 #else
 #define OPQ_IN_ORDER() (void)0
 #endif
 
-#if defined(__ARM_FEATURE_DSP) && defined(__ARM_FEATURE_SIMD32) && defined(__thumb2__) && defined(__GNUC__)
+#if defined(__ARM_FEATURE_DSP) && defined(__ARM_FEATURE_SIMD32) && defined(__thumb2__) && OPQ_HAS_ASSEMBLY
 #define OPQ_HAS_DSP 1
 #else
 #define OPQ_HAS_DSP 0
 #endif
 
-#if defined(__thumb__) && !defined(__thumb2__) && defined(__GNUC__)
+#if defined(__thumb__) && !defined(__thumb2__) && OPQ_HAS_ASSEMBLY
 #define OPQ_IS_THUMB1 1
 #else
 #define OPQ_IS_THUMB1 0
 #endif
 
-#if defined(__ARM_FEATURE_MVE) && defined(__GNUC__)
+#if defined(__ARM_FEATURE_MVE) && OPQ_HAS_ASSEMBLY
 #define OPQ_HAS_HELIUM 1
 #else
 #define OPQ_HAS_HELIUM 0
@@ -118,9 +135,13 @@ typedef struct {
  * take that for a null pointer, and drop the whole call. */
 OPQ_INLINE void *opq_at(void *base, uint32_t offset)
 {
+#if !defined(__GNUC__) || defined(__clang__)
     void *place = (uint8_t *)base + offset;
-#if defined(__GNUC__) && !defined(__clang__)
+#elif OPQ_HAS_ASSEMBLY
+    void *place = (uint8_t *)base + offset;
     __asm("" : "+r"(place));
+#else
+    void *volatile place = (uint8_t *)base + offset;
 #endif
     return place;
 }
@@ -149,7 +170,7 @@ OPQ_INLINE int32_t opq_saturate(int32_t x, int bytes)
 #else
     /* After a ReLU about half of all values are too low, and few are too high. */
     const int32_t top = bytes == 1 ? 0x7F : 0x7FFF;
-#if defined(__GNUC__) && defined(__riscv) && !defined(__riscv_zbb)
+#if OPQ_HAS_ASSEMBLY && defined(__riscv) && !defined(__riscv_zbb)
     /* Left alone, the compiler copies each value, and takes two branches for each that fits. */
     if (__builtin_expect(x > top, 0)) {
         x = top;

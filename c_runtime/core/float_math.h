@@ -84,7 +84,7 @@ OPQ_FUNCTION float opq_logf(float x)
 /* Correctly rounded, as the instruction is. */
 OPQ_FUNCTION float opq_sqrtf(float x)
 {
-#if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FP)
+#if OPQ_HAS_ASSEMBLY && defined(__arm__) && defined(__ARM_FP)
     __asm("vsqrt.f32 %0, %1" : "=t"(x) : "t"(x));
     return x;
 #else

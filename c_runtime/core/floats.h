@@ -18,13 +18,13 @@
 /* A product that is rounded before anything is added to it: compilers fuse the two by default. */
 OPQ_INLINE float opq_product(float a, float b)
 {
-#if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FP)
+#if OPQ_HAS_ASSEMBLY && defined(__arm__) && defined(__ARM_FP)
     float product = a * b;
     __asm("" : "+t"(product));
-#elif defined(__GNUC__) && defined(__SSE_MATH__)
+#elif OPQ_HAS_ASSEMBLY && defined(__SSE_MATH__)
     float product = a * b;
     __asm("" : "+x"(product));
-#elif defined(__GNUC__) && defined(__aarch64__)
+#elif OPQ_HAS_ASSEMBLY && defined(__aarch64__)
     float product = a * b;
     __asm("" : "+w"(product));
 #elif defined(__SOFTFP__) || (defined(__riscv) && !defined(__riscv_flen))

@@ -56,7 +56,9 @@ def run(arguments: argparse.Namespace) -> None:
         "Flash: {flash:,} bytes ({code:,} of code, {constants:,} of constants).\n"
         "RAM: {ram:,} bytes ({arena:,} of arena, {stack:,} of stack, {static_ram:,} static).\n"
         "Instructions are exact, from QEMU for {board}.".format(**result),
-        "Cycles are a model, with no wait states." if board.timing else "Its core has no cycle model.",
+        f"Cycles are a model{'' if result.get('waits') is not None else ', with no wait states'}."
+        if board.timing
+        else "Its core has no cycle model.",
     )
     if result.get("waits") is not None:
         print("Waits are cycles on top, from a model of the board's flash and cache.")

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from opq_embed.ir.execute import run_graph
 from opq_embed.ir.graph import Graph
 from opq_embed.quant.checks import is_real
 
 _MOST_LISTED = 12
+_TRIED_SAMPLES, _TRIED_AT_ONCE = 64, 8
 
 
 class LabelError(Exception):
@@ -21,7 +23,7 @@ class LabelError(Exception):
 @dataclass(frozen=True, eq=False)
 class Labels:
     numbers: np.ndarray | None  # int64 [samples]
-    targets: np.ndarray  # [samples, values]
+    targets: np.ndarray | None  # [samples, values]; names are none
     classes: tuple[str, ...] | None  # the names that the numbers stand for
     note: str = ""
 
@@ -49,6 +51,25 @@ def read_labels(y: np.ndarray, count: int, graph: Graph, classes: tuple[str, ...
     if classes and all(map(str.isdecimal, classes)):  # as where a file counts classes from 1
         return _numbered(list(map(str, values.astype(np.int64).tolist())), set(), classes)
     return Labels(values.astype(np.int64), rows, classes)
+
+
+def check_borne_out(labels: np.ndarray, take: Callable[[np.ndarray], list[np.ndarray]], graph: Graph) -> None:
+    """Names may be of sessions or machines, or in another order. Then they must not steer the fit."""
+    tried = np.random.default_rng(0).permutation(len(labels))[:_TRIED_SAMPLES]
+    right = np.zeros(len(graph.outputs))
+    for start in range(0, len(tried), _TRIED_AT_ONCE):
+        some = tried[start : start + _TRIED_AT_ONCE]
+        for index, y in enumerate(run_graph(graph, take(some))[0]):
+            rows = y.reshape(len(some), -1)  # scores, or else one probability, logit or label
+            answers = rows.argmax(axis=1) if rows.shape[1] > 1 else np.rint(rows[:, 0]).clip(0)
+            is_binary = rows.shape[1] == 1 and labels.max() < 2
+            right[index] += np.count_nonzero((answers.clip(0, 1) if is_binary else answers) == labels[some])
+    share, by_chance = right.max() / len(tried), 1 / max(len(np.unique(labels)), 2)
+    if share < (1 + by_chance) / 2:
+        raise LabelError(
+            f"the float model agrees with only {share:.0%} of them. If they are its classes in another "
+            "order, give --classes"
+        )
 
 
 def _text(label: object) -> str:
@@ -90,7 +111,7 @@ def _numbered(labels: list[str], counts: set[int], classes: tuple[str, ...] | No
             "List the model's, in its order, with --classes"
         )
     found = np.array([numbers[label] for label in labels], np.int64)
-    return Labels(found, found[:, None], classes, note)
+    return Labels(found, None, classes, note)
 
 
 def _listed(names: Sequence[str]) -> str:

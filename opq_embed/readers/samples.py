@@ -19,7 +19,7 @@ from opq_embed.progress import Progress, quietly
 from opq_embed.quant.checks import is_real
 from opq_embed.readers.arrays import SUFFIXES, open_arrays
 from opq_embed.readers.files import check_file
-from opq_embed.readers.labels import LabelError, read_labels
+from opq_embed.readers.labels import LabelError, check_borne_out, read_labels
 from opq_embed.readers.recorded import is_recorded, read_recorded
 from opq_embed.readers.recorded.recording import long_axes
 from opq_embed.readers.recorded.spool import SpooledArray
@@ -75,17 +75,20 @@ def read_samples(
         format = replace(format, headings=recording.headings)
         samples = Samples(name, recording.arrays, None, None, format, (recording.note,))
         load_y: Loader | None = None if recording.y is None else recording.y.view
+        are_meant = bool(given.labels or given.classes)  # a subfolder or a column of text may be anything
     else:
         given.check_applies_to(None)
         arrays, load_y = _read_arrays(name, _loaders(name) if is_path else _given(source, graph), graph)
-        samples = Samples(name, arrays, None, None, format)
+        samples, are_meant = Samples(name, arrays, None, None, format), True
     if load_y is None:
         return samples
     try:
         labels = read_labels(load_y(), len(samples), graph, format.classes)
+        if labels.numbers is not None and labels.targets is None and not needs_labels:
+            check_borne_out(labels.numbers, samples.take, graph)
     except (InputError, LabelError) as error:
         cause = str(error).removeprefix(f"{name}: ").rstrip(".")
-        if needs_labels:
+        if needs_labels and are_meant:
             raise InputError(f"{name}: {cause}.") from None
         return replace(samples, notes=(*samples.notes, f"The labels were not used: {cause}."))
     notes = (*samples.notes, labels.note) if labels.note else samples.notes

@@ -118,7 +118,8 @@ def _notes(
         for port, share in zip(folder.contract.inputs, saturated, strict=True)
         if share > _NOTABLE_SATURATION
     ]
-    if samples.targets is not None and not any(each["classes"] or each["targets"] for each in outputs):
+    has_answers = samples.labels is not None or samples.targets is not None
+    if has_answers and not any(each["classes"] or each["targets"] for each in outputs):
         notes.append(
             "The labels were not used: no output gives one class, or as many values, for each sample."
         )

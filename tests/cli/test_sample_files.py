@@ -110,6 +110,15 @@ def test_the_header_takes_a_cameras_bytes(tmp_path, shape, options, real):
     assert written == model.inputs[0].encoding.encode(x).tobytes()
 
 
+@pytest.mark.parametrize(
+    ("peak", "pixels", "is_doubted"), [(1, "0:1", False), (255, "0:1", True), (1, "0:255", True)]
+)
+def test_a_scale_of_pixels_that_the_samples_belie_is_pointed_out(tmp_path, peak, pixels, is_doubted):
+    x, (source, _) = np.random.default_rng(0).uniform(0, peak, (COUNT, 4, 5)), network(tmp_path, (4, 5))
+    model = opq_embed.compile(source, tmp_path / "out", calibration=x, pixels=pixels, bits=8, check=False)
+    assert any("pixels are given as" in note for note in model.summary["notes"]) == is_doubted
+
+
 def test_evaluate_gives_each_classes_recall(tmp_path, capsys):
     source, weights = network(tmp_path, (6,), softmax=True)
     x = np.float32(np.random.default_rng(0).normal(size=(200, 6)))

@@ -166,6 +166,15 @@ def test_no_window_spans_two_files_and_columns_go_by_heading(saved, tmp_path):
     assert samples.labels.tolist() == [1, 0]
 
 
+def test_subfolders_that_are_no_classes_stop_nothing(saved, tmp_path):
+    for day in ("monday", "tuesday"):
+        saved(PLAIN, f"{day}/1.csv")
+    samples = read(tmp_path, (1, 3))
+    assert (len(samples), samples.labels) == (8, None) and "name 2 classes" in samples.notes[-1]
+    with pytest.raises(InputError, match="and not 'tuesday'"):
+        read(tmp_path, (1, 3), classes="monday,friday,sunday")
+
+
 PICTURES = RANDOM.integers(0, 256, (12, 5, 6, 3), np.uint8)
 
 

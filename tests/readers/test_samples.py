@@ -87,12 +87,20 @@ CLASSIFIER = graph_of(x=(1, 3))
 @pytest.mark.parametrize("y", [PETS, np.array(PETS, "S"), np.array(PETS)[:, None], list("10120")])
 def test_text_labels_are_numbered_as_training_tools_do(y, tmp_path):
     np.savez(tmp_path / "pets.npz", x=np.ones((5, 3)), y=y, files=PETS)
-    assert read_samples(tmp_path / "pets.npz", CLASSIFIER).labels.tolist() == [1, 0, 1, 2, 0]
+    assert read_samples(tmp_path / "pets.npz", CLASSIFIER, needs_labels=True).labels.tolist() == [
+        1,
+        0,
+        1,
+        2,
+        0,
+    ]
 
 
 @pytest.mark.parametrize(("y", "classes"), [(PETS, "Newt, dog, emu, cat"), ([7, 9, 7, 5, 9], "5,7,8,9")])
 def test_classes_give_the_models_order(y, classes):
-    samples = read_samples({"x": np.ones((5, 3)), "y": y}, CLASSIFIER, SampleFormat.of({"classes": classes}))
+    samples = read_samples(
+        {"x": np.ones((5, 3)), "y": y}, CLASSIFIER, SampleFormat.of({"classes": classes}), needs_labels=True
+    )
     assert samples.labels.tolist() == [1, 3, 1, 0, 3]
 
 
@@ -114,6 +122,20 @@ def test_faulty_labels_stop_only_what_needs_them(y, message, tmp_path):
     assert re.search(f"not used: .*{message}", samples.notes[0])
     with pytest.raises(InputError, match=f"bad.npz: .*{message}"):
         read_samples(path, CLASSIFIER, needs_labels=True)
+
+
+@pytest.mark.parametrize(("order", "are_kept"), [([0, 1, 2], True), ([1, 2, 0], False)])
+def test_names_steer_a_fit_only_if_the_float_model_bears_them_out(order, are_kept):
+    numbers = np.arange(30) % 3
+    samples = read_samples(
+        {"x": np.eye(3)[numbers], "y": np.array(["a", "b", "c"])[order][numbers]}, CLASSIFIER
+    )
+    assert samples.targets is None
+    if are_kept:
+        assert (samples.labels.tolist(), samples.format.classes) == (numbers.tolist(), ("a", "b", "c"))
+    else:
+        assert (samples.labels, samples.format.classes) == (None, None)
+        assert "agrees with only 0%" in samples.notes[0]
 
 
 def test_regression_targets_are_not_labels():

@@ -34,12 +34,12 @@ typedef struct {
     opq_lanes_t start;
 } OPQ_ALIASING opq_scalar_header_t;
 
-#if defined(__GNUC__) && defined(__thumb__)
+#if OPQ_HAS_ASSEMBLY && defined(__thumb__)
 #define OPQ_HAS_THUMB_TILES 1
 #else
 #define OPQ_HAS_THUMB_TILES 0
 #endif
-#if defined(__GNUC__) && defined(__riscv) && __riscv_xlen == 32 && defined(__riscv_mul) &&                   \
+#if OPQ_HAS_ASSEMBLY && defined(__riscv) && __riscv_xlen == 32 && defined(__riscv_mul) &&                    \
     !defined(__riscv_32e)
 #define OPQ_HAS_RISCV_TILES 1
 #define OPQ_RARELY(condition) __builtin_expect(condition, 0)

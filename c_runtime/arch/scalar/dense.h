@@ -56,7 +56,7 @@ OPQ_INLINE void opq_take_pairs(opq_block_reader_t *reader, int plane, uint32_t *
 OPQ_INLINE void opq_add_to_sum(uint32_t *sum, uint32_t value)
 {
     *sum += value;
-#ifdef __GNUC__
+#if OPQ_HAS_ASSEMBLY
     __asm volatile("" : : "r"(*sum)); /* or the compiler gathers the terms, and runs out of registers */
 #endif
 }

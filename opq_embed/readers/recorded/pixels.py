@@ -62,6 +62,17 @@ class Pixels:
     def channels(self) -> int:
         return len(self.order)
 
+    def doubts(self, samples: np.ndarray) -> list[str]:
+        """A note if some real samples cannot have come from pixels of this scale."""
+        low, high, least, most = self.levels.min(), self.levels.max(), samples.min(), samples.max()
+        margin = (high - low) / 4
+        if low - margin <= least and most <= high + margin and most - least > margin / 8:
+            return []
+        return [
+            f"The first samples run from {least:.4g} to {most:.4g}, but pixels are given as "
+            f"{low:.4g} to {high:.4g}. If that scale is wrong, so is the header's helper for a camera."
+        ]
+
     def real(self, pictures: np.ndarray) -> np.ndarray:
         """From bytes [pictures, pixels, channels] to the model's order."""
         planes = [levels[pictures[..., place]] for levels, place in zip(self.levels, self.order, strict=True)]
