@@ -72,15 +72,13 @@ typedef struct {
     int32_t exponent;
 } opq_floating_t;
 
-/* Rounds down. Zero is taken as one. */
-OPQ_INLINE opq_floating_t opq_floating(uint64_t x)
+/* Rounds down. Zero is taken as one. Returning the struct would call memcpy in an unoptimized build. */
+OPQ_INLINE void opq_floating(uint64_t x, opq_floating_t *found)
 {
     const uint32_t high = (uint32_t)(x >> 32), low = x ? (uint32_t)x : 1;
     const int32_t zeros = opq_leading_zeros(high ? high : low);
-    opq_floating_t found;
-    found.mantissa = high ? high << zeros | low >> 1 >> (31 - zeros) : low << zeros;
-    found.exponent = high ? 32 - zeros : -zeros;
-    return found;
+    found->mantissa = high ? high << zeros | low >> 1 >> (31 - zeros) : low << zeros;
+    found->exponent = high ? 32 - zeros : -zeros;
 }
 
 /* 2^46 / sqrt(x) for x from 2^30, to a part in 500,000: a parabola, then two of Newton's steps. */
@@ -97,12 +95,11 @@ OPQ_FUNCTION uint32_t opq_inverse_root(uint32_t x)
 }
 
 /* x as mantissa * 4^exponent, with the mantissa from 2^30: the form that a root needs. */
-OPQ_INLINE opq_floating_t opq_in_fours(uint64_t x)
+OPQ_INLINE void opq_in_fours(uint64_t x, opq_floating_t *found)
 {
-    opq_floating_t found = opq_floating(x);
-    found.mantissa >>= found.exponent & 1;
-    found.exponent = (found.exponent + 1) >> 1;
-    return found;
+    opq_floating(x, found);
+    found->mantissa >>= found->exponent & 1;
+    found->exponent = (found->exponent + 1) >> 1;
 }
 
 /* log2(mantissa / 2^31) in units of 2^-20, within 2^-13. */

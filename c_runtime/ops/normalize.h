@@ -73,7 +73,8 @@ OPQ_INLINE void opq_normalize(const opq_normalize_t *restrict step, void *arena,
         spread <<= x_bytes == 1 ? 16 : 0;
         spread += (uint64_t)step->epsilon[1] << 32 | step->epsilon[0];
         const uint64_t least = (uint64_t)step->floor[1] << 32 | step->floor[0];
-        const opq_floating_t fours = opq_in_fours(spread > least ? spread : least);
+        opq_floating_t fours;
+        opq_in_fours(spread > least ? spread : least, &fours);
         const uint32_t root = opq_inverse_root(fours.mantissa);
         const int32_t drop = (x_bytes == 1 ? 38 : 46) + fours.exponent - step->point;
         /* A normalized value is stored * slope + start. It fits 32 bits even where these two wrap. */

@@ -53,7 +53,8 @@ OPQ_INLINE void opq_bin_sizes(const opq_spectrogram_t *step, opq_complex_t *bins
         const uint32_t re = opq_magnitude(bin->re), im = opq_magnitude(bin->im);
         uint64_t size = opq_long_product(re, re) + opq_long_product(im, im);
         if (power == 1) {
-            const opq_floating_t fours = opq_in_fours(size + epsilon);
+            opq_floating_t fours;
+            opq_in_fours(size + epsilon, &fours);
             size = opq_upper_product(fours.mantissa, opq_inverse_root(fours.mantissa)) << 1 >>
                    (15 - fours.exponent);
         } else {
@@ -71,7 +72,8 @@ OPQ_INLINE uint64_t opq_bin_size(const opq_complex_t *bin, int power)
 /* size * 2^exponent in steps of the output. Past 2^21 it is only large. */
 OPQ_FUNCTION int32_t opq_linear_steps(const opq_spectrogram_t *step, uint64_t size, int32_t exponent)
 {
-    const opq_floating_t value = opq_floating(size);
+    opq_floating_t value;
+    opq_floating(size, &value);
     const int32_t drop = opq_max(-32 - value.exponent - exponent - step->gain.exponent, 8);
     return drop < 32 && size
                ? (int32_t)((opq_upper_product(value.mantissa, step->gain.mantissa) >> drop) + 1) >> 1
@@ -80,7 +82,8 @@ OPQ_FUNCTION int32_t opq_linear_steps(const opq_spectrogram_t *step, uint64_t si
 
 OPQ_INLINE int32_t opq_logarithm_steps(const opq_spectrogram_t *step, uint64_t size, int32_t exponent)
 {
-    opq_floating_t value = opq_floating(size);
+    opq_floating_t value;
+    opq_floating(size, &value);
     value.exponent += size ? exponent : -200;
     if (step->offset.mantissa) {
         const int32_t common = opq_max(value.exponent, step->offset.exponent) + 1;
