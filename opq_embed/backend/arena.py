@@ -1,5 +1,6 @@
 """Place every buffer in one arena."""
 
+import random
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
@@ -65,7 +66,8 @@ def placements(buffers: Buffers, leads: Leads, wished: Buffers | None = None) ->
         for name in names:
             others = {other: placed[other] for other in neighbours[name] if other in placed}
             wish = [wishes[name].offset] if name in wishes else []
-            offset = _offset(name, buffers[name].size, others, leads, joins, wish)
+            wish += _joins(name, others, leads) if joins else []
+            offset = _lowest(_barred(name, buffers[name].size, others, leads), wish)
             placed[name] = replace(buffers[name], offset=offset)
         return {name: placed[name] for name in buffers}
 
@@ -77,6 +79,50 @@ def placements(buffers: Buffers, leads: Leads, wished: Buffers | None = None) ->
         names = sorted(buffers, key=lambda name: order(buffers[name]))
         yield greedy(names, True, {})
         yield greedy(names, False, {})
+
+
+def two_ended_placements(buffers: Buffers, leads: Leads, size: int, count: int) -> Iterator[Buffers]:
+    """Tensors hug either end of an arena of that size, and leave the middle for scratch, which is not placed.
+
+    They go last to first, so that each output can make room for an input that it overlaps.
+    """
+    tensors = {name: buffer for name, buffer in buffers.items() if buffer.kind != "scratch"}
+    neighbours, top, chance = _neighbours(tensors), (size - OVERREAD_BYTES) // 4 * 4, random.Random(0)
+    for turn in range(count):
+        placed, lasting, joining = (
+            dict[str, Buffer](),
+            (3, 6, len(buffers))[turn % 3],
+            (1, 0.8, 0.5)[turn // 3 % 3],
+        )
+        for name, buffer in sorted(
+            tensors.items(),
+            key=lambda each: (each[1].last - each[1].first < lasting, -each[1].last, -each[1].size),
+        ):
+            others = {other: placed[other] for other in neighbours[name] if other in placed}
+            barred, last = _barred(name, buffer.size, others, leads), top - buffer.size
+            lowest = _lowest(barred, [])
+            highest = last - _lowest([(last - high, last - low) for low, high in barred], [])
+            ends = [lowest, highest][:: chance.choice((1, -1)) if turn % 2 else 1]
+            if buffer.last - buffer.first < lasting and turn % 2 == 0:
+                ends.sort(
+                    key=lambda at: (
+                        -free_space(
+                            [
+                                *others.values(),
+                                replace(buffer, offset=at),
+                                replace(buffer, offset=top, size=0),
+                            ]
+                        )[0]
+                    )
+                )
+            joins = [
+                offset
+                for offset in _joins(name, others, leads)
+                if offset <= last and chance.random() < joining
+            ]
+            wishes = [offset for offset in (*joins, *ends) if offset <= last]
+            placed[name] = replace(buffer, offset=_lowest(barred, wishes))
+        yield buffers | placed
 
 
 def _neighbours(buffers: Buffers) -> dict[str, list[str]]:
@@ -92,14 +138,12 @@ def _neighbours(buffers: Buffers) -> dict[str, list[str]]:
     return neighbours
 
 
-def _offset(name: str, size: int, others: Buffers, leads: Leads, joins: bool, wishes: list[int]) -> int:
-    """The lowest free offset; if `joins`, rather one that overlaps an output, which leaves wider gaps."""
-    barred = []  # open intervals of offsets
+def _barred(name: str, size: int, others: Buffers, leads: Leads) -> list[tuple[int, int]]:
+    """Open intervals of offsets."""
+    barred = []
     for other_name, other in others.items():
         low, high = other.offset - size, other.offset + other.size
         as_output, as_input = leads.get((name, other_name)), leads.get((other_name, name))
-        if joins and as_input is not None and as_input < other.size:
-            wishes.append(other.offset + whole_words(max(as_input, 0)))
         if SAME_START in (as_output, as_input):
             barred += [(low, other.offset), (other.offset, high)]
         elif as_output is not None:
@@ -108,8 +152,19 @@ def _offset(name: str, size: int, others: Buffers, leads: Leads, joins: bool, wi
             barred.append((low, min(high, other.offset + whole_words(as_input))))
         else:
             barred.append((low, high))
+    return barred
+
+
+def _joins(name: str, others: Buffers, leads: Leads) -> list[int]:
+    """The offsets at which an input overlaps each of its outputs most, which leaves wider gaps."""
+    outputs = [(other, leads[each, name]) for each, other in others.items() if (each, name) in leads]
+    return [other.offset + whole_words(max(lead, 0)) for other, lead in outputs if lead < other.size]
+
+
+def _lowest(barred: list[tuple[int, int]], wishes: list[int]) -> int:
+    """The first of the wishes that is free, or else the lowest free offset."""
     for offset in wishes:
-        if not any(low < offset < high for low, high in barred):
+        if offset >= 0 and not any(low < offset < high for low, high in barred):
             return offset
     offset = 0
     for low, high in sorted(barred):

@@ -22,7 +22,6 @@ class Lowering:
     plan: Plan
     core: Core
     room: dict[str, int] | None = None  # by node: the bytes free for its scratch
-    is_short_of_ram: bool = False  # RAM is short, so kernels that run in place beat faster ones
     calls: list[Call] = field(default_factory=list)
     sizes: dict[str, int] = field(default_factory=dict)  # of every buffer
     kinds: dict[str, Kind] = field(default_factory=dict)

@@ -28,14 +28,14 @@ class Estimate(NamedTuple):
     cycles: float
     flash_cost: float
     schedule: Hashable  # the same for estimates that differ only in scratch
-    layouts: Callable[[], list[Layout]]
+    layouts: Callable[[int], list[Layout]]  # for an arena of that size
 
 
 class Choice:
     def __init__(self, estimates: Sequence[Estimate], stack: int) -> None:
         """The estimates come smallest first. `stack` is the least that any schedule takes."""
         self._estimates, self._stack = estimates, stack
-        self._layouts = functools.cache(lambda estimate: estimate.layouts())
+        self._layouts = functools.cache(lambda estimate, size: estimate.layouts(size))
 
     def curve(self) -> list[Point]:
         """Each takes more RAM than the one before, and fewer cycles."""
@@ -70,7 +70,7 @@ class Choice:
         size = ram - self._stack
         pending = self._estimates[: sum(each.size < size for each in self._estimates) + 1][::-1]
         while pending:
-            layouts = [layout for layout in self._tried(pending) if layout.least + layout.stack <= ram]
+            layouts = [layout for layout in self._tried(pending, size) if layout.least + layout.stack <= ram]
             layouts.sort(
                 key=lambda each: each.cycles(np.array([ram - each.stack]))[0] + each.outline.flash_cost
             )
@@ -91,9 +91,12 @@ class Choice:
             program.arena_bytes + program.stack_bytes, float(layout.cycles(np.array([size]))[0])
         )
 
-    def _tried(self, estimates: Iterable[Estimate]) -> list[Layout]:
-        """The layouts of the first few schedules among them."""
+    def _tried(self, estimates: Iterable[Estimate], size: int | None = None) -> list[Layout]:
+        """The layouts of the first few schedules among them, for one size of arena or each for its own."""
         firsts: dict[Hashable, Estimate] = {}
         for each in estimates:
             firsts.setdefault(each.schedule, each)
-        return [layout for each in list(firsts.values())[:TRIES] for layout in self._layouts(each)]
+        tried = list(firsts.values())[:TRIES]
+        return [
+            layout for each in tried for layout in self._layouts(each, size or each.size + OVERREAD_BYTES)
+        ]

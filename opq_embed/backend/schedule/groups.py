@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opq_embed.backend.schedule.stages import Stage, Stages
+from opq_embed.backend.schedule.stages import Stages
 from opq_embed.ir.arith import round_up
 
 MOST_STAGES = 40  # in a group, which keeps the search linear in the graph
@@ -59,7 +59,7 @@ class Groups:
         dying = {
             read.root: stages.sizes[read.root] for read in stage.reads if stages.dies[read.root] == index
         }
-        live = self.before[index] + made - _shared(stage, made, dying)
+        live = self.before[index] + made - _shared(stage.excess_leads(), made, dying)
         return Group(range(index, index + 1), (), {}, np.array([live]))
 
     def heights(self, index: int) -> list[int]:
@@ -111,11 +111,11 @@ class Groups:
 
     def _saved(self, index: int, name: str, rings: dict[str, Ring], target: Ring) -> int:
         """By a stage that writes over the ring `name`, unless it already does so over another."""
-        stage = self.stages[index]
-        others = [root for root in stage.excess_leads if root != name and root in rings]
+        leads = self.stages[index].excess_leads(target.new // self.stages[index].pitch)
+        others = [root for root in leads if root != name and root in rings]
         if any(self.stages.dies[root] == index for root in others):
             return 0
-        return max(_shared(stage, target.new, {name: sum(rings[name])}), 0)
+        return _shared(leads, target.new, {name: sum(rings[name])})
 
     def _trailed(self, first: int, last: int, written: tuple[int, int]) -> int:
         """The bytes that a group's largest output shares with an input that the group uses up."""
@@ -143,7 +143,6 @@ class Groups:
         return [int(rate * unit) for rate in rates]
 
 
-def _shared(stage: Stage, made: int, dying: dict[str, int]) -> int:
+def _shared(leads: dict[str, int], made: int, dying: dict[str, int]) -> int:
     """The bytes of an output of size `made` that can lie over one of the inputs, of the sizes in `dying`."""
-    leads = stage.excess_leads
     return max([0, *(min(made, size) - leads[root] for root, size in dying.items() if root in leads)])

@@ -12,6 +12,8 @@ from opq_embed.backend.assembly import Draft
 from opq_embed.backend.schedule.stages import Option
 from opq_embed.ir.program import Program
 
+PLACED_BUFFERS = 1500  # for each schedule, which bounds the tries of a large one
+
 Options = dict[str, list[Option]]  # by node
 Chosen = dict[str, Option]
 
@@ -29,14 +31,18 @@ class Outline:
     overhead: float  # the cycles that are no node's
     flash_cost: float  # its extra code, in cycles
     draft: Callable[[Chosen], Draft]
+    least_stack: int = 0  # of any schedule; one that takes more has that much less arena
 
-    def layouts(self, rooms: dict[str, int]) -> list[Layout]:
-        """`rooms` is a guess at what each node will get."""
+    def layouts(self, rooms: dict[str, int], size: int) -> list[Layout]:
+        """`rooms` is a guess at what each node will get in an arena of that size."""
         chosen = {
             name: each[fastest_within(each, np.array(rooms[name]))] for name, each in self.options.items()
         }
         draft = self.draft(chosen)
-        placements = arena.placements(draft.program.buffers, draft.leads)
+        size -= draft.program.stack_bytes - self.least_stack
+        buffers, tries = draft.program.buffers, max(PLACED_BUFFERS // (len(draft.program.buffers) + 20), 3)
+        placements = [*arena.placements(buffers, draft.leads)]
+        placements += arena.two_ended_placements(buffers, draft.leads, size, tries) if size > 0 else []
         return [Layout(self, draft.program, placed) for placed in placements]
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from opq_embed.backend.arena import OVERREAD_BYTES
 from opq_embed.backend.schedule.choice import Estimate
 from opq_embed.backend.schedule.groups import Group, Groups, Pace
 from opq_embed.backend.schedule.layouts import Layout, Outline, fastest_within
@@ -17,7 +18,7 @@ from opq_embed.backend.schedule.stages import Option, Stages
 BUDGETS = 64
 # Bands cost flash too: code for each stage's first and last band, and for each loop. A share of the
 # model's flash counts for this much of the same share of its cycles.
-STAGE_BYTES, LOOP_BYTES, KERNEL_BYTES, FLASH_WEIGHT = 80, 100, 6000, 0.3
+STAGE_BYTES, LOOP_BYTES, KERNEL_BYTES, FLASH_WEIGHT = 80, 100, 6000, 0.2
 _ROOMS = np.append(0, np.geomspace(64, 1 << 20, 160))  # for which each stage's cycles are tabulated
 
 Division = tuple[Group, ...]
@@ -44,19 +45,20 @@ class Search:
         budgets, estimates = self._budgets(), []
         for budget, (division, cost) in zip(budgets.tolist(), self._divisions(budgets), strict=True):
             flash_cost = sum(map(self._flash_cost, division))
-            layouts = functools.partial(self._lay_out, division, budget)
+            layouts = functools.partial(self._lay_out, division)
             estimates.append(Estimate(budget, cost - flash_cost, flash_cost, division, layouts))
         return estimates
 
-    def _lay_out(self, division: Division, budget: int) -> list[Layout]:
+    def _lay_out(self, division: Division, size: int) -> list[Layout]:
         options, rooms = {}, {}
         for group in division:
             for (index, pace), live in zip(paces_of(group), group.live.tolist(), strict=True):
                 name = self.stages[index].node.name
-                options[name], rooms[name] = self._options(index, pace), budget - live
+                options[name], rooms[name] = self._options(index, pace), size - OVERREAD_BYTES - live
         overhead, flash_cost = (sum(map(cost, division)) for cost in (self._overhead, self._flash_cost))
         draft = functools.partial(draft_of, self.stages, division)
-        return Outline(options, overhead, flash_cost, draft).layouts(rooms)
+        stack = int(self.stages.whole.core.costs["stack"]["usual"])
+        return Outline(options, overhead, flash_cost, draft, stack).layouts(rooms, size)
 
     def _options(self, index: int, pace: Pace | None) -> list[Option]:
         """With the cycles of all the stage's bands."""
@@ -91,7 +93,7 @@ class Search:
             int(each.live[0]) + self._options(each.span.start, None)[-1].scratch for each in self._wholes
         ]
         return np.unique(
-            np.ceil(np.geomspace(max(least[-1], 4), max(4, least[-1], *ample), BUDGETS)).astype(int)
+            np.ceil(np.geomspace(max(least[-1], 4), 1.1 * max(4, least[-1], *ample), BUDGETS)).astype(int)
         )
 
     def _divisions(self, budgets: np.ndarray) -> list[tuple[Division, float]]:

@@ -17,7 +17,7 @@ from opq_embed.backend.schedule.running_pool import running_sweep
 from opq_embed.backend.schedule.sweeps import Cut, Reach, Sweep, sweep_of
 from opq_embed.ir.graph import Node, WeightedOp
 from opq_embed.ir.lowering import Lowering
-from opq_embed.ir.program import in_arena
+from opq_embed.ir.program import SAME_START, in_arena
 from opq_embed.ops.axes import Axis
 from opq_embed.ops.copying import strided_copy
 
@@ -54,6 +54,7 @@ class Stage:
     whole: Lowering
     roots: dict[str, tuple[str, int]]  # of the model's views: the tensor that each lies in, and the offset
     _fragments: dict[Hashable, Fragment] = field(default_factory=dict)
+    _leads: dict[int | None, dict[str, int]] = field(default_factory=dict)
     _options: dict[Hashable, list[Option]] = field(default_factory=dict)
 
     @cached_property
@@ -120,16 +121,22 @@ class Stage:
         """A band's height must be a multiple of this, so that rings and kernels can move whole words."""
         return 4 // math.gcd(4, self.pitch, *(read.reach.step for read in self.reads if read.reach))
 
-    @cached_property
-    def excess_leads(self) -> dict[str, int]:
+    def excess_leads(self, height: int | None = None) -> dict[str, int]:
         """By the input that its output may overlap: the lead, less what the output's growth accounts for."""
-        places, size = self.plain.places, self.whole.nbytes(self.output)
-        leads = {source: lead for call in self.plain.calls[:1] for _, source, lead in call.overlaps}
-        return {
-            read.root: max(leads[places[read.name].buffer] - max(size - read.stop + read.start, 0), 0)
-            for read in self.reads
-            if places[read.name].buffer in leads
-        }
+        # A kernel that goes channel by channel has a lead of one tile, which a band makes smaller.
+        height = height if self.node.op.is_channelwise and not self.collects else None
+        if height not in self._leads:
+            rows = self.inner_rows(height) if height else None
+            fragment = self.fragment(options[-1], rows) if (options := self.options(rows)) else self.plain
+            leads = {source: lead for call in fragment.calls[:1] for _, source, lead in call.overlaps}
+            made = (rows[1] - rows[0]) * self.pitch if rows else self.whole.nbytes(self.output)
+            self._leads[height] = {}
+            for read in self.reads:
+                low, high = read.of(*rows) if rows else (read.start, read.stop)
+                lead = leads.get(fragment.places[read.name].buffer)
+                if lead is not None and not (rows and lead == SAME_START):  # a short band starts elsewhere
+                    self._leads[height][read.root] = max(lead - max(made - (high - low), 0), 0)
+        return self._leads[height]
 
     def inner_rows(self, height: int) -> Rows:
         """A band in the middle."""
