@@ -14,7 +14,7 @@ from opq_embed.ir.program import Program
 
 MOST_SLOWDOWN = 1.04  # of the default, against the fastest schedule
 # Within that, a share of the cycles must save at least this many times its share of the RAM.
-LEAST_RETURN = 5
+LEAST_RETURN = 4
 TRIES = 4  # schedules that are laid out
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -67,6 +68,8 @@ class Groups:
         stage = self.stages[index]
         counts = [*range(2, 9), 10, 12, 16, 24, 32, 48, 64, 128, MOST_BANDS]
         heights = {round_up(-(-stage.rows // count), stage.granule) for count in counts}
+        # The first stages run ahead, so a few rows more may spare them a band.
+        heights |= {round_up(-(-(stage.rows + 4) // count), stage.granule) for count in range(2, 6)}
         return sorted(height for height in heights if height < stage.rows)
 
     def ending_at(self, last: int, height: int) -> Iterator[Group]:
@@ -108,6 +111,20 @@ class Groups:
                     self.before[index] + lasting - self._trailed(index, last, written)
                 )
                 yield Group(range(index, last + 1), tuple(paces), dict(rings), live)
+
+    def in_phase(self, group: Group) -> Group:
+        """The same, started so that its first stage has a full first band, if that makes for fewer calls."""
+        stages = [self.stages[index] for index in group.span]
+        parts = math.gcd(
+            *(pace.height // stage.granule for stage, pace in zip(stages, group.paces, strict=True))
+        )
+        delay = -(-group.paces[0].ahead * parts // group.paces[0].height)
+        later = tuple(Pace(height, ahead - delay * height // parts) for height, ahead in group.paces)
+
+        def calls(paces: tuple[Pace, ...]) -> int:
+            return sum(len(pace.bands(stage.rows)) for stage, pace in zip(stages, paces, strict=True))
+
+        return replace(group, paces=min(group.paces, later, key=calls))
 
     def _saved(self, index: int, name: str, rings: dict[str, Ring], target: Ring) -> int:
         """By a stage that writes over the ring `name`, unless it already does so over another."""

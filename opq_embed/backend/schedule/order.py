@@ -10,11 +10,12 @@ LEAST_GAIN = 0.9  # for which the source's own order is given up
 def leaner_order(graph: Graph) -> Graph:
     """Branches that end small, such as a detector's heads, run first, so that their inputs die sooner."""
     missing = {node: len({name for name in node.inputs if name in graph.writers}) for node in graph.nodes}
-    position, ends = {node: index for index, node in enumerate(graph.nodes)}, dict[Node, int]()
-    for node in reversed(graph.nodes):  # the size at which each chain of sole readers ends
+    position, ends = {node: index for index, node in enumerate(graph.nodes)}, dict[Node, tuple[int, int]]()
+    for node in reversed(graph.nodes):  # where each chain of sole readers ends: its size, and length
         readers = graph.readers[node.outputs[0]]
         goes_on = len(readers) == 1 and missing[readers[0]] == 1
-        ends[node] = ends[readers[0]] if goes_on else graph.tensors[node.outputs[0]].size
+        size, length = ends[readers[0]] if goes_on else (graph.tensors[node.outputs[0]].size, 0)
+        ends[node] = size, length + 1
     ready, order = [node for node in graph.nodes if not missing[node]], []
     while ready:
         order.append(node := min(ready, key=lambda each: (ends[each], position[each])))
@@ -27,10 +28,10 @@ def leaner_order(graph: Graph) -> Graph:
 
 
 def _burden(graph: Graph) -> int:
-    """The elements that are held, summed over the nodes."""
+    """How long each tensor is held past other nodes. Large ones count most, as they make the peak."""
     position = {node: index for index, node in enumerate(graph.nodes)}
     return sum(
-        graph.tensors[name].size * (position[graph.readers[name][-1]] - position[writer] - 1)
+        graph.tensors[name].size ** 2 * (position[graph.readers[name][-1]] - position[writer] - 1)
         for name, writer in graph.writers.items()
         if graph.readers[name]
     )

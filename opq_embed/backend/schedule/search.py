@@ -139,7 +139,7 @@ class Search:
                         could_start_later or could_end_sooner
                     )
                     if saves or (takes_rows and (first, last) == (0, 1)):
-                        yield group
+                        yield self._groups.in_phase(group)
 
     def _need(self, group: Group) -> float:
         least = (self._least_scratch(index, pace and pace.height) for index, pace in paces_of(group))
