@@ -106,16 +106,16 @@ OPQ_INLINE void opq_unpack_three_rows(const opq_weights_t *weights, uint32_t num
                    step = mode == OPQ_TABLE ? 1 : (uint32_t)weights->step;
     const uint32_t bytes = weights->tile_blocks * 3u * (uint32_t)bits;
     const uint8_t *from = (const uint8_t *)weights->codes + number * bytes, *const end = from + bytes;
-    uint32_t shift = 0;
+    uint32_t is_second = 0;
     do {
         if (bits < 5) {
             opq_three_steps(to, from, 0, table, step, lowest, 4, bits, mode);
             from += 3 * bits;
             to += 8;
         } else { /* a row's eight codes pass a word, so half come at a time */
-            opq_three_steps(to, from, shift, table, step, lowest, 2, bits, mode);
-            from += shift ? 13 : 2;
-            shift ^= 4;
+            opq_three_steps(to, from, bits % 2 ? 4 * is_second : 0, table, step, lowest, 2, bits, mode);
+            from += is_second ? 3 * bits - bits / 2 : bits / 2;
+            is_second ^= 1;
             to += 4;
         }
         OPQ_HIDE(from);

@@ -16,7 +16,7 @@ from opq_embed.ir.arith import round_up
 from opq_embed.ir.program import Function
 
 HEADER = "arch/dsp/conv.h"
-THREE_ROWS_BITS = 5  # the widest codes that its decoder reads
+THREE_ROWS_BITS = 6  # the widest codes that its decoder reads
 
 
 class Kind(IntEnum):

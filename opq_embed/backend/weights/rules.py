@@ -7,8 +7,9 @@ from opq_embed.ops.conv import Conv
 from opq_embed.ops.depthwise import Depthwise
 from opq_embed.ops.recurrent import Recurrent
 
-# Two weights share a multiply on cores without SIMD, for as long as their sums fit 16 bits.
-SMALL_LEVEL_LIMITS = {2: 9, 3: 15, 4: 25, 5: 31}
+# Two weights share a multiply on cores without SIMD, for as long as their sums fit 16 bits. With Arm DSP,
+# levels within 31 give three rows from two multiplies.
+SMALL_LEVEL_LIMITS = {2: 9, 3: 15, 4: 25, 5: 31, 6: 31}
 # With this many uses of each weight, the speed of decoding it no longer matters.
 MANY_USES = 256
 
