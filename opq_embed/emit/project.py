@@ -7,6 +7,7 @@ from operator import itemgetter
 from typing import Any
 
 from opq_embed.emit.c_text import render
+from opq_embed.sample_format import SampleFormat
 
 # By layout: each file's path, in which {name} is the library's, and its template.
 _EVERY_LAYOUT = {
@@ -53,6 +54,7 @@ def render_project(name: str, layout: str, headers: Iterable[str], **facts: Any)
     context = facts | {
         "target": f"{name}_library" if name in _CMAKE_OWN_TARGETS else name,
         "layout": layout,
+        "scales_pixels": SampleFormat.of(facts["summary"].get("sample_format", {})).scales_pixels,
         "example": _example_folder(layout),
         "headers": sorted(headers),
         "markdown": _markdown,

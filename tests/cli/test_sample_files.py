@@ -12,7 +12,9 @@ from source_models import OnnxModel
 import opq_embed
 from opq_embed.cli import main
 from opq_embed.run.evaluate import evaluate
+from opq_embed.target.programs import run_tool
 from opq_embed.target.runner import run_program
+from opq_embed.target.toolchain import host_compiler
 
 COUNT = 48
 
@@ -108,6 +110,22 @@ def test_the_header_takes_a_cameras_bytes(tmp_path, shape, options, real):
     flags = [*STRICT, "-fsanitize=address,undefined"]
     written = run_program(None, [tmp_path / "main.c"], [tmp_path / "out"], flags, input=pictures.tobytes())
     assert written == model.inputs[0].encoding.encode(x).tobytes()
+
+
+@pytest.mark.parametrize("scale", [{}, {"pixel_mean": [0.4, 0.5, 0.6], "pixel_deviation": 0.25}])
+def test_the_example_for_rows_uses_the_scale_of_pixels(tmp_path, scale):
+    m, random = OnnxModel(), np.random.default_rng(0)
+    filters = np.float32(random.normal(0, 0.2, (4, 3, 3, 3)))
+    source = m.save(tmp_path, m.GlobalAveragePool(m.Conv(m.input([1, 3, 8, 6]), filters)))
+    black = np.zeros((3, 8, 6)) - np.reshape(scale.get("pixel_mean", 0), (-1, 1, 1)) / 0.25
+    x = black + random.uniform(0, 4, (COUNT, 3, 8, 6))
+    model = opq_embed.compile(
+        source, tmp_path / "out", calibration=x, bits=8, rows=True, check=False, **scale
+    )
+    files = [tmp_path / "out/example/main.c", *(tmp_path / "out").glob("*.c")]
+    run_tool([*host_compiler(), *STRICT, f"-I{tmp_path / 'out'}", *files, "-o", tmp_path / "example"])
+    shown = list(map(float, run_tool([tmp_path / "example"]).split()))
+    assert shown == pytest.approx(model.run([black])[0].ravel(), rel=1e-5)
 
 
 @pytest.mark.parametrize(

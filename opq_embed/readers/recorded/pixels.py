@@ -70,7 +70,8 @@ class Pixels:
             return []
         return [
             f"The first samples run from {least:.4g} to {most:.4g}, but pixels are given as "
-            f"{low:.4g} to {high:.4g}. If that scale is wrong, so is the header's helper for a camera."
+            f"{low:.4g} to {high:.4g}. If that scale is wrong, so is the header's helper for a camera. "
+            "Only image files are scaled: other samples must hold real values."
         ]
 
     def real(self, pictures: np.ndarray) -> np.ndarray:
