@@ -5,6 +5,11 @@
 #include "depthwise/driver.h"
 
 /* Each element becomes a word. */
+OPQ_INLINE uint32_t opq_plane_element(const uint8_t *at, int bytes)
+{
+    return bytes == 4 ? *(const opq_u32_t *)(const void *)at : (uint32_t)opq_load(at, 0, bytes);
+}
+
 OPQ_INLINE void opq_load_plane(const opq_planes_t *planes, void *arena, const opq_plane_tile_t *tile,
                                uint32_t channel, int bytes)
 {
@@ -13,11 +18,18 @@ OPQ_INLINE void opq_load_plane(const opq_planes_t *planes, void *arena, const op
         const uint8_t *in = tile->in + y * planes->across.inputs * step + channel * (uint32_t)bytes;
         opq_u32_t *to =
             opq_at(arena, planes->plane + (tile->rows.before + y) * planes->pitch + 4 * tile->columns.before);
-        for (opq_u32_t *const last = to + width - 1;; to++, in += step) {
-            *to = bytes == 4 ? *(const opq_u32_t *)(const void *)in : (uint32_t)opq_load(in, 0, bytes);
-            if (to == last) {
-                break;
+        uint32_t x = 0;
+        for (; x + 4 <= width; x += 4) {
+            uint32_t values[4];
+            OPQ_UNROLL for (uint32_t index = 0; index < 4; index++)
+            {
+                values[index] = opq_plane_element(in + (x + index) * step, bytes);
             }
+            OPQ_UNROLL for (uint32_t index = 0; index < 4; index++) { to[x + index] = values[index]; }
+        }
+        for (; x < width; x++) {
+            to[x] = opq_plane_element(in + x * step, bytes);
+            OPQ_HIDE(x);
         }
     }
 }

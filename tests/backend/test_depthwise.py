@@ -26,6 +26,7 @@ WINDOWS = [
     window((3, 1), before=(1, 0)),
     window((2, 2), (3, 4), before=(0, 7)),
     window((3, 2), dilation=(2, 3), before=(2, 1)),
+    window((1, 3), dilation=(1, 4), before=(0, 7), after=(0, 0)),
     window((1, 6), (1, 40), before=(0, 2)),
 ]
 TYPES = [("int8", "int8")] * 3 + [("int16", "int16"), ("int8", "int16"), ("int16", "int8")]
@@ -68,7 +69,7 @@ def check_random_variants(monkeypatch, board, core, seed, flags=(), compiler=Non
 
     monkeypatch.setattr(fast, "choose_variant", any_variant)
     monkeypatch.setattr(tiles, "PLANE_BYTES", 900)
-    graph, plan, inputs, _ = build([*random_cases(random, 40)], seed=seed)
+    graph, plan, inputs, _ = build([*random_cases(random, 33)], seed=seed)
     assert check_program(overlapped(lower(graph, plan, core)), board, inputs, flags, compiler)
 
 

@@ -42,9 +42,13 @@ def needs_plane(layer: Layer) -> bool:
 
 
 def is_spread(layer: Layer) -> bool:
-    """Whether a plane of pairs gives each pixel a word."""
+    """Whether a plane of pairs gives each pixel a word, because dilated taps would start within words."""
     window = layer.geometry.window
-    return layer.lowering.core.family != "helium" and window.span[1] > window.size[1]
+    return (
+        layer.lowering.core.family != "helium"
+        and window.span[1] > window.size[1]
+        and window.dilation[1] % 2 == 1
+    )
 
 
 def _variants(layer: Layer, weights: SmallLevels) -> Iterator[Variant]:
