@@ -9,6 +9,11 @@
 #error "-ffast-math, its parts and -Ofast change float results: build this file with -O2 -fno-fast-math."
 #endif
 
+/* Helium's float instructions flush subnormal numbers to zero, and GCC vectorizes with them all the same. */
+#if defined(__ARM_FEATURE_MVE) && defined(__GNUC__) && !defined(__clang__)
+#pragma GCC optimize("no-tree-vectorize")
+#endif
+
 #ifdef __GNUC__
 #define OPQ_INFINITY __builtin_inff()
 #else

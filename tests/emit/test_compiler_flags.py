@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from builds import BOARDS
 from ops_cases import GROUPS
@@ -90,3 +91,10 @@ def test_a_lost_register_is_noticed(tmp_path, need_board, name, register, line):
     run_program(need_board(name), [tmp_path / "main.c"], [])
     with pytest.raises(ProgramFailedError, match="register that the compiler reserves"):
         run_program(name, [tmp_path / "main.c"], [], [f"-ffixed-{register}"])
+
+
+def test_helium_keeps_subnormal_floats_at_o3(need_board):
+    """GCC would vectorize these loops, and Helium would flush their values to zero."""
+    bench = Bench(GROUPS["binary"][::4], "float", "cortex-m55")
+    inputs = [values * np.float32(1e-41) for values in bench.inputs]
+    assert check_program(bench.program, need_board("cortex-m55"), inputs, flags=["-O3"])
