@@ -33,11 +33,6 @@ OPQ_INLINE int32_t opq_long_scale(int32_t sum, int32_t multiplier)
 #endif
 }
 
-OPQ_INLINE int8_t opq_long_output(int32_t sum, int32_t multiplier)
-{
-    return (int8_t)opq_saturate(opq_long_scale(sum, multiplier), 1);
-}
-
 /* Armv6-M has no long multiply. It keeps the exponent in the low byte, and multiplies the sum by halves. */
 OPQ_INLINE int32_t opq_multiplier(int32_t gain)
 {
