@@ -88,39 +88,29 @@ def two_ended_placements(buffers: Buffers, leads: Leads, size: int, count: int) 
     """
     tensors = {name: buffer for name, buffer in buffers.items() if buffer.kind != "scratch"}
     neighbours, top, chance = _neighbours(tensors), (size - OVERREAD_BYTES) // 4 * 4, random.Random(0)
+    ceiling = Buffer(top, 0, 0, 0, "tensor")
     for turn in range(count):
-        placed, lasting, joining = (
-            dict[str, Buffer](),
-            (3, 6, len(buffers))[turn % 3],
-            (1, 0.8, 0.5)[turn // 3 % 3],
-        )
-        for name, buffer in sorted(
-            tensors.items(),
-            key=lambda each: (each[1].last - each[1].first < lasting, -each[1].last, -each[1].size),
-        ):
-            others = {other: placed[other] for other in neighbours[name] if other in placed}
-            barred, last = _barred(name, buffer.size, others, leads), top - buffer.size
-            lowest = _lowest(barred, [])
-            highest = last - _lowest([(last - high, last - low) for low, high in barred], [])
-            ends = [lowest, highest][:: chance.choice((1, -1)) if turn % 2 else 1]
-            if buffer.last - buffer.first < lasting and turn % 2 == 0:
-                ends.sort(
-                    key=lambda at: (
-                        -free_space(
-                            [
-                                *others.values(),
-                                replace(buffer, offset=at),
-                                replace(buffer, offset=top, size=0),
-                            ]
-                        )[0]
-                    )
-                )
-            joins = [
-                offset
-                for offset in _joins(name, others, leads)
-                if offset <= last and chance.random() < joining
-            ]
-            wishes = [offset for offset in (*joins, *ends) if offset <= last]
+        long_life, joining = (3, 6, len(buffers))[turn % 3], (1, 0.8, 0.5)[turn // 3 % 3]
+        lasting = {name for name, each in tensors.items() if each.last - each.first >= long_life}
+        ranks = {name: (name in lasting, each.last, each.size) for name, each in tensors.items()}
+        placed: Buffers = {}
+        for name in sorted(tensors, key=ranks.__getitem__, reverse=True):
+            buffer, others = (
+                tensors[name],
+                {each: placed[each] for each in neighbours[name] if each in placed},
+            )
+            barred, highest = _barred(name, buffer.size, others, leads), top - buffer.size
+            mirrored = [(highest - high, highest - low) for low, high in barred]
+            ends = [_lowest(barred, []), highest - _lowest(mirrored, [])]
+            if turn % 2:
+                chance.shuffle(ends)
+            elif name not in lasting:
+                gaps = {
+                    at: free_space([*others.values(), replace(buffer, offset=at), ceiling]) for at in ends
+                }
+                ends.sort(key=gaps.__getitem__, reverse=True)
+            joins = [offset for offset in _joins(name, others, leads) if chance.random() < joining]
+            wishes = [offset for offset in (*joins, *ends) if offset <= highest]
             placed[name] = replace(buffer, offset=_lowest(barred, wishes))
         yield buffers | placed
 

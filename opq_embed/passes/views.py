@@ -36,15 +36,15 @@ def merge_views(editor: Editor, node: Node) -> bool:
     seen = node.op.picks() if isinstance(node.op, View) else np.arange(source.size).reshape(node.op.shape)
     index = np.unravel_index(seen, earlier.op.shape or (1,))
     picks = np.asarray(earlier.op.start + np.tensordot(earlier.op.strides or (0,), index, 1))
-    if view := _as_view(picks):
+    if view := as_view(picks):
         editor.change(node, op=view, inputs=earlier.inputs)
-    elif isinstance(node.op, View) and (view := _as_view(picks.reshape(_even_runs(picks.ravel())))):
+    elif isinstance(node.op, View) and (view := as_view(picks.reshape(_even_runs(picks.ravel())))):
         merged = editor.insert_before(node, view, *earlier.inputs, role="view")
         editor.change(node, op=Reshape(picks.shape), inputs=(merged,))
     return view is not None
 
 
-def _as_view(picks: np.ndarray) -> View | None:
+def as_view(picks: np.ndarray) -> View | None:
     start = int(picks.flat[0])
     seconds = [
         tuple(int(each == axis and picks.shape[axis] > 1) for each in range(picks.ndim))
@@ -76,9 +76,7 @@ def skip_concat(editor: Editor, node: Node) -> bool:
     for part in concat.inputs:
         shape = editor.tensors[part].shape
         if index[axis].max() < shape[axis]:
-            view = (
-                _as_view(np.asarray(np.ravel_multi_index(index, shape))) if index[axis].min() >= 0 else None
-            )
+            view = as_view(np.asarray(np.ravel_multi_index(index, shape))) if index[axis].min() >= 0 else None
             if view:
                 editor.change(node, op=view, inputs=(part,))
             return view is not None

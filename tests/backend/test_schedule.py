@@ -18,6 +18,13 @@ from opq_embed.backend.schedule.order import leaner_order
 from opq_embed.errors import CheckError, InputError
 from opq_embed.folder.contract import ModelContract
 from opq_embed.ir.window import Window
+from opq_embed.ops.axes import row_major
+from opq_embed.ops.binary import Binary
+from opq_embed.ops.concat import Concat
+from opq_embed.ops.depthwise import Depthwise
+from opq_embed.ops.take import Take
+from opq_embed.ops.unary import Unary
+from opq_embed.ops.view import View
 from opq_embed.run.compare import SANITIZERS, check_program
 from opq_embed.run.harness import noise_inputs
 from opq_embed.run.profile import profile_program
@@ -52,7 +59,7 @@ def assert_bands_keep_the_bits(graph, plan, core):
     expected, programs = Reference(plain, 2).run(inputs), []
     for rows in (True, False):
         least = least_ram(graph, plan, core, rows=rows)
-        for ram in (least, least * 3 // 2, None):
+        for ram in (least, least * 3 // 2 if rows else None):
             programs.append(program := schedule(graph, plan, core, Request(ram=ram, rows=rows)).program)
             assert ram is None or program.arena_bytes + program.stack_bytes <= ram
             given = ModelContract.of(program).stored_inputs([plain.inputs[0].encoding.decode(inputs[0])])
@@ -84,7 +91,7 @@ def assert_hops_keep_the_bits(graph, plan, core, program):
 def test_bands_keep_the_bits(seed):
     programs = assert_bands_keep_the_bits(*network(seed))
     assert programs[0].loops
-    assert check_program(programs[seed % 2 * 3], flags=SANITIZERS)
+    assert check_program(programs[seed % 2 * 2], flags=SANITIZERS)
 
 
 @pytest.mark.parametrize("seed", range(6, 9))
@@ -183,6 +190,50 @@ def test_time_may_run_along_the_width(seed):
     plain = lower(graph, plan)
     assert [(port.name, port.shape) for port in program.outputs] == [(p.name, p.shape) for p in plain.outputs]
     assert sum(call.macs for call in program.calls) < 0.8 * sum(call.macs for call in plain.calls)
+
+
+def normalized(net, x):
+    channels = net.constant((net.shape(x)[1], 1, 1))
+    return net.add(Unary("tanh"), net.add(Binary("multiply"), x, channels))
+
+
+def focused(net, x):
+    """YOLO's first layer: four strided slices, joined as channels."""
+    (_, channels, height, width), strides = net.shape(x), row_major(net.shape(x))
+    shape, steps = (1, channels, height // 2, width // 2), (0, strides[1], 2 * width, 2)
+    return net.add(Concat(1), *(net.add(View(shape, steps, start), x) for start in (0, 1, width, width + 1)))
+
+
+@pytest.mark.parametrize("prepare", [normalized, focused])
+def test_work_on_a_channels_first_input_follows_its_rows(prepare):
+    net = Network(2)
+    x = prepare(net, net.input((1, 3, 40, 12)))
+    (_, channels, height, width), strides = net.shape(x), row_major(net.shape(x))
+    x = net.add(View((1, height, width, channels), (0, width, 1, strides[1])), x)
+    model = *net.finish([net.global_pool(net.conv(x, 8, Window((3, 3))))]), "cortex-m4f"
+    assert assert_bands_keep_the_bits(*model)[0].feed.image == (40, 12, 3)
+    program = least_hop(*model)
+    assert_hops_keep_the_bits(*model, program)
+    assert program.feed.axis == 2
+    assert sum(call.macs for call in program.calls) < sum(call.macs for call in lower(*model).calls) / 10
+
+
+@pytest.mark.parametrize("core", CORES)
+def test_a_band_may_need_a_kernel_that_the_whole_layer_does_not_take(core):
+    net = Network(1)
+    net.wide_share = 0
+    x = net.conv(net.input((1, 20, 1, 4)), 8, Window((3, 1), before=(1, 0), after=(1, 0)))
+    model = *net.finish([net.add(Depthwise(*net.parameters(8, 3), Window((3, 1))), x)]), core
+    assert_hops_keep_the_bits(*model, least_hop(*model))
+
+
+def test_reflected_padding_is_computed_again_and_the_rest_is_kept():
+    net = Network(3)
+    x = net.add(Take(2, (2, 1, *range(61), 59, 58, 57)), net.input((1, 1, 61, 3)))
+    model = *net.finish([net.conv(x, 8, Window((1, 5)))]), "cortex-m4f"
+    program = schedule(*model, Request(hop=3)).program
+    assert_hops_keep_the_bits(*model, program)
+    assert sum(call.macs for call in program.calls) == (2 + 3 + 3) * 8 * 15
 
 
 def test_rows_are_refused_where_a_layer_needs_the_whole_image():

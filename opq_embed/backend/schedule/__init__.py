@@ -76,7 +76,11 @@ def schedule(
     if feed and request.rows:
         encoding = Lowering(graph, plan, find_core(core_name)).encoding(graph.inputs[0])
         inputs = Port(graph.inputs[0], feed.shape, encoding, Place(IMAGE)), *inputs
-    return Schedule(replace(program, inputs=inputs, feed=feed), point, choice.curve())
+    # A schedule may have made an output from a tensor of its own.
+    outputs = tuple(
+        replace(port, name=name) for port, name in zip(program.outputs, graph.outputs, strict=True)
+    )
+    return Schedule(replace(program, inputs=inputs, outputs=outputs, feed=feed), point, choice.curve())
 
 
 def check_before_fitting(graph: Graph, arithmetic: str | None, core_name: str, request: Request) -> None:
@@ -98,16 +102,15 @@ def _choice(graph: Graph, plan: Plan, core: Core, request: Request) -> tuple[Cho
     if request.hop:
         hops = Hops(graph, plan, core, request.hop, request.time_axis)
         return Choice(hops.estimates(), stack), hops.feed
-    graph = leaner_order(graph)
+    graph, image = leaner_order(graph), graph.inputs[:1]
     if request.rows:
-        graph, feed = taking_rows(graph)
+        graph, plan, feed = taking_rows(graph, plan)
     stages = Stages(Lowering(graph, plan, core))
     if not (estimates := Search(stages).estimates()):
-        image = graph.nodes[0].outputs[0]
-        readers = [stage.node.name for stage in stages.all if any(read.root == image for read in stage.reads)]
+        readers = [stage.node.name for stage in stages.all if any(read.root in image for read in stage.reads)]
         needs = f"node {readers[-1]!r} needs" if readers else "its outputs need"
         raise InputError(
-            f"--rows: {needs} all of input {image!r} at once, so rows would save nothing. Drop it"
+            f"--rows: {needs} all of input {image[0]!r} at once, so rows would save nothing. Drop it"
         )
     return Choice(estimates, stack), feed
 

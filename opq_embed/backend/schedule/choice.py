@@ -13,8 +13,8 @@ from opq_embed.backend.schedule.layouts import Layout
 from opq_embed.ir.program import Program
 
 MOST_SLOWDOWN = 1.04  # of the default, against the fastest schedule
-# Within that, a share of the cycles must save at least this many times its share of the RAM.
-LEAST_RETURN = 4
+# Within that, a share of the cycles must save this many times its share of the RAM.
+LEAST_RETURN = 1
 TRIES = 4  # schedules that are laid out
 
 

@@ -83,7 +83,9 @@ class Groups:
             stage, name = stages[index], stages[index].output
             own, rest = divmod(height * self._rates[index], self._rates[last])
             wanted = reads.get(name, [])
-            if rest or not stage.sweep or own % stage.granule or stage.rows > MOST_BANDS * own:
+            if not stage.sweep or stage.sweep.span:
+                return
+            if rest or own % stage.granule or stage.rows > MOST_BANDS * own:
                 return
             new = own * stage.pitch
             if any(advance != new for _, _, advance in wanted):

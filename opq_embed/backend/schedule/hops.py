@@ -12,18 +12,18 @@ import numpy as np
 from opq_embed.backend.arena import OVERREAD_BYTES
 from opq_embed.backend.assembly import Assembly, Draft
 from opq_embed.backend.schedule.choice import Estimate
-from opq_embed.backend.schedule.inputs import channels_last, first_nodes
+from opq_embed.backend.schedule.inputs import Sight, sight_of
 from opq_embed.backend.schedule.layouts import Chosen, Outline
 from opq_embed.backend.schedule.skew import calls_on_rows, copy_bytes
 from opq_embed.backend.schedule.stages import Option, Stage, Stages
 from opq_embed.backend.schedule.sweeps import resized
-from opq_embed.backend.schedule.turning import can_turn, turned
+from opq_embed.backend.schedule.turning import WIDTH_FIRST, can_turn_layers, turned
 from opq_embed.backend.titles import title_of
 from opq_embed.errors import InputError
 from opq_embed.ir.builder import Names
 from opq_embed.ir.core import Core
 from opq_embed.ir.encoding import FLOAT
-from opq_embed.ir.graph import Graph, Shape
+from opq_embed.ir.graph import Graph
 from opq_embed.ir.lowering import Lowering
 from opq_embed.ir.plan import Plan
 from opq_embed.ir.program import Call, Constant, Feed, Region, in_arena
@@ -44,10 +44,10 @@ class Steady(NamedTuple):
 
 class Hops:
     def __init__(self, graph: Graph, plan: Plan, core: Core, hop: int, axis: int | None) -> None:
-        arranged, order = channels_last(graph, "--hop")
+        sight = sight_of(graph, "--hop")
         self._port, shape = graph.inputs[0], graph.tensors[graph.inputs[0]].shape
-        self._order, self._outputs = [each for each in order if shape[each] > 1], graph.outputs
-        self.feed = Feed(shape, axis=_time_axis(arranged, plan, shape, self._order, axis), hop=hop)
+        self._order = [each for each in sight.order if shape[each] > 1]
+        self.feed = Feed(shape, axis=_time_axis(graph, plan, sight, axis), hop=hop)
         steps = shape[self.feed.axis]
         if graph.states:
             raise InputError(
@@ -55,8 +55,10 @@ class Hops:
             )
         if hop > steps:
             raise InputError(f"--hop {hop} is more than the {steps} steps of the window")
+        arranged, plan = turned(graph, plan, shape, sight.order)
         if self.feed.axis != self._order[0]:
-            arranged, plan = turned(arranged, plan, _image(arranged))
+            height, width, *channels = (shape[each] for each in self._order)
+            arranged, plan = turned(arranged, plan, (1, height, width, math.prod(channels)), WIDTH_FIRST)
             self._order[:2] = self._order[1::-1]
         self._window = Names(graph.tensors).claim(f"{self._port} window")
         self._whole = Lowering(*self._with_window(arranged, plan), core)
@@ -175,10 +177,7 @@ class Hops:
                 places[stage.output] = assembly.place(stage.output).moved(rows[0] * stage.pitch)
                 calls, _ = calls_on_rows(assembly, stage, option, rows, places, rows[1] < stage.rows)
                 assembly.add(calls, title_of(stage.node, self._whole))
-        draft = assembly.finish()
-        ports = zip(draft.program.outputs, self._outputs, strict=True)
-        outputs = tuple(replace(port, name=name) for port, name in ports)
-        return replace(draft, program=replace(draft.program, outputs=outputs))
+        return assembly.finish()
 
     def _take_input(self, assembly: Assembly) -> None:
         encoding, shape = self._whole.encoding(self._port), self._whole.shape(self._port)
@@ -208,23 +207,19 @@ class Hops:
             assembly.resets.append(Call(layer, *fill))
 
 
-def _image(graph: Graph) -> Shape:
-    """Input 0, as the first layer that slides a window sees it."""
-    size = graph.tensors[graph.inputs[0]].size
-    for node in first_nodes(graph):
-        source = graph.tensors[node.inputs[0]]
-        if isinstance(node.op, SlidingOp) and len(source.shape) == 4 and source.size == size:
-            return source.shape
-    shape = graph.tensors[graph.inputs[0]].shape
-    return shape if len(shape) == 4 else (1, 1, 1, 1)
-
-
-def _time_axis(graph: Graph, plan: Plan, shape: Shape, long: list[int], given: int | None) -> int:
-    """Of the source's input, whose `long` axes are in the order that the layers see."""
-    described, image = f"input {graph.inputs[0]!r}, of shape {list(shape)},", _image(graph)
-    is_plane = len(long) > 1 and image[:3] == (1, shape[long[0]], shape[long[1]])
+def _time_axis(graph: Graph, plan: Plan, sight: Sight, given: int | None) -> int:
+    """Of the source's input: the one that its first layer sees as the height or else, if given, the width."""
+    shape, image = graph.tensors[graph.inputs[0]].shape, sight.image
+    described = f"input {graph.inputs[0]!r}, of shape {list(shape)},"
+    long = [axis for axis in sight.order if shape[axis] > 1]
+    is_image = len(image) == 4 and sight.layer is not None and isinstance(sight.layer.op, SlidingOp)
+    is_plane = is_image and len(long) > 1 and min(image[1:3]) > 1
     if not long:
         raise InputError(f"--hop: {described} has no steps to slide along. Drop it")
+    if is_image and image[0] > 1 < max(image[1:3]):
+        raise InputError(
+            f"--hop takes one window, and {described} is a batch. Export the model with a batch of 1"
+        )
     if given is None and is_plane and image[2] >= image[1]:
         raise InputError(
             f"--hop: {described} could have time on axis {long[0]} or {long[1]}. Give --time-axis"
@@ -233,7 +228,7 @@ def _time_axis(graph: Graph, plan: Plan, shape: Shape, long: list[int], given: i
     if axis not in possible:
         axes = " or ".join(map(str, possible))
         raise InputError(f"--time-axis {given}: {described} can slide only along axis {axes}")
-    if axis != long[0] and not can_turn(plan):
+    if axis != long[0] and not can_turn_layers(plan):
         raise InputError(
             f"--time-axis {given}: sliding along the width keeps the bits only in fixed arithmetic, with no "
             "--group-size. Use that, or export the model with time as the height"

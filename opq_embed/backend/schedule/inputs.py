@@ -1,48 +1,48 @@
-"""The layout of input 0, for the ways of feeding it that are not all at once."""
+"""How the layers see input 0, for the ways of feeding it that are not all at once."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
 
 from opq_embed.errors import InputError
-from opq_embed.ir.graph import Graph, Node, Shape
-from opq_embed.ops.axes import row_major
-from opq_embed.ops.view import View
+from opq_embed.ir.graph import Graph, Node, Shape, WeightedOp
+from opq_embed.ops.linear import SlidingOp
+from opq_embed.ops.pad import Pad
+from opq_embed.ops.reshape import Reshape
 
 
-def first_nodes(graph: Graph) -> list[Node]:
-    """The nodes that input 0 goes through, for as long as it has one way to go."""
-    nodes, name = [], graph.inputs[0]
-    while len(graph.readers[name]) == 1 and name not in graph.results:
-        nodes.append(graph.readers[name][0])
-        name = nodes[-1].outputs[0]
-    return nodes
+class Sight(NamedTuple):
+    order: tuple[int, ...]  # of the input's axes: those of length 1, and then the others from the outermost
+    layer: Node | None  # the first that it reaches
+    image: Shape  # that layer's input
 
 
-def transposition(node: Node, shape: Shape) -> tuple[int, ...] | None:
-    """The order that a node gives to the axes of its input, if that is all it does."""
-    if not isinstance(node.op, View) or node.op.start:
-        return None
-    axes = {pair: axis for axis, pair in enumerate(zip(shape, row_major(shape), strict=True)) if pair[0] > 1}
-    taken = [pair for pair in zip(node.op.shape, node.op.strides, strict=True) if pair[0] > 1]
-    if sorted(taken) != sorted(axes):
-        return None
-    return *(axis for axis, extent in enumerate(shape) if extent == 1), *(axes[pair] for pair in taken)
-
-
-def channels_last(graph: Graph, option: str) -> tuple[Graph, tuple[int, ...]]:
-    """The graph with input 0 already as its first node would transpose it, and that order of its axes."""
+def sight_of(graph: Graph, option: str) -> Sight:
+    """Follow each value's position through whatever only moves it, or works on it alone."""
     if not graph.inputs:
         raise InputError(f"{option} needs a model with an input")
-    name, tensors = graph.inputs[0], dict(graph.tensors)
-    shape, nodes = tensors[name].shape, first_nodes(graph)
-    if not nodes or not (order := transposition(nodes[0], shape)):
-        return graph, tuple(range(len(shape)))
-    turned = tensors[nodes[0].outputs[0]].shape
-    tensors[name], plain = (
-        replace(tensors[name], shape=turned),
-        replace(nodes[0], op=View(turned, row_major(turned))),
-    )
-    return replace(
-        graph, tensors=tensors, nodes=tuple(plain if n is nodes[0] else n for n in graph.nodes)
-    ), order
+    shape = graph.tensors[graph.inputs[0]].shape
+    positions = {graph.inputs[0]: np.arange(np.prod(shape, dtype=int)).reshape(shape)}
+    layer, seen = None, positions[graph.inputs[0]]
+    for node in graph.nodes:
+        if not (known := [positions[name] for name in node.inputs if name in positions]):
+            continue
+        result = graph.tensors[node.outputs[0]]
+        if isinstance(node.op, SlidingOp | WeightedOp):
+            layer, seen = node, known[0]
+            break
+        if node.op.moves_values or isinstance(node.op, Pad | Reshape):
+            given = (positions.get(name, np.zeros(graph.tensors[name].shape, int)) for name in node.inputs)
+            positions[node.outputs[0]] = node.op.run(*(each[None] for each in given))[0][0]
+        elif known[0].size == result.size:
+            positions[node.outputs[0]] = known[0].reshape(result.shape)
+    order = [axis for axis, extent in enumerate(shape) if extent == 1]
+    middle = np.array(seen.shape, int) // 2
+    for step in np.eye(seen.ndim, dtype=int)[np.array(seen.shape) > 1]:
+        pair = [
+            np.unravel_index(int(seen[tuple(at)]) % np.prod(shape), shape) for at in (middle, middle - step)
+        ]
+        order += np.flatnonzero(np.subtract(pair[0], pair[1]))[:1].tolist()
+    return Sight(tuple(dict.fromkeys([*order, *range(len(shape))])), layer, seen.shape)

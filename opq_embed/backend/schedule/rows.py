@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 
-from opq_embed.backend.schedule.inputs import channels_last, first_nodes
+from opq_embed.backend.schedule.inputs import sight_of
 from opq_embed.backend.schedule.sweeps import Cut, Sweep, resized, row_axis
+from opq_embed.backend.schedule.turning import turned
 from opq_embed.errors import InputError
 from opq_embed.ir.builder import Names
 from opq_embed.ir.graph import Graph, Node, Op
 from opq_embed.ir.lowering import Lowering
+from opq_embed.ir.plan import Plan
 from opq_embed.ir.program import IMAGE, Feed, Function, Place
 from opq_embed.ir.twins import Memory, Step, twin
-from opq_embed.ops.linear import SlidingOp
 from opq_embed.ops.reshape import Reshape
-from opq_embed.ops.view import View
 
 SUPPLY = Function("opq_supply_rows", "schedule/rows.h")
 
@@ -50,30 +49,19 @@ def _supply_rows(step: Step, memory: Memory) -> None:
     memory.write(step.y, rows)
 
 
-def taking_rows(graph: Graph) -> tuple[Graph, Feed]:
-    """The graph with a first node that supplies input 0."""
-    turned, order = channels_last(graph, "--rows")
-    name, source = graph.inputs[0], graph.tensors[graph.inputs[0]].shape
-    shape, nodes = turned.tensors[name].shape, first_nodes(turned)
-    if nodes and isinstance(nodes[0].op, Reshape) and len(nodes[0].op.shape) == 4:
-        shape = nodes[0].op.shape  # such as a grey image with no axis of channels
-    for node in nodes:
-        if isinstance(node.op, SlidingOp):
-            break
-        if (
-            isinstance(node.op, View)
-            and node.op.axes()[-1].first > math.prod(shape[row_axis(shape) + 1 :]) // 2
-        ):
-            raise InputError(
-                f"--rows: node {node.name!r} changes the layout of input {name!r} only after other work. "
-                "Export the model with its channels last, or drop --rows"
-            )
-    if row_axis(shape) >= len(shape) - 1 or (len(shape) == 4 and shape[0] > 1) or max(shape) == 1:
+def taking_rows(graph: Graph, plan: Plan) -> tuple[Graph, Plan, Feed]:
+    """With a node that supplies input 0, just before the first that reads it."""
+    sight, name = sight_of(graph, "--rows"), graph.inputs[0]
+    source = graph.tensors[name].shape
+    graph, plan = turned(graph, plan, source, sight.order)
+    shape, readers = graph.tensors[name].shape, graph.readers[name]
+    if len(readers) == 1 and isinstance(readers[0].op, Reshape) and len(readers[0].op.shape) == 4:
+        shape = readers[0].op.shape  # such as a grey image with no axis of channels
+    if row_axis(shape) >= len(shape) - 1 or max(shape) == 1 or (len(sight.image) == 4 and sight.image[0] > 1):
         raise InputError(f"--rows needs one image, and input {name!r} has shape {list(source)}: drop it")
-    rows, tensors = (
-        shape[row_axis(shape)],
-        turned.tensors | {name: replace(turned.tensors[name], shape=shape)},
-    )
-    supply = Node(Names(node.name for node in graph.nodes).claim(name), SuppliedRows(0, rows), (), (name,))
-    fed = replace(turned, tensors=tensors, nodes=(supply, *turned.nodes), inputs=graph.inputs[1:])
-    return fed, Feed(source, order=order, rows=rows)
+    rows, nodes = shape[row_axis(shape)], list(graph.nodes)
+    supply = Node(Names(node.name for node in nodes).claim(name), SuppliedRows(0, rows), (), (name,))
+    nodes.insert(nodes.index(readers[0]) if readers else 0, supply)
+    tensors = graph.tensors | {name: replace(graph.tensors[name], shape=shape)}
+    fed = replace(graph, tensors=tensors, nodes=tuple(nodes), inputs=graph.inputs[1:])
+    return fed, plan, Feed(source, order=sight.order, rows=rows)

@@ -121,14 +121,14 @@ class Search:
 
     def _all_groups(self) -> Iterator[Group]:
         """By their last stage. Bands must save memory, and more than they would with a stage less."""
-        takes_rows = bool(self._wholes) and isinstance(self.stages[0].node.op, SuppliedRows)
+        stages, held = self.stages, self._groups.before
         peaks = [int(group.live[0]) for group in self._wholes]
-        if takes_rows:
-            peaks[0] = 1 << 62
-        held = self._groups.before
+        supply = next(
+            (i for i, stage in enumerate(stages.all) if isinstance(stage.node.op, SuppliedRows)), -1
+        )
         floor = max(held[0], held[-2])  # no division needs less than the ports
         for last, whole in enumerate(self._wholes):
-            if last or not takes_rows:
+            if last != supply:
                 yield whole
             for height in self._groups.heights(last):
                 for group in self._groups.ending_at(last, height):
@@ -138,7 +138,16 @@ class Search:
                     saves = peak < max(peaks[first : last + 1]) and not (
                         could_start_later or could_end_sooner
                     )
-                    if saves or (takes_rows and (first, last) == (0, 1)):
+                    if supply in group.span:  # the arena may never hold the whole image
+                        image = stages[supply].output
+                        is_least = (first, last) == (supply, stages.dies[image])
+                        ring = group.rings.get(image)
+                        saves = (
+                            ring is not None
+                            and sum(ring) < stages.sizes[image]
+                            and (is_least or not could_end_sooner)
+                        )
+                    if saves:
                         yield self._groups.in_phase(group)
 
     def _need(self, group: Group) -> float:

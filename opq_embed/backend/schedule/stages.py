@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -32,9 +32,14 @@ class Read(NamedTuple):
     start: int
     stop: int
     reach: Reach | None  # None if every row needs it all
+    span: Callable[[int, int], tuple[int, int]] | None = None  # as in `Sweep`, in elements
+    element_bytes: int = 1
 
     def of(self, start: int, stop: int) -> tuple[int, int]:
         """What those rows read, without padding."""
+        if self.span:
+            low, high = self.span(start, stop)
+            return self.start + low * self.element_bytes, self.start + high * self.element_bytes
         low, high = self.reach.of(start, stop) if self.reach else (self.start, self.stop)
         return min(max(low, self.start), self.stop), min(max(high, self.start), self.stop)
 
@@ -96,7 +101,8 @@ class Stage:
                 (root, start), size = self.roots.get(name, (name, 0)), self.whole.element_bytes(name)
                 if reach := reaches.get(name):
                     reach = Reach(start + reach.first * size, reach.step * size, reach.length * size)
-                reads.append(Read(name, root, start, start + self.whole.nbytes(name), reach))
+                span = self.sweep.span if self.sweep else None
+                reads.append(Read(name, root, start, start + self.whole.nbytes(name), reach, span, size))
         return reads
 
     @property
@@ -175,11 +181,11 @@ class Stage:
             yield Option(fragment.scratch, work + costs["call"] * len(fragment.calls), 0)
             return
         layer, entries = self._layer(rows, AMPLE_ROOM), self.entries
-        if any_kernel:
+        offers = [] if any_kernel else [(entry, offer) for entry in entries if (offer := entry.offer(layer))]
+        if not offers:  # a kernel may leave a band's shape to another, with the same bits
             entries = [entry for entry in entries_for(layer) if entry.is_general == entries[0].is_general]
-        for entry in entries:
-            if not (offer := entry.offer(layer)):
-                continue
+            offers = [(entry, offer) for entry in entries if (offer := entry.offer(layer))]
+        for entry, offer in offers:
             if offer.trades:
                 yield from (Option(whole_words(size), cycles, size, entry) for size, cycles in offer.trades)
                 continue
@@ -192,7 +198,7 @@ class Stage:
 
     def likeness(self, rows: Rows) -> Hashable:
         """Bands that have the same are lowered alike."""
-        if rows is None or isinstance(self.node.op, SuppliedRows):
+        if rows is None or isinstance(self.node.op, SuppliedRows) or (self.sweep and self.sweep.span):
             return rows
         edges = [(*read.reach.of(*rows), *read.of(*rows)) for read in self.reads if read.reach]
         padding = tuple((first - low, high - last) for low, high, first, last in edges)

@@ -11,6 +11,8 @@ from dataclasses import dataclass, replace
 from functools import singledispatch
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from opq_embed.ir.graph import Graph, Node, Op, Shape
 from opq_embed.ir.window import Window
 from opq_embed.ops.concat import Concat
@@ -46,6 +48,9 @@ class Sweep:
     reaches: dict[str, Reach]  # every row needs all of any other input
     cut: Callable[[int, int], Cut]  # for the rows from start to stop
     takes_skew: bool = False  # its kernels take an input that starts between words
+    span: Callable[[int, int], tuple[int, int]] | None = (
+        None  # what rows read, if padding reads the input too
+    )
     collects: bool = False  # the rows are the input's, and the output is there only after the last
 
 
@@ -111,8 +116,25 @@ def _concat(op: Concat, node: Node, graph: Graph) -> Sweep | None:
 
 @_sweep.register
 def _take(op: Take, node: Node, graph: Graph) -> Sweep | None:
-    shape = graph.tensors[node.inputs[0]].shape
-    return _row_by_row(op, node, graph) if op.axis % len(shape) > row_axis(shape) else None
+    (x,), (y,), shape = node.inputs, node.outputs, graph.tensors[node.inputs[0]].shape
+    axis = op.axis % len(shape)
+    if axis != row_axis(shape) or np.ndim(op.indices) != 1:
+        return _row_by_row(op, node, graph) if axis > row_axis(shape) else None
+    # Padding that repeats the input's own rows, as by reflection.
+    rows, pitch = np.asarray(op.indices) % shape[axis], math.prod(shape[axis + 1 :])
+    top = int(np.median(np.arange(len(rows)) - rows))
+    if top < 0 or not np.array_equal(rows[top : top + shape[axis]], np.arange(shape[axis])):
+        return None
+
+    def span(start: int, stop: int) -> tuple[int, int]:
+        return int(rows[start:stop].min()) * pitch, (int(rows[start:stop].max()) + 1) * pitch
+
+    def cut(start: int, stop: int) -> Cut:
+        taken = rows[start:stop] - rows[start:stop].min()
+        shapes = {x: resized(shape, axis, int(taken.max()) + 1), y: resized(shape, axis, len(taken))}
+        return Cut(Take(axis, taken), shapes)
+
+    return Sweep(len(rows), {x: Reach(-top * pitch, pitch, pitch)}, cut, span=span)
 
 
 @_sweep.register
