@@ -65,22 +65,28 @@ def beside_peer(row: dict) -> dict:
     return row | {
         "faster": int(peer["cycles"]) / row["cycles"],
         "smaller": int(peer["flash"]) / row["flash"],
-        "extra_ram": row["ram"] - int(peer["ram"]),
+        "leaner": int(peer["ram"]) / row["ram"],
     }
 
 
 def print_table(board: str, rows: list[dict]) -> None:
     print(f"\n{board}\n")
-    print("| Model | Cycles | Faster | Flash | Smaller | RAM | More RAM | Top-1 | Compile, s |")
+    print("| Model | Cycles | Faster | Flash | Smaller | RAM | Leaner | Top-1 | Compile, s |")
     print("| --- |" + " ---: |" * 8)
     for row in rows:
         top1 = "" if row["top1"] is None else f"{row['top1']:.2f}"
         print(
             "| {model} | {cycles:,} | {faster:.2f}x | {flash:,} | {smaller:.2f}x | "
-            "{ram:,} | {extra_ram:+,} | {0} | {seconds} |".format(top1, **row)
+            "{ram:,} | {leaner:.2f}x | {0} | {seconds} |".format(top1, **row)
         )
-    faster, smaller = (statistics.geometric_mean(row[key] for row in rows) for key in ("faster", "smaller"))
-    print(f"| Geometric mean | | {faster:.2f}x | | {smaller:.2f}x | | | | |")
+    keys = "faster", "smaller", "leaner"
+    for label, some in (
+        ("Geometric mean", rows),
+        ("Without vww", [row for row in rows if row["model"] != "vww"]),
+    ):
+        if some:
+            means = (statistics.geometric_mean(row[key] for row in some) for key in keys)
+            print(f"| {label} |" + "".join(f" | {mean:.2f}x |" for mean in means) + " | |")
 
 
 def main() -> None:

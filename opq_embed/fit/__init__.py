@@ -1,7 +1,7 @@
 """From a float graph, samples and options to a plan: how every weight and activation is stored."""
 
 import shlex
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -64,8 +64,14 @@ def fit(
                 calibration = None
                 notes.append(f"The samples were not used: {lack}.")
         _check_options(stateful, samples, options, _is_fixed(stateful, calibration, options))
-        for planner in _planners(stateful, calibration, options, core, progress):
-            choice = choose(planner, lambda fitted, plan: linked_bytes(reopened(fitted), plan))
+        stages = _stages(stateful, calibration, options, core, progress)
+        for stage in stages:
+            try:
+                choice = choose(stage(), lambda fitted, plan: linked_bytes(reopened(fitted), plan))
+            except (CheckError, InputError):  # such as a tensor that no encoding can hold
+                if stage is stages[-1]:
+                    raise
+                continue
             if choice.passes:
                 break
         summary = summarise(replace(choice, notes=[*notes, *choice.notes]), keeps_state=bool(graph.states))
@@ -114,9 +120,9 @@ def _is_fixed(graph: Graph, calibration: Calibration | None, options: Options) -
     )
 
 
-def _planners(
+def _stages(
     graph: Graph, calibration: Calibration | None, options: Options, core: str, progress: Progress
-) -> Iterator[Planner]:
+) -> list[Callable[[], Planner]]:
     """Fixed point, with a scale for each channel of the ports that need it; then, if that fails, float."""
 
     def planner_for(graph: Graph, is_fixed: bool, floats: Collection[str] = ()) -> Planner:
@@ -140,24 +146,26 @@ def _planners(
     if calibration and is_free:
         graph = equalise(graph, calibration.chosen)
 
-    best = planner_for(graph, is_fixed)
-    if is_fixed and calibration and best.trials and best.judge and is_free:
-        inputs, outputs = uneven_ports(graph, calibration.chosen, best.judge.quantities)
-        for sides in dict.fromkeys(
-            [((), tuple(outputs)), (tuple(inputs), ()), (tuple(inputs), tuple(outputs))]
-        ):
-            if any(sides) and best_case(best).strain > policy.PORT_SHARE * best.goal:
-                rewritten, floats = with_float_ports(graph, calibration.chosen, *sides)
-                rival = planner_for(rewritten, is_fixed, floats)
-                best = rival if 2 * best_case(rival).strain < best_case(best).strain else best
-    yield best
-    if (
+    def first() -> Planner:
+        best = planner_for(graph, is_fixed)
+        if is_fixed and calibration and best.trials and best.judge and is_free:
+            inputs, outputs = uneven_ports(graph, calibration.chosen, best.judge.quantities)
+            for sides in dict.fromkeys(
+                [((), tuple(outputs)), (tuple(inputs), ()), (tuple(inputs), tuple(outputs))]
+            ):
+                if any(sides) and best_case(best).strain > policy.PORT_SHARE * best.goal:
+                    rewritten, floats = with_float_ports(graph, calibration.chosen, *sides)
+                    rival = planner_for(rewritten, is_fixed, floats)
+                    best = rival if 2 * best_case(rival).strain < best_case(best).strain else best
+        return best
+
+    may_go_on = (
         is_fixed
         and calibration
         and not options.arithmetic
         and (options.fidelity or not options.shapes_weights)
-    ):
-        yield planner_for(graph, is_fixed=False)
+    )
+    return [first, partial(planner_for, graph, is_fixed=False)] if may_go_on else [first]
 
 
 def _check_options(graph: Graph, samples: Samples | None, options: Options, is_fixed: bool) -> None:

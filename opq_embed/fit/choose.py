@@ -58,11 +58,8 @@ def choose(planner: Planner, linked_bytes: LinkedBytes) -> Choice:
     widest = {name: fixed.get(name, WIDTHS[-1]) for name in asked if name in fixed or name in free}
     mixes, least = None, None
     if free and (options.fidelity or floor.doubted < policy.DROWNED * planner.goal):
-        is_wary = (
-            sum(map(len, planner.trials)) < policy.FEWEST_FOR_TWO_BITS
-            and (options.fidelity or 1) >= 1 - policy.ALLOWED_LOSS
-        )
-        mixes = Mixes(planner, fixed, free, minds_speed=True, least_bits=3 if is_wary else 2)
+        # At 2 bits a layer is right only on inputs like its samples, and rare classes pay for that first.
+        mixes = Mixes(planner, fixed, free, minds_speed=True, least_bits=2 if options.fidelity else 3)
         goal = (
             1 if options.fidelity else max(planner.goal, floor.doubted + policy.WEIGHTS_SHARE * planner.goal)
         )

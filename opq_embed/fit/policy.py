@@ -25,7 +25,6 @@ ALARM_GAIN = 8.0  # an output that unusual inputs move this much further than th
 FEWEST_SAMPLES = 8  # different ones; fewer show neither ranges nor losses
 PILE = 50  # an input's extreme that one sample in this many reaches, and three at least, is its bound
 COHERENT_WEIGHT = 3.0  # of an error that all a sample's pixels share, as it survives pooling
-FEWEST_FOR_TWO_BITS = 32  # kept back. At 2 bits a layer is right only on inputs like its samples
 
 # Room for values beyond the samples.
 INPUT_HEADROOM = 1.125  # the least, for an input with no evident bounds

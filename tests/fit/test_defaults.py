@@ -283,6 +283,13 @@ def test_what_no_integer_program_can_do_is_done_in_float():
     assert worst_channel(unstorable(), result, vectors(300, seed=1)) < 0.02
 
 
+def test_a_tensor_that_no_encoding_can_hold_means_float():
+    b = Builder()
+    logarithm = b.add(Unary("log"), b.add(Conv(*matrix(8, 24)), b.input("x", (1, 24)), limits=RELU))
+    graph = b.finish(b.add(Unary("exp"), logarithm))
+    assert loss(graph, fitted(graph, vectors(100)), vectors(100, seed=1)) < 1e-3
+
+
 def test_options_are_obeyed_and_what_they_lose_is_said():
     summary = fitted(unstorable(), vectors(300), arithmetic="fixed").summary
     assert summary["arithmetic"] == "fixed"
