@@ -97,11 +97,6 @@ class Op:
         """Of the first output, which has `channels`. An operator that brings in zeros must say so here."""
         return hull(*inputs) if self.passes_values else hull(UNLIMITED)
 
-    def input_rows(self, row: int, *inputs: Shape) -> tuple[range, ...]:
-        """The rows of each input that one row of a [batch, height, width, channels] output needs."""
-        heights = ((1, 1, 1, *shape)[-3] for shape in inputs)
-        return tuple(range(row, row + 1) if self.is_pixelwise and h > 1 else range(h) for h in heights)
-
     def narrowed(self, live: np.ndarray, output: Shape) -> Op:
         """For only the `live` channels of its output. One that holds anything for each must drop the rest."""
         return self

@@ -34,10 +34,6 @@ class Interpolate(Op):
     def bounds(self, channels: int, *inputs: Bounds) -> Bounds:
         return inputs[0]
 
-    def input_rows(self, row: int, *inputs: Shape) -> tuple[range, ...]:
-        first, last = _neighbours(self.down[row])
-        return (range(first, last + 1),)
-
     def lower(self, node: Node, lowering: Lowering) -> None:
         (x,) = node.inputs
         (batch, height, width, channels), size = lowering.shape(x), lowering.element_bytes(x)

@@ -22,10 +22,6 @@ class SlidingOp(Op):
         ((batch, height, width, channels),) = inputs
         return ((batch, *self.window.output(height, width), channels),)
 
-    def input_rows(self, row: int, *inputs: Shape) -> tuple[range, ...]:
-        top = row * self.window.stride[0] - self.window.before[0]
-        return (range(max(top, 0), min(top + self.window.span[0], inputs[0][1])),)
-
     def padded_window(self, before: tuple[int, int], after: tuple[int, int]) -> Window:
         top, left, bottom, right = np.add(self.window.before + self.window.after, before + after).tolist()
         return replace(self.window, before=(top, left), after=(bottom, right))

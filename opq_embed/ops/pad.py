@@ -33,9 +33,6 @@ class Pad(Op):
     def bounds(self, channels: int, *inputs: Bounds) -> Bounds:
         return hull(*inputs, self.value)
 
-    def input_rows(self, row: int, *inputs: Shape) -> tuple[range, ...]:
-        return (range(max(row - self.before[1], 0), min(row - self.before[1] + 1, inputs[0][1])),)
-
     def lower(self, node: Node, lowering: Lowering) -> None:
         (x,), (y,) = node.inputs, node.outputs
         shape, strides = lowering.shape(x), row_major(lowering.shape(y))
