@@ -105,10 +105,9 @@ def two_ended_placements(buffers: Buffers, leads: Leads, size: int, count: int) 
             if turn % 2:
                 chance.shuffle(ends)
             elif name not in lasting:
-                gaps = {
-                    at: free_space([*others.values(), replace(buffer, offset=at), ceiling]) for at in ends
-                }
-                ends.sort(key=gaps.__getitem__, reverse=True)
+                around = [ceiling, *(each for each in others.values() if each.first <= buffer.first)]
+                gaps = {at: free_space([*around, replace(buffer, offset=at)]) for at in ends}
+                ends.sort(key=gaps.__getitem__, reverse=True)  # for the scratch of the layer that writes it
             joins = [offset for offset in _joins(name, others, leads) if chance.random() < joining]
             wishes = [offset for offset in (*joins, *ends) if offset <= highest]
             placed[name] = replace(buffer, offset=_lowest(barred, wishes))

@@ -15,6 +15,7 @@ from opq_embed.ir.program import Program
 MOST_SLOWDOWN = 1.04  # of the default, against the fastest schedule
 # Within that, a share of the cycles must save this many times its share of the RAM.
 LEAST_RETURN = 1
+DOUBT = 1.04  # an estimate's size may be this much too high
 TRIES = 4  # schedules that are laid out
 
 
@@ -68,7 +69,7 @@ class Choice:
     def fastest_within(self, ram: int) -> tuple[Program, Point]:
         """Or, if none fits, the smallest."""
         size = ram - self._stack
-        pending = self._estimates[: sum(each.size < size for each in self._estimates) + 1][::-1]
+        pending = self._estimates[: sum(each.size < size * DOUBT for each in self._estimates) + 1][::-1]
         while pending:
             layouts = [layout for layout in self._tried(pending, size) if layout.least + layout.stack <= ram]
             layouts.sort(
