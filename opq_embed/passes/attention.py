@@ -1,5 +1,6 @@
 """Fold the scales and masks of attention into its product and its softmax."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -15,12 +16,14 @@ from opq_embed.ops.select import Select
 from opq_embed.ops.softmax import ABSORBING_MASK, SHALLOWEST_MASK, MaskedSoftmax, Softmax
 from opq_embed.ops.unary import Unary
 from opq_embed.ops.view import View
-from opq_embed.passes import probing
 from opq_embed.passes.arithmetic import Affine
 from opq_embed.passes.editor import Editor
 
-_DEEPEST = 1e12  # stands for any lower mask, such as -inf, so that ranges stay finite
+# So that ranges stay finite, these stand for -inf and for any finite mask that is deeper.
+_INFINITE, _DEEPEST_FINITE = 1e12, 1e11
 _CERTAIN_MASK = 1e3  # a factor or a choice this large before a softmax is no part of the scores
+
+_Parts = tuple[str, str, float]  # the scores, the mask and its depth
 
 
 def _plain_factor(editor: Editor, node: Node | None) -> Affine | None:
@@ -74,67 +77,81 @@ def fuse_mask(editor: Editor, node: Node) -> bool:
             scores, mask, depth = found
             if editor.tensors[scores].shape != shape:
                 scores = editor.insert_before(node, Reshape(shape), scores, role="scores")
-            editor.compute_by(node, MaskedSoftmax(min(depth, _DEEPEST)), scores, mask, role="masked")
+            editor.compute_by(node, MaskedSoftmax(depth), scores, mask, role="masked")
             return True
     return False
 
 
-def _added_mask(
-    editor: Editor, softmax: Node, step: Node, scores: str, mask: str
-) -> tuple[str, str, float] | None:
-    constant = editor.tensors[mask].constant
-    if constant is None:
-        depth = _depth(editor, mask)
-        return (scores, _finite_mask(editor, softmax, mask, depth), depth) if depth >= _CERTAIN_MASK else None
-    is_hidden = constant <= -SHALLOWEST_MASK
-    # Biases that run on down past the threshold, as ALiBi's do, are no mask.
-    if not is_hidden.any() or np.abs(constant[~is_hidden]).max(initial=0) > -constant[is_hidden].max() / 4:
+def _bounded(depths: np.ndarray | float) -> np.ndarray:
+    return np.where(np.isinf(depths), _INFINITE, np.minimum(depths, _DEEPEST_FINITE))
+
+
+def _added_mask(editor: Editor, softmax: Node, step: Node, scores: str, mask: str) -> _Parts | None:
+    if (constant := editor.tensors[mask].constant) is not None:
+        is_hidden = constant <= -SHALLOWEST_MASK
+        depths = _bounded(-constant[is_hidden].astype(np.float64))
+        # Biases that run on down past the threshold, as ALiBi's do, are no mask.
+        if not depths.size or (np.ptp(depths) and depths.min() < _CERTAIN_MASK):
+            return None
+        if (biases := np.where(is_hidden, 0, constant)).any():
+            scores = editor.insert_before(
+                softmax, step.op, scores, editor.add_constant(softmax, biases), role="bias"
+            )
+        return scores, editor.add_constant(softmax, -_bounded(-constant) * is_hidden), float(depths.max())
+    total = editor.unclamped_producer(mask, Binary)
+    if not _depth(editor, mask) and total and total.op == step.op:  # a bias and a mask, added first
+        bias, mask = sorted(total.inputs, key=lambda name: _depth(editor, name))
+        if _depth(editor, mask):
+            scores = editor.insert_before(softmax, step.op, scores, bias, role="bias")
+    if not (depth := _depth(editor, mask)):
         return None
-    if (biases := np.where(is_hidden, 0, constant)).any():
-        scores = editor.insert_before(
-            softmax, step.op, scores, editor.add_constant(softmax, biases), role="bias"
-        )
-    hidden = editor.add_constant(softmax, np.where(is_hidden, np.maximum(constant, -_DEEPEST), 0))
-    return scores, hidden, -float(constant.min())
+    if depth > _DEEPEST_FINITE:
+        mask = editor.insert_before(softmax, Unary("identity"), mask, role="mask")
+        editor.update(mask, limits=(-float(_bounded(depth)), UNLIMITED[1]))
+    return scores, mask, float(_bounded(depth))
 
 
-def _chosen_mask(
-    editor: Editor, softmax: Node, step: Node, scores: str, fill: str
-) -> tuple[str, str, float] | None:
+def _chosen_mask(editor: Editor, softmax: Node, step: Node, scores: str, fill: str) -> _Parts | None:
     constant = editor.tensors[fill].constant
-    if (
-        constant is None
-        or np.ptp(constant.clip(-_DEEPEST))
-        or (depth := -float(constant.max())) < SHALLOWEST_MASK
-    ):
+    if constant is None or np.ptp(_bounded(-constant)) or constant.max() > -SHALLOWEST_MASK:
         return None
 
     def chosen(kept: str, hidden: float, role: str) -> str:
         sides = (kept if name == scores else editor.add_constant(softmax, hidden) for name in step.inputs[1:])
         return editor.insert_before(softmax, step.op, step.inputs[0], *sides, role=role)
 
-    if depth >= ABSORBING_MASK:
-        return scores, chosen(editor.add_constant(softmax, 0), -_DEEPEST, "mask"), _DEEPEST
+    if (depth := -float(constant.max())) >= ABSORBING_MASK:  # adding so much is the same as choosing it
+        depth = _INFINITE if math.isinf(depth) else _DEEPEST_FINITE
+        return scores, chosen(editor.add_constant(softmax, 0), -depth, "mask"), depth
     return chosen(scores, 0, "scores"), chosen(editor.add_constant(softmax, 0), -depth, "mask"), depth
 
 
-def _depth(editor: Editor, mask: str) -> float:
-    """The largest of the constants that a mask is made with at run time."""
-
-    def is_part(node: Node) -> bool:
-        return node.op.passes_values or isinstance(node.op, Binary | Select)
-
-    names = probing.ancestors(editor, Node("", Unary("identity"), (mask,), ()), is_part)
-    nodes = [node for name in names if (node := editor.producers.get(name)) and is_part(node)]
-    constants = (editor.tensors[name].constant for node in nodes for name in node.inputs)
-    return max((float(np.abs(each).max()) for each in constants if each is not None), default=0.0)
-
-
-def _finite_mask(editor: Editor, softmax: Node, mask: str, depth: float) -> str:
-    if depth > _DEEPEST:
-        mask = editor.insert_before(softmax, Unary("identity"), mask, role="mask")
-        editor.update(mask, limits=(-_DEEPEST, UNLIMITED[1]))
-    return mask
+def _depth(editor: Editor, tensor: str, reach: int = 8) -> float:
+    """How far below zero a tensor goes, if it is a mask: of zeros and huge negatives. Or else 0."""
+    constant, node = editor.tensors[tensor].constant, editor.producers.get(tensor)
+    if constant is not None:
+        return -float(constant.min()) if np.all((constant == 0) | (constant <= -_CERTAIN_MASK)) else 0.0
+    if node is None or not reach:
+        return 0.0
+    if node.op == Binary("multiply"):  # of (1 - kept) or (kept - 1)
+        factor = editor.tensors[node.inputs[1]].constant
+        is_huge = factor is not None and factor.size == 1 and abs(factor.item()) >= _CERTAIN_MASK
+        return abs(factor.item()) if factor is not None and is_huge else 0.0
+    if not (node.op.passes_values or node.op in (Select(), Binary("add"), Binary("minimum"))):
+        return 0.0
+    parts = [name for name in node.inputs[node.op == Select() :] if editor.span(name) != (0, 0)]
+    test = editor.producers.get(node.inputs[0])
+    if (
+        node.op == Select()
+        and test
+        and test.op == Compare("not_equal")
+        and editor.span(test.inputs[1]) == (0, 0)
+    ):
+        parts = [
+            name for name in parts if not name == test.inputs[0] == node.inputs[2]
+        ]  # chosen only where zero
+    depths = [_depth(editor, name, reach - 1) for name in parts]
+    return max(depths) if depths and all(depths) else 0.0
 
 
 def drop_guard_against_nan(editor: Editor, node: Node) -> bool:
@@ -145,9 +162,9 @@ def drop_guard_against_nan(editor: Editor, node: Node) -> bool:
     softmax = editor.producers.get(shares := node.inputs[2])
     if test.inputs != (shares, shares) or softmax is None:
         return False
-    if isinstance(softmax.op, MaskedSoftmax) and softmax.op.depth == _DEEPEST:
+    if isinstance(softmax.op, MaskedSoftmax) and softmax.op.depth == _INFINITE:
         mask = editor.tensors[softmax.inputs[1]]
-        if mask.constant is None or (np.atleast_1d(mask.constant).max(-1) <= -_DEEPEST / 2).any():
+        if mask.constant is None or (np.atleast_1d(mask.constant).max(-1) <= -_INFINITE / 2).any():
             shut = _shut_rows(editor, node, softmax.inputs[1])
             editor.change(node, inputs=(shut, *node.inputs[1:]))
             return True
@@ -163,5 +180,5 @@ def _shut_rows(editor: Editor, node: Node, mask: str) -> str:
     for op in (rows, Pool("max", Window((1, tensor.channels))), Reshape((*tensor.shape[:-1], 1))):
         mask = editor.insert_before(node, op, mask, role="open")
     return editor.insert_before(
-        node, Compare("greater"), editor.add_constant(node, -_DEEPEST / 2), mask, role="shut"
+        node, Compare("greater"), editor.add_constant(node, -_INFINITE / 2), mask, role="shut"
     )

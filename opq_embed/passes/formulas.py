@@ -5,8 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from opq_embed.ir.graph import Node
+from opq_embed.ir.graph import UNLIMITED, Node
 from opq_embed.ops.binary import Binary, Broadcasting
+from opq_embed.ops.divide import Divide
 from opq_embed.ops.embedding import Embedding, token_rows
 from opq_embed.ops.normalize import MOST_COLUMNS, Normalize
 from opq_embed.ops.pool import Pool
@@ -18,6 +19,7 @@ from opq_embed.passes.editor import Editor
 
 _GELUS = {"erf": ["gelu"], "tanh": ["tanh_gelu"], "sigmoid": ["tanh_gelu", "quick_gelu"]}  # by what is inside
 _GRID = np.concatenate([np.linspace(-8, 8, 81), [-1e4, -100, -20, 20, 100, 1e4]])
+_STRAIGHT = Binary("add"), Binary("subtract"), Binary("multiply"), Divide(), Unary("identity")
 _ROW_SIZES = 10.0 ** np.array([8, 8, *range(3, -16, -1)])
 
 
@@ -63,7 +65,7 @@ def drop_token_arithmetic(editor: Editor, node: Node) -> bool:
     if not isinstance(node.op, Embedding):
         return False
     rows, (tokens,) = len(node.op.weights), node.inputs
-    grid = np.concatenate([np.arange(-rows, rows), np.arange(rows) + 0.75])
+    grid = np.concatenate([np.arange(-rows, 2 * rows + 4), [1e6], np.arange(rows) + 0.75])
     for source in probing.ancestors(editor, node, partial(_is_scalar_step, editor)):
         y = _scalar_results(editor, source, grid).get(editor.producers.get(tokens, node))
         # Fixed point rounds a token where a cast drops its fraction, and only an input is taken to have none.
@@ -99,13 +101,28 @@ def recognise_normalization(editor: Editor, node: Node) -> bool:
             continue
         x = _probe_rows(-(-2 * len(_ROW_SIZES) // rows) * rows, columns)
         results = probing.run(editor, nodes, source, x.reshape(-1, *tensor.shape))
-        for last in reversed(nodes[nodes.index(node) :]):
+        for last in reversed(_straight_after(editor, node, nodes, tensor.size)):
             if results[last].size == x.size and (op := _as_normalization(x, results[last].reshape(x.shape))):
                 if tensor.channels != columns:
                     source = editor.insert_before(last, Reshape((rows, columns)), source, role="rows")
                 editor.compute_by(last, op, source, role="normalize")
                 return True
     return False
+
+
+def _straight_after(editor: Editor, root: Node, nodes: list[Node], size: int) -> list[Node]:
+    """Those that follow from the root with no bend in the normalized values, which probes could miss."""
+    straight, bent = [root], set[str]()
+    for node in nodes:
+        if bent.intersection(node.inputs):
+            bent.update(node.outputs)
+        elif any(each.outputs[0] in node.inputs for each in straight):
+            result = editor.tensors[node.outputs[0]]
+            is_straight = node.op in _STRAIGHT or isinstance(node.op, Reshape | View) or result.size < size
+            straight += [node] * is_straight
+            if not is_straight or (result.size == size and result.limits != UNLIMITED):
+                bent.update(node.outputs)
+    return straight
 
 
 def _probe_rows(rows: int, columns: int) -> np.ndarray:

@@ -71,7 +71,11 @@ def select(condition: Value, chosen: Value | float, other: Value | float) -> Val
 def divide(x: Value | float, divisor: Value) -> Value:
     if isinstance(divisor, Activation):
         return _broadcast(Divide(), x, divisor)
-    return layers.divide(x if isinstance(x, Activation) else np.asarray(x), divisor)
+    dividend = x if isinstance(x, Activation) else np.asarray(x)
+    y = layers.divide(dividend, divisor)
+    if isinstance(y, Activation):
+        y.network.exact_forms[y.tensor] = lambda: quotient(dividend, divisor)
+    return y
 
 
 def quotient(x: Value, divisor: Value) -> Value:
@@ -176,10 +180,13 @@ def gather(x: Value, axis: int, indices: Value) -> Value:
         return moves.take(x, axis, indices)
     axis = axis_of(axis, x.ndim)
     table = reshape(move_axis(x, axis, 0), (x.shape[axis], -1))
-    if isinstance(table, np.ndarray) and real(table).dtype.kind == "f":
+    if isinstance(table, np.ndarray) and (real(table) == real(table)[0]).all():
+        y: Value = moves.expand(table[0], (indices.size, table.shape[1]))
+    elif isinstance(table, np.ndarray) and real(table).dtype.kind == "f":
         (y,) = apply(Embedding(**layers.layer_weights(table, None)), indices)
     else:  # values that no quantizer may change
-        y = layers.product(one_hot(reshape(indices, (-1,)), x.shape[axis], -1, wraps=True), table)
+        within = layers.clamp(reshape(indices, (-1,)), -x.shape[axis], x.shape[axis] - 1)
+        y = layers.product(one_hot(within, x.shape[axis], -1, wraps=True), table)
     y = reshape(y, (*indices.shape, *x.shape[:axis], *x.shape[axis + 1 :]))
     count = indices.ndim
     return transpose(y, [*range(count, count + axis), *range(count), *range(count + axis, y.ndim)])

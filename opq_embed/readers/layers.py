@@ -16,6 +16,7 @@ from opq_embed.ir.window import Window
 from opq_embed.ops.argmax import ArgMax
 from opq_embed.ops.binary import Binary
 from opq_embed.ops.conv import Conv
+from opq_embed.ops.functions import FUNCTIONS
 from opq_embed.ops.matmul import MatMul
 from opq_embed.ops.pool import Pool
 from opq_embed.ops.softmax import Softmax
@@ -43,6 +44,9 @@ def _each_element(op: Op, x: Value, **details: Any) -> Value:
 
 
 def unary(x: Value, function: str, slope: float = 0.0) -> Value:
+    if isinstance(x, Activation) and FUNCTIONS[function].gives_whole and x.tensor in x.network.exact_forms:
+        exact = x.network.exact_forms[x.tensor]()
+        x = replace(x, tensor=exact.tensor) if isinstance(exact, Activation) else x
     return _each_element(Unary(function, finite(np.array(slope)).item()), x)
 
 
@@ -172,12 +176,23 @@ def reduce(x: Value, function: str, axes: Sequence[int] | Constant, keep: bool) 
     reduced = {axis_of(axis, x.ndim) for axis in integers(axes)}
     count = math.prod(x.shape[axis] for axis in reduced)
     if function == "sum":
-        return binary("multiply", reduce(x, "average", axes, keep), count)
+        y = binary("multiply", reduce(x, "average", axes, keep), count)
+        if isinstance(y, Activation) and count > 1:
+            y.network.exact_forms[y.tensor] = lambda: _true_sum(x, reduced, y)
+        return y
     if function == "min":
         return binary("multiply", reduce(binary("multiply", x, -1), "max", axes, keep), -1)
     if count > 1:
         x = _pool_axes(x, function, reduced)
     return x if keep else squeeze(x, sorted(reduced))
+
+
+def _true_sum(x: Value, reduced: set[int], like: Activation) -> Value:
+    """With no average in between, and stored in the order that `like` is."""
+    kept = [axis for axis in range(x.ndim) if axis not in reduced]
+    rows = reshape(transpose(x, [*kept, *sorted(reduced)]), (like.size, -1))
+    y = transpose(reshape(product(rows, np.ones(rows.shape[1], np.float32)), like.shape), like.order)
+    return like.network.activation(like.network.tensor(reshape(y, like.stored.shape)))
 
 
 def _pool_axes(x: Value, function: str, reduced: set[int]) -> Value:

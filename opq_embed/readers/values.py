@@ -8,7 +8,7 @@ the layout changes around a channels-first convolution cancel without ever becom
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -36,6 +36,8 @@ class Network:
         self.label = ""  # what the nodes of the current source operator are called
         self._moves = self._is_named = False
         self.producers: dict[str, Node] = {}
+        # For tensors that were computed a quicker way, which may miss a whole number by a rounding.
+        self.exact_forms: dict[str, Callable[[], Value]] = {}
         self._labels: dict[str, str] = {}  # of the operator that made each tensor
         self._rearranged: dict[tuple[str, Shape, Shape | None], str] = {}
         self._weights = self._multiplications = self._elements = 0

@@ -95,6 +95,9 @@ def test_what_is_only_like_a_normalization_is_kept(tmp_path):
         lambda m, x, kept: m.Softmax(m.Where(kept, x, -1e4)),
         lambda m, x, kept: m.Softmax(m.Add(x, m.Mul(m.Sub(1.0, m.Cast(kept, to=1)), -3.4e38))),
         lambda m, x, kept: guarded(m, m.Add(x, m.Where(kept, 0.0, -np.inf))),
+        lambda m, x, kept: guarded(m, m.Add(x, m.Where(kept, 0.0, -3.4e38))),
+        lambda m, x, kept: guarded(m, m.Where(kept, x, -1e9)),
+        lambda m, x, kept: m.Softmax(m.Add(x, m.Add(GAINS[:4], m.Where(kept, 0.0, -1e12)))),
     ],
 )
 def test_attention(softmax, tmp_path):
@@ -105,6 +108,20 @@ def test_attention(softmax, tmp_path):
     ops = working_nodes(build, [2, 4, 3], tmp_path, others=[IS_TOKEN])
     assert [op.scale for op in ops if hasattr(op, "transposes_b")] == [0.25, 1]
     assert names(ops).count("MaskedSoftmax") == 1 and "Softmax" not in names(ops)
+
+
+@pytest.mark.parametrize(
+    "other", [lambda m, x: m.Mul(m.Sub(m.Neg(x), 1013.0), 0.1), lambda m, x: np.array([-55, -80.3, -400.6])]
+)
+def test_what_is_only_large_is_no_mask(other, tmp_path):
+    ops = working_nodes(lambda m, x: m.Softmax(m.Add(x, other(m, x))), [2, 3], tmp_path)
+    assert "MaskedSoftmax" not in names(ops)
+
+
+def test_a_clamp_that_no_probe_reaches_is_kept(tmp_path):
+    m = OnnxModel()
+    path = m.save(tmp_path, m.Mul(m.Clip(layer_norm(m, m.input([1, 128])), -5.0, 5.0), 2.0))
+    assert run_ours(read(path), [[np.eye(1, 128)]])[0][0].max() == 10
 
 
 def test_tokens_reach_their_table_untouched(tmp_path):

@@ -123,6 +123,43 @@ def test_whole_numbers_stay_whole_in_onnx(tmp_path):
         read(m.save(tmp_path, m.ReduceMean(tokens)))
 
 
+BRANCHES = "If", {"thenSubgraphIndex": 1, "elseSubgraphIndex": 2}
+COUNTS = np.tri(49, dtype=np.int64)
+ROWS = random.normal(size=(49, 2))
+
+
+@pytest.mark.parametrize(
+    "x, build",
+    [
+        (COUNTS, lambda m, x: m.Gather(ROWS, m.Sub(m.ReduceSum(x, [1]), 1))),
+        (np.float32(COUNTS), lambda m, x: m.Cast(m.ReduceSum(x, [1], keepdims=0), to=7)),
+        (np.float32([[41, 82], [123, 164]]), lambda m, x: m.Floor(m.Transpose(m.Div(x, 41.0)))),
+        (np.array([3, 48, 49, 200]), lambda m, x: m.Gather(ROWS, m.Where(m.Less(x, 49), x, 1))),
+        (np.array([3, 48, 49, 200]), lambda m, x: m.Gather(ROWS, m.Sub(x, m.Mul(m.Div(x, 49), 49)))),
+        (np.array([[3, 0, -2]]), lambda m, x: m.GatherElements(np.arange(5)[None] * 7, x, axis=1)),
+        (TOKENS, lambda m, x: m.DequantizeLinear(m.Gather(np.uint8(ROWS * 40 + 128), x), 0.1, np.uint8(128))),
+    ],
+)
+def test_whole_numbers_come_out_exactly(x, build, tmp_path):
+    m = OnnxModel()
+    assert_matches(m.save(tmp_path, build(m, m.input(x.shape, type=x.dtype))), [x], run_onnxruntime)
+
+
+def test_a_branch_at_run_time_may_not_assign_a_variable(tmp_path):
+    m = TfliteModel()
+    x = m.add("REDUCE_MAX", [m.input((2,)), [0]], ("Reducer", {"keepDims": True}))
+    m.add("IF", [m.add("GREATER", [x, [0.0]], outputs=[m.tensor(type="bool")]), x], BRANCHES)
+    for assigns in (True, False):
+        m.begin_subgraph()
+        given = m.input((1,))
+        if assigns:
+            handle = m.add("VAR_HANDLE", [], ("VarHandle", {"sharedName": "s"}), [m.tensor(type="resource")])
+            m.add("ASSIGN_VARIABLE", [handle, [0.0]], outputs=[])
+        m.add("NEG", [given])
+    with pytest.raises(InputError, match="assigns a variable"):
+        read(m.save(tmp_path))
+
+
 def models_to_fuzz():
     """Each one's suffix and bytes."""
     for each in CASES[::2]:

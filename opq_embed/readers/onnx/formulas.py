@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Literal
 
@@ -11,10 +12,10 @@ import numpy as np
 
 from opq_embed.errors import InputError
 from opq_embed.readers import formulas, layers, moves, sound
-from opq_embed.readers.constants import Constant, integers, real
+from opq_embed.readers.constants import Constant, activation_encoding, dequantized, integers, real
 from opq_embed.readers.onnx.types import is_whole, reads
 from opq_embed.readers.translation import SourceNode, require
-from opq_embed.readers.values import Value, axis_of, move_axis, reshape, transpose
+from opq_embed.readers.values import Activation, Value, axis_of, move_axis, reshape, transpose
 
 _FUNCTIONS: dict[str, Callable[[Value], Value]] = {
     **{
@@ -79,7 +80,16 @@ def where(condition: Value, chosen: Value, other: Value, /) -> Value:
 @reads("Gather", moves=True)
 def gather(x: Value, indices: Value, /, *, axis: int = 0) -> Value:
     """Of a constant by tokens, it is an embedding. A token outside the table takes its nearest row."""
-    return formulas.gather(x, axis, indices)
+    if isinstance(x, Activation) or not is_byte_table(x) or not isinstance(indices, Activation):
+        return formulas.gather(x, axis, indices)
+    scale, zero = np.ones(()), np.zeros(())  # a quantized table, whose DequantizeLinear comes later
+    y = formulas.gather(dequantized(x, scale, zero), axis, indices)
+    assert isinstance(y, Activation)
+    return replace(y, integers=(x.dtype, activation_encoding(x.dtype, scale, zero)))
+
+
+def is_byte_table(x: Value | None) -> bool:
+    return isinstance(x, np.ndarray) and x.dtype.name in ("int8", "uint8")
 
 
 @reads("OneHot", label="one_hot")

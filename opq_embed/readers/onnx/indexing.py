@@ -6,11 +6,12 @@ from typing import Literal
 
 import numpy as np
 
-from opq_embed.readers import indexing, layers, sums
+from opq_embed.errors import InputError
+from opq_embed.readers import formulas, indexing, layers, sums
 from opq_embed.readers.constants import Constant, integers
 from opq_embed.readers.onnx.types import argmax, reads
 from opq_embed.readers.translation import SourceNode, require
-from opq_embed.readers.values import Value
+from opq_embed.readers.values import Value, axis_of, reshape
 
 
 @reads("GatherND", label="gather", moves=True)
@@ -19,8 +20,13 @@ def gather_nd(x: Value, indices: Constant, /, *, batch_dims: Literal[0] = 0) -> 
 
 
 @reads("GatherElements", label="gather", moves=True)
-def gather_elements(x: Value, indices: Constant, /, *, axis: int = 0) -> Value:
-    return indexing.gather_elements(x, indices, axis)
+def gather_elements(x: Value, indices: Value, /, *, axis: int = 0) -> Value:
+    """With indices that are computed at run time, only of one row."""
+    if isinstance(indices, np.ndarray):
+        return indexing.gather_elements(x, indices, axis)
+    if x.size != x.shape[axis_of(axis, x.ndim)]:
+        raise InputError("its input 'indices' is computed at run time, so its data must be one row")
+    return formulas.gather(reshape(x, (-1,)), 0, indices)
 
 
 @reads("ScatterND", label="scatter")

@@ -21,14 +21,14 @@ import opq_embed.readers.onnx.layers
 import opq_embed.readers.onnx.moves  # noqa: F401  (they fill OPERATORS)
 from opq_embed.errors import InputError
 from opq_embed.ir.graph import Graph
-from opq_embed.readers import moves
+from opq_embed.readers import layers, moves
 from opq_embed.readers.branches import branch
 from opq_embed.readers.constants import QUANTIZED, Constant, activation_encoding
 from opq_embed.readers.loops import Loop
 from opq_embed.readers.onnx import classical, dynamic, qlinear
 from opq_embed.readers.onnx import file as onnx_file
 from opq_embed.readers.onnx.folding import FOLDED, fold
-from opq_embed.readers.onnx.formulas import GIVE_TRUTHS
+from opq_embed.readers.onnx.formulas import GIVE_TRUTHS, is_byte_table
 from opq_embed.readers.onnx.types import INDEX, OPERATORS, is_whole, quantization
 from opq_embed.readers.ports import Choices, Port, fixed_inputs, fixed_shapes, scalar
 from opq_embed.readers.translation import (
@@ -66,7 +66,7 @@ _ACCEPT_INTEGERS = {
 # They give whole numbers if this input holds them, and the same values as they would for floats.
 _KEEP_WHOLE = dict.fromkeys(("Abs", "Add", "Clip", "Concat", "CumSum", "Div", "Gather", "Max", "Min"), 0)
 _KEEP_WHOLE |= dict.fromkeys(("Mul", "Neg", "Pad", "ReduceMax", "ReduceMin", "ReduceSum", "Sign", "Sub"), 0)
-_KEEP_WHOLE |= {"Attention": 0, "OneHot": 2, "Where": 1}
+_KEEP_WHOLE |= {"Attention": 0, "GatherElements": 0, "OneHot": 2, "Where": 1}
 
 
 def read(path: Path, choices: Choices) -> Graph:
@@ -349,9 +349,13 @@ def _needed_nodes(graph: onnx.GraphProto) -> list[tuple[int, onnx.NodeProto]]:
 def _typed(results: list[Value], inputs: Sequence[Value | None], moves: bool, operator: str) -> list[Value]:
     """Follow integers through the operators that move them or keep them whole, and refuse the others."""
     kinds = {x.integers for x in inputs if isinstance(x, Activation)}
+    if operator == "Gather" and is_byte_table(inputs[0]):
+        return results
     if kinds <= {None, INDEX} and (operator in GIVE_TRUTHS or operator in _KEEP_WHOLE):
         gives_whole = operator in GIVE_TRUTHS or is_whole(inputs[_KEEP_WHOLE[operator]])
         kind = INDEX if gives_whole else None
+        if gives_whole and operator in ("CumSum", "ReduceSum"):  # fixed point only comes close
+            results = [layers.unary(y, "round") if isinstance(y, Activation) else y for y in results]
         return [replace(y, integers=kind) if isinstance(y, Activation) else y for y in results]
     if operator == "Gather" and isinstance(inputs[1], Activation) and inputs[1].integers != INDEX:
         raise InputError("its indices are not int32 or int64")

@@ -255,6 +255,8 @@ class _Reader:
                 results = [_cast(results[0], subgraph.tensors[operator.inputs[0]], outputs[0])]
             elif not known.moves and not node.operator.startswith("ARG_"):
                 _check_computed_types(node.operator, results, outputs)
+                if node.operator in ("CUMSUM", "SUM") and outputs[0].is_plain_integer:  # only comes close
+                    results = [layers.unary(y, "round") if isinstance(y, Activation) else y for y in results]
         for position in reversed(STATE_INPUTS.get(node.operator, ())):
             index, state = operator.inputs[position], results.pop()
             if isinstance(inputs[position], Activation):
@@ -311,7 +313,12 @@ class _Reader:
                 return []
             case "IF":
                 sides = {True: options["then_subgraph_index"], False: options["else_subgraph_index"]}
-                return branch(inputs[0], lambda truth: self.run(sides[truth], inputs[1:]))
+                before = dict(self.variables)
+                results = branch(inputs[0], lambda truth: self.run(sides[truth], inputs[1:]))
+                is_changed = any(x is not before.get(name) for name, x in self.variables.items())
+                if is_changed and isinstance(inputs[0], Activation):
+                    raise InputError("a branch that is chosen at run time assigns a variable. Use tf.where")
+                return results
             case "WHILE":
                 return self.loop(options["cond_subgraph_index"], options["body_subgraph_index"], inputs)
         return None
