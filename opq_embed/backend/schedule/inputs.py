@@ -23,8 +23,8 @@ def sight_of(graph: Graph, option: str) -> Sight:
     """Follow each value's position through whatever only moves it, or works on it alone."""
     if not graph.inputs:
         raise InputError(f"{option} needs a model with an input")
-    shape = graph.tensors[graph.inputs[0]].shape
-    positions = {graph.inputs[0]: np.arange(np.prod(shape, dtype=int)).reshape(shape)}
+    shape, size = graph.tensors[graph.inputs[0]].shape, graph.tensors[graph.inputs[0]].size
+    positions = {graph.inputs[0]: np.arange(size).reshape(shape)}
     layer, seen = None, positions[graph.inputs[0]]
     for node in graph.nodes:
         if not (known := [positions[name] for name in node.inputs if name in positions]):
@@ -39,10 +39,12 @@ def sight_of(graph: Graph, option: str) -> Sight:
         elif known[0].size == result.size:
             positions[node.outputs[0]] = known[0].reshape(result.shape)
     order = [axis for axis, extent in enumerate(shape) if extent == 1]
-    middle = np.array(seen.shape, int) // 2
-    for step in np.eye(seen.ndim, dtype=int)[np.array(seen.shape) > 1]:
-        pair = [
-            np.unravel_index(int(seen[tuple(at)]) % np.prod(shape), shape) for at in (middle, middle - step)
+    for axis, extent in enumerate(seen.shape):
+        # Along a line through the middle, clear of padding, an outer axis of the input changes least often.
+        line: list[int | slice] = [each // 2 for each in seen.shape]
+        line[axis] = slice(extent // 4, extent - extent // 4)
+        changes = [
+            np.count_nonzero(np.diff(each)) for each in np.unravel_index(seen[tuple(line)] % size, shape)
         ]
-        order += np.flatnonzero(np.subtract(pair[0], pair[1]))[:1].tolist()
+        order += [int(each) for each in np.argsort(changes, kind="stable") if changes[each]]
     return Sight(tuple(dict.fromkeys([*order, *range(len(shape))])), layer, seen.shape)
