@@ -49,6 +49,15 @@ OPQ_INLINE uint32_t opq_word_from(uint64_t x, int32_t shift)
 
 OPQ_INLINE uint32_t opq_magnitude(int32_t x) { return x < 0 ? 0 - (uint32_t)x : (uint32_t)x; }
 
+OPQ_INLINE uint64_t opq_long_square(int32_t x)
+{
+#if OPQ_IS_THUMB1
+    return opq_long_product(opq_magnitude(x), opq_magnitude(x));
+#else
+    return (uint64_t)((int64_t)x * x);
+#endif
+}
+
 /* Of a word that is not zero. */
 OPQ_INLINE int32_t opq_leading_zeros(uint32_t x)
 {

@@ -53,6 +53,12 @@ OPQ_INLINE void opq_place(opq_complex_t *z, opq_amplitude_t re, opq_amplitude_t 
     z->re = opq_unturned(re), z->im = opq_unturned(im);
 }
 
+#define OPQ_WALK(pointer, distance)                                                                          \
+    do {                                                                                                     \
+        (pointer) += (distance);                                                                             \
+        OPQ_HIDE(pointer);                                                                                   \
+    } while (0)
+
 /* A pass takes values `part` apart, and leaves them `run` apart. `run` is the product of the earlier radices.
  */
 OPQ_FUNCTION void opq_fourier_fours(const opq_complex_t *x, opq_complex_t *y, uint32_t part, uint32_t run,
@@ -60,14 +66,27 @@ OPQ_FUNCTION void opq_fourier_fours(const opq_complex_t *x, opq_complex_t *y, ui
 {
     for (uint32_t angle = 0; angle < part; angle += run, y += 3 * run) {
         for (const opq_complex_t *const end = x + run; x != end; x++, y++) {
-            const opq_complex_t a = {x[0].re, x[0].im}, c = {x[2 * part].re, x[2 * part].im};
-            const opq_complex_t sum = {a.re + c.re, a.im + c.im}, gap = {a.re - c.re, a.im - c.im};
-            const opq_complex_t b = {x[part].re, x[part].im}, d = {x[3 * part].re, x[3 * part].im};
-            const opq_complex_t odd_sum = {b.re + d.re, b.im + d.im}, odd_gap = {b.re - d.re, b.im - d.im};
-            opq_place(&y[0], sum.re + odd_sum.re, sum.im + odd_sum.im);
-            opq_rotate(&y[2 * run], sum.re - odd_sum.re, sum.im - odd_sum.im, turns + 4 * angle);
-            opq_rotate(&y[run], gap.re + odd_gap.im, gap.im - odd_gap.re, turns + 2 * angle);
-            opq_rotate(&y[3 * run], gap.re - odd_gap.im, gap.im + odd_gap.re, turns + 6 * angle);
+            /* Each pointer walks, which takes fewer registers than an offset for each value. */
+            const opq_complex_t *in = x;
+            const opq_complex_t a = {in->re, in->im};
+            OPQ_WALK(in, part);
+            const opq_complex_t b = {in->re, in->im};
+            OPQ_WALK(in, part);
+            const opq_complex_t sum = {a.re + in->re, a.im + in->im}, gap = {a.re - in->re, a.im - in->im};
+            OPQ_WALK(in, part);
+            const opq_complex_t odd_sum = {b.re + in->re, b.im + in->im},
+                                odd_gap = {b.re - in->re, b.im - in->im};
+            const opq_twiddle_t *turn = turns;
+            opq_complex_t *out = y;
+            opq_place(out, sum.re + odd_sum.re, sum.im + odd_sum.im);
+            const opq_complex_t across = {sum.re - odd_sum.re, sum.im - odd_sum.im};
+            OPQ_WALK(out, run);
+            OPQ_WALK(turn, 2 * angle);
+            opq_rotate(out, gap.re + odd_gap.im, gap.im - odd_gap.re, turn);
+            OPQ_WALK(out, run);
+            OPQ_WALK(turn, 2 * angle);
+            opq_rotate(out, across.re, across.im, turn);
+            opq_rotate(out + run, gap.re - odd_gap.im, gap.im + odd_gap.re, turn + 2 * angle);
         }
     }
 }

@@ -20,6 +20,12 @@ typedef struct {
     uint8_t top, most_raised; /* the bits that a raised sample may have, and the most that it may gain */
 } opq_spectrogram_t;
 
+OPQ_INLINE uint32_t opq_sample_bits(const void *x, int32_t index, int32_t zero, int bytes)
+{
+    const int32_t sample = opq_load(x, (uint32_t)index, bytes) - zero;
+    return (uint32_t)(sample ^ (sample >> 31));
+}
+
 /* Tapers a frame into `out`, and returns the bits by which it was raised. */
 OPQ_INLINE int32_t opq_taper_frame(const opq_spectrogram_t *step, const void *x, int32_t start,
                                    opq_amplitude_t *out, int bytes)
@@ -29,14 +35,24 @@ OPQ_INLINE int32_t opq_taper_frame(const opq_spectrogram_t *step, const void *x,
     const int32_t last = opq_frame_taps(&step->frames, start, &first);
     const int16_t *const taper = step->frames.taper;
     uint32_t bits = 1;
-    for (int32_t i = first; i < last; i++) {
-        const int32_t sample = opq_load(x, (uint32_t)(start + i), bytes) - zero;
-        bits |= (uint32_t)(sample ^ (sample >> 31));
+    int32_t i = first;
+    for (; i + 4 <= last; i += 4) {
+        OPQ_UNROLL for (int32_t k = 0; k < 4; k++) { bits |= opq_sample_bits(x, start + i + k, zero, bytes); }
+    }
+    for (; i < last; i++) {
+        bits |= opq_sample_bits(x, start + i, zero, bytes);
     }
     const int32_t raised = opq_min(step->top - 32 + opq_leading_zeros(bits), step->most_raised);
-    for (int32_t i = first; i < last; i++) {
-        const uint32_t sample = (uint32_t)(opq_load(x, (uint32_t)(start + i), bytes) - zero);
-        out[i] = opq_scale_high((int32_t)(sample << raised), taper[i]);
+    const int32_t gain = (int32_t)1 << raised;
+    for (i = first; i + 4 <= last; i += 4) {
+        OPQ_UNROLL for (int32_t k = 0; k < 4; k++)
+        {
+            out[i + k] =
+                opq_scale_high((opq_load(x, (uint32_t)(start + i + k), bytes) - zero) * gain, taper[i + k]);
+        }
+    }
+    for (; i < last; i++) {
+        out[i] = opq_scale_high((opq_load(x, (uint32_t)(start + i), bytes) - zero) * gain, taper[i]);
     }
     opq_clear_amplitudes(out, 0, opq_min(first, last));
     opq_clear_amplitudes(out, opq_max(last, 0), 2 * (int32_t)step->frames.pairs);
@@ -50,8 +66,7 @@ OPQ_INLINE void opq_bin_sizes(const opq_spectrogram_t *step, opq_complex_t *bins
     const int32_t drop = 2 * (step->most_raised - raised);
     const uint64_t epsilon = (uint64_t)opq_word_from(given >> 32, drop) << 32 | opq_word_from(given, drop);
     for (opq_complex_t *bin = bins, *const last = bins + step->frames.pairs; bin <= last; bin++) {
-        const uint32_t re = opq_magnitude(bin->re), im = opq_magnitude(bin->im);
-        uint64_t size = opq_long_product(re, re) + opq_long_product(im, im);
+        uint64_t size = opq_long_square(bin->re) + opq_long_square(bin->im);
         if (power == 1) {
             opq_floating_t fours;
             opq_in_fours(size + epsilon, &fours);
@@ -62,11 +77,6 @@ OPQ_INLINE void opq_bin_sizes(const opq_spectrogram_t *step, opq_complex_t *bins
         }
         bin->re = (int32_t)(uint32_t)size, bin->im = (int32_t)(size >> 32);
     }
-}
-
-OPQ_INLINE uint64_t opq_bin_size(const opq_complex_t *bin, int power)
-{
-    return (power == 1 ? 0 : (uint64_t)(uint32_t)bin->im << 32) | (uint32_t)bin->re;
 }
 
 /* size * 2^exponent in steps of the output. Past 2^21 it is only large. */
@@ -120,13 +130,17 @@ OPQ_INLINE void opq_spectrogram(const opq_spectrogram_t *restrict step, void *ar
                 uint64_t size = opq_magnitude(part);
                 if (has_bands) {
                     const uint16_t *const band = frames->bands + 3 * i;
+                    uint32_t high = 0;
                     for (const opq_complex_t *bin = bins + band[0], *const end = bin + band[1]; bin != end;
                          bin++) {
-                        size += opq_long_times(opq_bin_size(bin, power), *weight++);
+                        const uint32_t share = *weight++;
+                        high += power == 2 ? (uint32_t)bin->im * share : 0;
+                        size += opq_long_product((uint32_t)bin->re, share);
                     }
+                    size += (uint64_t)high << 32;
                     exponent -= band[2];
                 } else if (power) {
-                    size = opq_bin_size(bins + i, power);
+                    size = (uint64_t)(uint32_t)bins[i].im << 32 | (uint32_t)bins[i].re;
                 }
                 const int32_t steps = is_log ? opq_logarithm_steps(step, size, exponent)
                                              : opq_linear_steps(step, size, exponent);
