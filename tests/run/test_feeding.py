@@ -70,7 +70,7 @@ def test_the_header_says_where_it_came_from(tiny):
 @pytest.mark.parametrize(
     "options, error, message",
     [
-        ({"ram": 300}, CheckError, r"tiny.onnx: the model needs at least [\d,]+ bytes .* --ram allows 300"),
+        ({"ram": 30}, CheckError, r"tiny.onnx: the model needs about [\d,]+ bytes .* --ram allows 30"),
         ({"hop": 6}, InputError, "more than the 5 steps"),
         ({"hop": 1, "time_axis": 1}, InputError, "can slide only along axis 2 or 3"),
         ({"hop": 1, "rows": True}, InputError, "give only one"),

@@ -14,7 +14,7 @@ from opq_embed.backend.schedule.order import leaner_order
 from opq_embed.backend.schedule.rows import taking_rows
 from opq_embed.backend.schedule.search import Search
 from opq_embed.backend.schedule.stages import Stages
-from opq_embed.backend.schedule.stand_in import stand_in
+from opq_embed.backend.schedule.stand_in import TABLE_BYTES, stand_in
 from opq_embed.errors import CheckError, InputError
 from opq_embed.ir.core import DEFAULT_CORE, Core, find_core
 from opq_embed.ir.graph import Graph
@@ -93,8 +93,8 @@ def check_before_fitting(graph: Graph, arithmetic: str | None, core_name: str, r
     choice, _ = _choice(*model, core, request)
     if limit and is_tight and choice.curve()[0].ram > limit:
         program, point = choice.fastest_within(limit)
-        if point.ram > limit * STAND_IN_MARGIN:
-            raise _too_large(program, f"at least {point.ram:,}", request)
+        if point.ram - TABLE_BYTES > limit * STAND_IN_MARGIN:
+            raise _too_large(program, f"about {point.ram:,}", request)
 
 
 def _choice(graph: Graph, plan: Plan, core: Core, request: Request) -> tuple[Choice, Feed | None]:

@@ -1,4 +1,4 @@
-"""The plan that would take least RAM, made without fitting. Only its shapes and types mean anything."""
+"""A plan made without fitting, with int8 tensors wherever possible. Its values mean nothing."""
 
 from dataclasses import replace
 
@@ -11,6 +11,7 @@ from opq_embed.ir.graph import UNLIMITED, Graph, WeightedOp
 from opq_embed.ir.plan import LayerWeights, Plan
 from opq_embed.quant.matrix import QuantizedMatrix
 
+TABLE_BYTES = 1024  # of scratch, which other widths may not need
 _SCALES = {"int8": 2.0**-5, "int16": 2.0**-13}
 
 
@@ -24,7 +25,7 @@ def stand_in(graph: Graph, arithmetic: str | None, core: str) -> tuple[Graph, Pl
         for position, wanted in node.op.required_encodings(*graph.shapes(node.inputs)).items():
             encoding = Encoding(wanted, _SCALES[wanted]) if isinstance(wanted, str) else wanted
             encodings[(node.inputs + node.outputs)[position]] = encoding
-    weights = {name: _two_bits(op) for name, op in graph.layers.items()}
+    weights = {name: _four_bits(op) for name, op in graph.layers.items()}
     plan = Plan("float", weights, {}) if arithmetic == "float" else Plan("fixed", weights, encodings)
     unlimited = replace(graph, tensors=tensors)
     try:
@@ -34,9 +35,9 @@ def stand_in(graph: Graph, arithmetic: str | None, core: str) -> tuple[Graph, Pl
     return unlimited, plan
 
 
-def _two_bits(op: WeightedOp) -> LayerWeights:
-    """Evenly spaced levels need no table."""
-    (rows, columns), levels = op.weights.shape, np.arange(-2, 2, dtype=np.int16)
-    codes, scales = np.full((rows, columns), 2, np.uint8), np.full((rows, 1), 2.0**-8, np.float32)
-    codes[:, 0] = 3
-    return LayerWeights(QuantizedMatrix(2, codes, levels, scales, columns), np.zeros_like(op.bias))
+def _four_bits(op: WeightedOp) -> LayerWeights:
+    """Levels on a curve, whose table takes the most scratch."""
+    (rows, columns), levels = op.weights.shape, np.array([-12, -9, *range(-6, 6), 8, 11], np.int16)
+    codes, scales = np.full((rows, columns), 8, np.uint8), np.full((rows, 1), 2.0**-8, np.float32)
+    codes[:, 0] = 9
+    return LayerWeights(QuantizedMatrix(4, codes, levels, scales, columns), np.zeros_like(op.bias))
