@@ -51,10 +51,12 @@ def _example_folder(layout: str) -> str:
 
 def render_project(name: str, layout: str, headers: Iterable[str], **facts: Any) -> dict[str, str]:
     """`facts` are the board, the summary and the model's contract, which is None for tensors."""
+    format = SampleFormat.of(facts["summary"].get("sample_format", {}))
     context = facts | {
         "target": f"{name}_library" if name in _CMAKE_OWN_TARGETS else name,
         "layout": layout,
-        "scales_pixels": SampleFormat.of(facts["summary"].get("sample_format", {})).scales_pixels,
+        "scales_pixels": format.scales_pixels,
+        "classes": format.classes,
         "example": _example_folder(layout),
         "headers": sorted(headers),
         "markdown": _markdown,

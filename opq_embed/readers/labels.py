@@ -28,8 +28,10 @@ class Labels:
     note: str = ""
 
 
-def read_labels(y: np.ndarray, count: int, graph: Graph, classes: tuple[str, ...] | None) -> Labels:
-    """`classes` are the names in the model's order, if the user gave them."""
+def read_labels(
+    y: np.ndarray, count: int, graph: Graph, classes: tuple[str, ...] | None, place: Callable[[int], str]
+) -> Labels:
+    """`classes` are the names in the model's order, if the user gave them. `place` says where a sample is."""
     is_text = y.dtype.kind in "USOT"
     if y.size != count and (is_text or y.shape[:1] != (count,)):
         raise LabelError(
@@ -38,10 +40,13 @@ def read_labels(y: np.ndarray, count: int, graph: Graph, classes: tuple[str, ...
     if not (is_text or is_real(y.dtype)):
         raise LabelError(f"'y' holds {y.dtype} values. Give numbers or text")
     if is_text:
-        return _numbered([_text(each) for each in y.ravel().tolist()], _class_counts(graph), classes)
+        texts = [_text(each) for each in y.ravel().tolist()]
+        if "" in texts:
+            raise LabelError(f"{place(texts.index(''))} has no label. Give it one, or remove it")
+        return _numbered(texts, _class_counts(graph), classes)
     rows = y.reshape(count, -1)
     if not (sound := np.isfinite(rows).all(axis=1)).all():
-        raise LabelError(f"sample {sound.argmin()} has no number for its label. Repair or remove it")
+        raise LabelError(f"{place(int(sound.argmin()))} has no number for its label. Repair or remove it")
     if rows.shape[1] > 1:
         is_one_hot = ((rows == 0) | (rows == 1)).all() and (rows.sum(axis=1) == 1).all()
         return Labels(rows.argmax(axis=1) if is_one_hot else None, rows, classes)
@@ -50,6 +55,13 @@ def read_labels(y: np.ndarray, count: int, graph: Graph, classes: tuple[str, ...
         return Labels(None, rows, classes)
     if classes and all(map(str.isdecimal, classes)):  # as where a file counts classes from 1
         return _numbered(list(map(str, values.astype(np.int64).tolist())), set(), classes)
+    sizes = [graph.tensors[name].size for name in graph.outputs]
+    low, high = int(values.min()), int(values.max())
+    if 1 not in sizes and (low < 0 or high >= max(sizes)):  # a single value might be any number
+        raise LabelError(
+            f"the labels run from {low} to {high}, and the model's classes from 0 to {max(sizes) - 1}. "
+            "List the labels in the model's order, as in --classes 1,2,3, or give a target for each output"
+        )
     return Labels(values.astype(np.int64), rows, classes)
 
 
@@ -86,8 +98,6 @@ def _class_counts(graph: Graph) -> set[int]:
 
 def _numbered(labels: list[str], counts: set[int], classes: tuple[str, ...] | None) -> Labels:
     names, note = sorted(set(labels)), ""
-    if "" in names:
-        raise LabelError(f"sample {labels.index('')} has no label. Give it one, or remove it")
     if classes is not None:
         numbers = {name.casefold(): at for at, name in enumerate(classes)} | {
             n: at for at, n in enumerate(classes)
@@ -95,7 +105,8 @@ def _numbered(labels: list[str], counts: set[int], classes: tuple[str, ...] | No
         numbers = {name: numbers.get(name, numbers.get(name.casefold(), -1)) for name in names}
         if unknown := [name for name in names if numbers[name] < 0]:
             raise LabelError(
-                f"the classes are {_listed(classes)}, and not {_listed(unknown)}. Correct --classes"
+                f"the classes are {_listed(classes)}, and not {_listed(unknown)}. Remove those samples, "
+                "name the folder right above the classes' own, or list the model's classes with --classes"
             )
     elif all(name.isdecimal() and len(name) < 10 and int(name) < max(counts) for name in names):
         numbers = {name: int(name) for name in names}

@@ -26,6 +26,9 @@ from opq_embed.readers.recorded.spool import SpooledArray
 from opq_embed.sample_format import NO_OPTIONS, SampleFormat
 
 _ELEMENTS_AT_ONCE = 1 << 22
+_NO_LABELS = (
+    "No labels were found: they are a subfolder for each class, or the CSV column that --labels names."
+)
 
 Loader = Callable[[], np.ndarray]
 SampleArray = np.ndarray | SpooledArray
@@ -36,11 +39,10 @@ class Samples:
     name: str  # the file as the user gave it, for messages
     arrays: tuple[SampleArray, ...]  # [samples, *shape] for each input, perhaps still on disk
     labels: np.ndarray | None  # int64 [samples]
-    targets: np.ndarray | None = (
-        None  # [samples, values]: the right answers as numbers, be they labels or not
-    )
+    targets: np.ndarray | None = None  # [samples, values]: the right answers as numbers, labels or not
     format: SampleFormat = NO_OPTIONS  # how they were read, with what the files showed of classes and columns
     notes: tuple[str, ...] = ()
+    target_names: tuple[str, ...] = ()  # the headings of a CSV file
 
     def __len__(self) -> int:
         return len(self.arrays[0])
@@ -70,31 +72,54 @@ def read_samples(
         return source
     is_path, format = isinstance(source, str | os.PathLike), given.over(stored)
     name = os.fspath(source) if is_path else "samples"
+    candidates: list[_Candidate] = []
     if is_path and name and is_recorded(Path(name)):
         recording = read_recorded(Path(name), graph.shapes(graph.inputs), given, stored, progress)
         format = replace(format, headings=recording.headings)
         samples = Samples(name, recording.arrays, None, None, format, (recording.note,))
-        load_y: Loader | None = None if recording.y is None else recording.y.view
+        for each in recording.answers:
+            note = f"The labels are from {each.origin}."
+            candidates.append(_Candidate(each.y.view, partial(recording.place, each), note, each.headings))
+        if needs_labels and not candidates:
+            samples = _noted(samples, _NO_LABELS)
         are_meant = bool(given.labels or given.classes)  # a subfolder or a column of text may be anything
     else:
         given.check_applies_to(None)
         arrays, load_y = _read_arrays(name, _loaders(name) if is_path else _given(source, graph), graph)
         samples, are_meant = Samples(name, arrays, None, None, format), True
-    if load_y is None:
-        return samples
-    try:
-        labels = read_labels(load_y(), len(samples), graph, format.classes)
-        if labels.numbers is not None and labels.targets is None and not needs_labels:
-            check_borne_out(labels.numbers, samples.take, graph)
-    except (InputError, LabelError) as error:
-        cause = str(error).removeprefix(f"{name}: ").rstrip(".")
-        if needs_labels and are_meant:
-            raise InputError(f"{name}: {cause}.") from None
-        return replace(samples, notes=(*samples.notes, f"The labels were not used: {cause}."))
-    notes = (*samples.notes, labels.note) if labels.note else samples.notes
-    return Samples(
-        name, samples.arrays, labels.numbers, labels.targets, replace(format, classes=labels.classes), notes
-    )
+        candidates += [_Candidate(load_y, "sample {}".format)] if load_y else []
+    causes = []
+    for candidate in candidates:
+        try:
+            return _labelled(samples, candidate, graph, is_doubted=not needs_labels)
+        except (InputError, LabelError) as error:
+            causes.append(str(error).removeprefix(f"{name}: ").rstrip("."))
+    if causes and needs_labels and are_meant:
+        raise InputError(f"{name}: {causes[0]}.")
+    return _noted(samples, f"The labels were not used: {causes[0]}.") if causes else samples
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    """What may hold the labels."""
+
+    load: Loader
+    place: Callable[[int], str]  # of a sample, for messages
+    note: str = ""
+    headings: tuple[str, ...] = ()
+
+
+def _labelled(samples: Samples, candidate: _Candidate, graph: Graph, is_doubted: bool) -> Samples:
+    labels = read_labels(candidate.load(), len(samples), graph, samples.format.classes, candidate.place)
+    if is_doubted and labels.numbers is not None and labels.targets is None:
+        check_borne_out(labels.numbers, samples.take, graph)
+    format = replace(samples.format, classes=labels.classes)
+    samples = replace(samples, labels=labels.numbers, targets=labels.targets, format=format)
+    return _noted(replace(samples, target_names=candidate.headings), candidate.note, labels.note)
+
+
+def _noted(samples: Samples, *notes: str) -> Samples:
+    return replace(samples, notes=(*samples.notes, *filter(None, notes)))
 
 
 def _loaders(path: str) -> dict[str, Loader]:

@@ -44,6 +44,9 @@ def evaluate(
     plan = opened.plan
     with one_thread():
         outputs, saturated = _compare(opened, samples, stream, progress)
+        unused = _unused_answers(opened, samples, outputs)
+        if unused and format.labels:
+            raise InputError(f"{samples.name}: {unused}. Give --labels a column for each, or one of classes.")
         loss, shares = simulated_loss(opened.graph, plan, samples, stream, progress)
     return {
         "name": opened.name,
@@ -60,7 +63,8 @@ def evaluate(
             for name, share in sorted(shares.items(), key=lambda each: -each[1])
             if share > 0
         ],
-        "notes": _notes(opened, samples, saturated, outputs),
+        "notes": _notes(opened, samples, saturated, outputs)
+        + ([f"The labels were not used: {unused}."] if unused else []),
     }
 
 
@@ -73,7 +77,7 @@ def _compare(
     size = int(np.clip(_BATCH_ELEMENTS // elements, 1, _MOST_IN_A_BATCH))
     comparison, saturated = Comparison(graph), np.zeros(len(graph.inputs))
     sizes = {name: graph.tensors[name].size for name in graph.outputs}
-    regression = None if samples.targets is None else Regression(sizes, samples.targets)
+    regression = None if samples.targets is None else Regression(sizes, samples.targets, samples.target_names)
     state: Values | None = {} if stream else None
     for start in progress(range(0, len(samples), size), "Running both models"):
         some = slice(start, start + size)
@@ -92,6 +96,8 @@ def _compare(
     for output, recalls in zip(outputs, comparison.recalls(), strict=True):
         output["classes"] = [row | {"name": names.get(row["class"], str(row["class"]))} for row in recalls]
         output["targets"] = regression.figures(output["name"]) if regression and not recalls else []
+        if output["targets"]:  # whatever they look like, they are no classes
+            output["agreement"] = None
     return outputs, saturated
 
 
@@ -108,6 +114,17 @@ def _run_float(graph: Graph, inputs: list[np.ndarray], state: Values | None) -> 
     return [np.concatenate(each) for each in zip(*steps, strict=True)]
 
 
+def _unused_answers(folder: ModelFolder, samples: Samples, outputs: list[dict[str, Any]]) -> str | None:
+    """Why no output could be set against the samples' labels or targets."""
+    if (samples.labels is None and samples.targets is None) or any(
+        each["classes"] or each["targets"] for each in outputs
+    ):
+        return None
+    width = 1 if samples.targets is None else samples.targets.shape[1]
+    sizes = " and ".join(f"{port.size:,}" for port in folder.contract.outputs)
+    return f"each sample has {width:,} of them, and the model gives {sizes} values"
+
+
 def _notes(
     folder: ModelFolder, samples: Samples, saturated: np.ndarray, outputs: list[dict[str, Any]]
 ) -> list[str]:
@@ -118,11 +135,6 @@ def _notes(
         for port, share in zip(folder.contract.inputs, saturated, strict=True)
         if share > _NOTABLE_SATURATION
     ]
-    has_answers = samples.labels is not None or samples.targets is not None
-    if has_answers and not any(each["classes"] or each["targets"] for each in outputs):
-        notes.append(
-            "The labels were not used: no output gives one class, or as many values, for each sample."
-        )
     for output, port in zip(outputs, folder.contract.outputs, strict=True):
         if strays := [
             row["name"] for row in output["classes"] if port.size > 1 and not 0 <= row["class"] < port.size

@@ -14,7 +14,8 @@ _MOST_ROWS = 32  # an output with more values, such as a picture, gets one row f
 class Regression:
     """Takes a batch at a time. The targets' columns are all outputs side by side, or those of one."""
 
-    def __init__(self, sizes: Mapping[str, int], targets: np.ndarray) -> None:
+    def __init__(self, sizes: Mapping[str, int], targets: np.ndarray, headings: Sequence[str]) -> None:
+        self._headings = headings
         self._targets, width = targets, targets.shape[1]
         starts = dict(zip(sizes, itertools.accumulate([0, *sizes.values()]), strict=False))
         if sum(sizes.values()) != width:
@@ -36,9 +37,13 @@ class Regression:
             return []
         means = self._squares[name] / len(self._targets)
         means = means.mean(axis=1, keepdims=True) if means.shape[1] > _MOST_ROWS else means
+        names = [name] if means.shape[1] == 1 else [f"{name}[{index}]" for index in range(means.shape[1])]
+        headings = self._headings[self._columns[name]]
+        if len(self._columns) * len(headings) == len(names) and all(headings):
+            names = list(headings)
         return [
             {
-                "name": name if means.shape[1] == 1 else f"{name}[{index}]",
+                "name": names[index],
                 "source_rmse": exact**0.5,
                 "rmse": rough**0.5,
                 "source_r2": 1 - exact / variance if variance else None,

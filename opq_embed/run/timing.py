@@ -35,6 +35,8 @@ def read_timing(path: str | Path, folder: ModelFolder) -> list[int]:
         found = re.findall(r"step (\d{1,9}): (\d{1,10}) cycles, ", lines)
         if [int(step) for step, _ in found] == list(range(steps)):
             if steps and not any(int(cycles) for _, cycles in found):
-                raise InputError(f"{path}: every step took 0 cycles. Start the cycle counter first.")
+                raise InputError(
+                    f"{path}: every step took 0 cycles. Start the cycle counter first, and have it count up."
+                )
             return [int(cycles) for _, cycles in found]
     raise InputError(f"{path}: no report has all {steps} steps, so text was lost. Capture it again.")

@@ -12,6 +12,7 @@ from source_models import OnnxModel
 import opq_embed
 from opq_embed.cli import main
 from opq_embed.run.evaluate import evaluate
+from opq_embed.sample_format import SampleFormat
 from opq_embed.target.programs import run_tool
 from opq_embed.target.runner import run_program
 from opq_embed.target.toolchain import host_compiler
@@ -175,3 +176,17 @@ def test_evaluate_gives_rmse_and_r_squared_against_targets(tmp_path, outputs):
         assert [row[f"{prefix}r2"] for row in output["targets"]] == pytest.approx(
             1 - squares / y.var(0), 1e-4
         )
+
+
+def test_remembered_targets_name_the_rows_and_may_be_absent(tmp_path):
+    source, weights = network(tmp_path, (4,), 2)
+    x = np.random.default_rng(0).normal(size=(COUNT, 4))
+    np.savetxt(tmp_path / "all.csv", np.c_[x, x @ weights.T], delimiter=",", header="a,b,c,d,heat,damp")
+    np.savetxt(tmp_path / "field.csv", x, delimiter=",", header="a,b,c,d")
+    options = {"calibration": tmp_path / "all.csv", "labels": "heat,damp", "bits": 8, "check": False}
+    folder = opq_embed.compile(source, tmp_path / "out", **options).folder
+    (output,) = evaluate(folder, tmp_path / "all.csv")["outputs"]
+    assert [row["name"] for row in output["targets"]] == ["heat", "damp"] and output["agreement"] is None
+    assert evaluate(folder, tmp_path / "field.csv")["outputs"][0]["targets"] == []
+    with pytest.raises(opq_embed.InputError, match="--labels names 'heat'"):
+        evaluate(folder, tmp_path / "field.csv", format=SampleFormat(labels=("heat",)))

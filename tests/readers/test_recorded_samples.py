@@ -289,3 +289,67 @@ def test_sound_that_cannot_be_used_is_named(tmp_path, saved):
 def test_a_wrong_option_is_refused(options):
     with pytest.raises(InputError, match=f"--{next(iter(options)).replace('_', '-')} takes"):
         SampleFormat.of(options)
+
+
+def labelled(labels, header="a,b,c,label"):
+    return "\n".join([header, *(f"{row},{each}" for row, each in zip(PLAIN.split(), labels, strict=True))])
+
+
+def test_classes_counted_from_one_are_never_scored_as_from_zero(saved):
+    samples = read(saved(labelled("3122")), (1, 3))
+    assert (
+        samples.labels is None and "run from 1 to 3, and the model's classes from 0 to 2" in samples.notes[1]
+    )
+    assert read(saved(labelled("3122")), (1, 3), classes="1,2,3").labels.tolist() == [2, 0, 1, 1]
+
+
+@pytest.mark.parametrize("header", ["c,b,a (g)", "t,a,b", "u,v,w"])
+def test_other_headings_than_the_calibrations_are_not_taken_by_place(saved, header):
+    path = saved(f"{header}\n{PLAIN}")
+    with pytest.raises(InputError, match=r"is not one of them.*--columns"):
+        read(path, (1, 3), headings="abc")
+    np.testing.assert_array_equal(values(read(path, (1, 3), headings="abc", columns="1-3")), TABLE)
+
+
+@pytest.mark.parametrize("header", ["x0,y0,x1,y1,x2,y2", "x_0,x_1,x_2,y_0,y_1,y_2"])
+@pytest.mark.parametrize("is_planar", [False, True])
+def test_headings_show_the_order_of_a_window_in_a_row(saved, header, is_planar):
+    row = ",".join(f"{'xy'.index(name[0])}{name[-1]}.5" for name in header.split(","))
+    (window,) = values(read(saved(f"{header}\n{row}\n{row}\n"), (1, 2, 3) if is_planar else (1, 3, 2)))[:1]
+    assert (window if is_planar else window.T).tolist() == [[0.5, 1.5, 2.5], [10.5, 11.5, 12.5]]
+
+
+@pytest.mark.parametrize("ends", [["Summe"], ["Total", "Max"]])
+def test_rows_of_totals_in_any_language_are_no_samples(saved, ends):
+    with pytest.raises(InputError, match=f"line 11: the row '{ends[0]}'"):
+        read(saved("id,a,b,c\n" + "".join(f"{id},1,2,3\n" for id in [*range(9), *ends])), (1, 3))
+
+
+def test_a_class_may_be_called_average(saved):
+    rows = "".join(f"{name},1,2,3\n" for name in ("good", "average", "poor", "average"))
+    assert read(saved(rows), (1, 3)).labels.tolist() == [1, 0, 2, 0]
+
+
+def test_class_folders_serve_where_a_column_of_text_cannot(saved, tmp_path):
+    for name in "uvw":
+        saved(labelled(["nano"] * 4, "a,b,c,device"), f"{name}/1.csv")
+    saved("", "plot.png")
+    samples = read(tmp_path, (1, 3))
+    assert samples.labels.tolist() == [0] * 4 + [1] * 4 + [2] * 4
+    assert "Skipped 1 .png file." in samples.notes[0]
+    assert read(tmp_path / "v", (1, 3), classes="u,v,w").labels.tolist() == [1] * 4
+
+
+def test_a_missing_label_is_named_by_its_file_and_line(saved, pictures):
+    Image.fromarray(PICTURES[0]).save(pictures / "set/preview.png")
+    with pytest.raises(InputError, match=r"preview\.png has no label"):
+        read(pictures, (1, 5, 6, 3), pixels="0:1", classes="cat,dog")
+    with pytest.raises(InputError, match=r"line 4 of .*data\.csv has no label"):
+        read(saved(labelled(["u", "v", "", "w"])), (1, 3), labels="label")
+
+
+def test_what_fills_no_window_is_counted(saved, tmp_path):
+    assert "left out 1 row " in read(saved("1,2\n3,4\n5,6\n7,8\n"), (1, 3, 2)).notes[0]
+    soundfile.write(tmp_path / "a.wav", SOUND, 8000)
+    notes = read(tmp_path / "a.wav", (1, 100), sample_rate=8000, full_scale=1).notes
+    assert "left out 20% of the sound" in notes[0] and "No labels were found" in notes[1]

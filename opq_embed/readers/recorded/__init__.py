@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,7 @@ import numpy as np
 from opq_embed.errors import InputError, ToolError
 from opq_embed.ir.graph import Shape
 from opq_embed.progress import Progress
-from opq_embed.readers.recorded.recording import Recording
+from opq_embed.readers.recorded.recording import Answers, MissingLabelsError, Recording, counted
 from opq_embed.sample_format import IMAGES, SOUNDS, TABLES, SampleFormat
 
 _IMAGE_SUFFIXES = ".jpg .jpeg .jfif .png .bmp .gif .pgm .ppm .tif .tiff .webp"
@@ -23,11 +24,9 @@ KINDS = {
     **dict.fromkeys((".wav", ".flac"), SOUNDS),
     **dict.fromkeys((".csv", ".tsv"), TABLES),
 }
-_MODULES = {
-    IMAGES: "images",
-    SOUNDS: "sounds",
-    TABLES: "tables",
-}  # each loads libraries that the others do not
+# Each loads libraries that the others do not.
+_MODULES = {IMAGES: "images", SOUNDS: "sounds", TABLES: "tables"}
+_MOST_SKIPPED_KINDS = 5
 
 
 def is_recorded(path: Path) -> bool:
@@ -39,35 +38,53 @@ def read_recorded(
 ) -> Recording:
     """`stored` fills in the options that were not given."""
     try:
-        kind, files = _files_in(path) if path.is_dir() else (KINDS.get(path.suffix.lower(), TABLES), [path])
+        kind, files, skipped = _files_in(path)
         given.check_applies_to(kind)
         try:
             reader = importlib.import_module(f"{__name__}.{_MODULES[kind]}")
         except OSError as error:  # where soundfile's wheel does not bring libsndfile
             raise ToolError(f"{path}: a library that reads {kind} is missing: {error}") from None
         recording: Recording = reader.read(files, shapes, given.over(stored), progress)
+    except MissingLabelsError:
+        if given.labels:
+            raise
+        return read_recorded(path, shapes, given, replace(stored, labels=None), progress)  # unlabelled data
     except OSError as error:
         raise InputError(f"{error.filename or path}: cannot be read: {error.strerror}.") from None
     except InputError as error:
         raise (error if str(error).startswith(str(path)) else InputError(f"{path}: {error}")) from None
-    if recording.y is not None or len({file.parent for file in files}) < 2:
-        return recording
-    below = len(Path(os.path.commonpath([file.absolute() for file in files])).parts)
-    classes = ["".join(file.absolute().parent.parts[below : below + 1]) for file in files]
-    return replace(recording, y=np.repeat(np.array(classes, object), recording.counts))
+    answers = recording.answers
+    if not given.labels and (names := _folder_names(files, given.over(stored).classes or ())):
+        answers += (Answers("the folders' names", np.repeat(np.array(names, object), recording.counts)),)
+    return replace(recording, answers=answers, note=recording.note + _skipped_note(skipped))
 
 
-def _files_in(folder: Path) -> tuple[str, list[Path]]:
-    found: dict[str, list[Path]] = {}
-    for file in _walk(folder, set()):
-        if kind := KINDS.get(file.suffix.lower()):
-            found.setdefault(kind, []).append(file)
-    if len(found) > 1:
-        found.pop(TABLES, None)  # an index of the others
-    if len(found) != 1:
-        held = f"both {IMAGES} and {SOUNDS}" if found else f"no {', '.join(sorted(KINDS))} files"
+def _folder_names(files: list[Path], classes: tuple[str, ...]) -> list[str]:
+    """For each file, the first folder in which their paths differ, or their one folder if it is a class."""
+    folders = [file.absolute().parent for file in files]
+    if len(set(folders)) == 1:
+        return [folders[0].name] * len(files) * (folders[0].name.casefold() in map(str.casefold, classes))
+    below = len(Path(os.path.commonpath(folders)).parts)
+    return ["".join(folder.parts[below : below + 1]) for folder in folders]
+
+
+def _skipped_note(files: list[Path]) -> str:
+    kinds = Counter(file.suffix.lower() or "other" for file in files).most_common()
+    listed = [counted(count, f"{suffix} file") for suffix, count in kinds[:_MOST_SKIPPED_KINDS]]
+    return f" Skipped {', '.join(listed + ['and more'] * (len(kinds) > len(listed)))}." if files else ""
+
+
+def _files_in(path: Path) -> tuple[str, list[Path], list[Path]]:
+    """The commonest kind, its files and the rest, such as a plot or an index."""
+    if not path.is_dir():
+        return KINDS.get(path.suffix.lower(), TABLES), [path], []
+    kinds = {file: KINDS.get(file.suffix.lower()) for file in _walk(path, set())}
+    counts = Counter(kinds.values())
+    kind = max(_MODULES, key=counts.__getitem__)  # tables lose a tie, as each may describe another file
+    if kind == IMAGES and counts[IMAGES] == counts[SOUNDS]:
+        held = f"both {IMAGES} and {SOUNDS}" if counts[kind] else f"no {', '.join(sorted(KINDS))} files"
         raise InputError(f"it holds {held}. Name a folder of one kind of sample, or a file of arrays itself.")
-    return found.popitem()
+    return kind, [f for f in kinds if kinds[f] == kind], [f for f in kinds if kinds[f] != kind]
 
 
 def _walk(folder: Path, above: set[Path]) -> Iterator[Path]:

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from opq_embed.errors import InputError
 from opq_embed.ir.graph import Shape
-from opq_embed.readers.recorded.recording import counted, long_axes
+from opq_embed.readers.recorded.recording import MissingLabelsError, counted, long_axes
 from opq_embed.readers.recorded.sheet import LABEL_HEADINGS, Sheet
 from opq_embed.sample_format import SampleFormat
 
@@ -29,7 +33,10 @@ class Columns:
     @classmethod
     def choose(cls, sheet: Sheet, shapes: list[Shape], format: SampleFormat) -> Columns:
         inputs = _named(sheet, format.columns, "--columns")
-        labels = _named(sheet, format.labels, "--labels")
+        try:
+            labels = _named(sheet, format.labels, "--labels")
+        except InputError as error:
+            raise MissingLabelsError(str(error)) from None
         keys = [_key(heading) for heading in sheet.headings]
         free = [column for column in sheet.filled if column not in inputs + labels]
         is_unnamed_index = any(keys) and not keys[0]  # as pandas writes it
@@ -43,7 +50,9 @@ class Columns:
             labels = labels or (texts if len(texts) == 1 else [])
         if not inputs:
             inputs = [column for column in free if column in sheet.numeric and column not in labels]
-            inputs = _as_calibrated(inputs, [_key(each) for each in format.headings or ()], keys)
+            inputs = _in_models_order(
+                _as_calibrated(sheet, inputs, format.headings or (), keys), keys, shapes
+            )
         if not (window := _window(len(inputs), shapes, format)):
             raise sheet.error(_mismatch(sheet, inputs, labels, shapes))
         return cls(inputs, labels, *window)
@@ -79,10 +88,33 @@ def _named(sheet: Sheet, names: Sequence[str] | None, option: str) -> list[int]:
     return columns
 
 
-def _as_calibrated(inputs: list[int], wanted: list[str], keys: list[str]) -> list[int]:
+def _as_calibrated(sheet: Sheet, inputs: list[int], headings: Sequence[str], keys: list[str]) -> list[int]:
     """Another file may have the same columns in another order, or among others."""
-    is_found = wanted and len(set(wanted)) == len(wanted) and all(keys.count(key) == 1 for key in wanted)
-    return [keys.index(key) for key in wanted] if is_found else inputs
+    wanted = list(map(_key, headings))
+    if not wanted or len(set(wanted)) < len(wanted) or not any(keys):
+        return inputs
+    counts = Counter(keys)
+    if not (missing := [each for each in headings if counts[_key(each)] != 1]):
+        places = {key: column for column, key in enumerate(keys)}
+        return [places[key] for key in wanted]
+    if len(inputs) == len(wanted):  # they would fit, and might be anything
+        raise sheet.error(
+            f"its columns are {listed(sheet, inputs)}, and the earlier samples' {missing[0]!r} is not one of "
+            "them. Name the inputs, in the model's order, with --columns"
+        )
+    return inputs
+
+
+def _in_models_order(inputs: list[int], keys: list[str], shapes: list[Shape]) -> list[int]:
+    """Headings such as x0,y0,x1,y1 or x0,x1,y0,y1 show how a whole window was laid out in a row."""
+    axes = long_axes(shapes[0]) if len(shapes) == 1 else ()
+    if len(axes) != 2 or axes[0] == axes[1] or math.prod(axes) != len(inputs):
+        return inputs
+    stems = np.reshape([re.sub(r"\d", "", keys[column]) for column in inputs], axes[::-1])
+    is_transposed = any(
+        (each == each[0]).all() and len(set(each[0])) == len(each[0]) for each in (stems, stems.T)
+    )
+    return np.reshape(inputs, axes[::-1]).T.ravel().tolist() if is_transposed else inputs
 
 
 def _window(width: int, shapes: list[Shape], format: SampleFormat) -> tuple[int, bool] | None:

@@ -29,7 +29,7 @@ _DRAFT_MARGIN = 4  # a JPEG decodes far faster at a fraction of its size, and th
 def read(files: list[Path], shapes: list[Shape], format: SampleFormat, progress: Progress) -> Recording:
     shape = only_shape(shapes, IMAGES)
     pixels, crops = Pixels.of(shape, format), format.resize == "crop"
-    spool, resized = Spool(np.uint8, pixels.channels, pixels.height * pixels.width), 0
+    spool, resized, greys = Spool(np.uint8, pixels.channels, pixels.height * pixels.width), 0, 0
     with (
         warnings.catch_warnings(action="ignore"),  # Pillow's, of odd metadata
         ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool,
@@ -39,14 +39,17 @@ def read(files: list[Path], shapes: list[Shape], format: SampleFormat, progress:
             for picture, was_resized in pool.map(lambda path: _decode(path, pixels, crops), some):
                 spool.write(picture)
                 resized += was_resized
+                greys += picture.ndim == 3 and np.array_equal(picture[..., 0], picture[..., 2])
     spool.cut(0)
     colors = "grey" if pixels.channels == 1 else "".join("RGBA"[place] for place in pixels.order)
     note = f"Read {counted(len(files), 'image')} as {colors}"
+    note += f" from {pixels.levels.min():.3g} to {pixels.levels.max():.3g}"
+    note += f" ({greys:,} had no colour)" if greys and pixels.channels > 1 else ""
     if resized:
         note += (
             f", and {'cropped' if crops else 'stretched'} {resized:,} to {pixels.width} by {pixels.height}"
         )
-    return Recording((SpooledArray(spool, shape, pixels.real),), [1] * len(files), f"{note}.")
+    return Recording((SpooledArray(spool, shape, pixels.real),), files, [1] * len(files), f"{note}.")
 
 
 def _decode(path: Path, pixels: Pixels, crops: bool) -> tuple[np.ndarray, bool]:

@@ -24,6 +24,7 @@ _HEAD_LINES = 200  # tell the layout
 _HEAD_CHARACTERS = 8 << 20
 _CELLS_AT_ONCE = 1 << 18
 _SUMMARIES = frozenset(("total", "totals", "grand total", "sum", "average", "mean"))
+_MOST_SUMMARY_ROWS = 8
 LABEL_HEADINGS = frozenset(("label", "labels", "class", "target", "category"))
 # By mark: a number in which it cannot be a thousands separator, as it can in 1,234.
 _CERTAIN_DECIMAL = {
@@ -167,11 +168,18 @@ class Sheet:
                 if line > self._last_skipped and not _is_comment(row) and row not in self.header_rows
             )
             while some := list(itertools.islice(rows, at_once)):
-                if (first := some[-1][1][0]).strip(" :").lower() in _SUMMARIES:
-                    raise self.error(f"the row {first!r} is not a sample. Delete it", some[-1][0])
                 self.progress = file.buffer.tell() / size  # type: ignore[attr-defined]
                 yield Block([line for line, _ in some], list(zip(*(row for _, row in some), strict=True)))
         self._check_marks()
+
+    def check_no_summary(self, block: Block) -> None:
+        """Totals come last, after a word that no other row has or, in any language, that follows numbers."""
+        firsts = block.columns[0]
+        for line, cell in zip(block.lines[-_MOST_SUMMARY_ROWS:], firsts[-_MOST_SUMMARY_ROWS:], strict=True):
+            word = cell.strip(" :").lower()
+            is_stray = 0 in self.numeric and word[:1].isalpha() and not re.search(r"\d", word)
+            if (is_stray or word in _SUMMARIES) and firsts.count(cell) == 1:
+                raise self.error(f"the row {cell!r} is not a sample. Delete it", line)
 
     def _fitted(self, line: int, row: Row) -> Row:
         if "".join(row[self.width :]).strip() or len(row) <= self.filled[-1]:

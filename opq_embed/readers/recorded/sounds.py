@@ -50,12 +50,14 @@ def read(files: list[Path], shapes: list[Shape], format: SampleFormat, progress:
             padded += 1
         counts.append(len(spool.cut(first_row, format.window_step)))
     note = f"Read {counted(len(files), 'sound file')} as {counted(len(spool), 'window')}"
-    note += f" of {length / rate:.3g} s"
+    note += f" of {length / rate:.3g} s, with a full scale of {full_scale:g}"
     note += f"; {resampled:,} resampled to {rate} Hz" if resampled else ""
     note += f"; {padded:,} padded with silence" if padded else ""
+    if (share := spool.left_out / spool.rows) >= 0.01:
+        note += f"; left out {share:.0%} of the sound, at the files' ends (a --window-step would cover more)"
     is_planar = axes[0] != length
     array = SpooledArray(spool, shape, lambda windows: windows.swapaxes(1, 2) if is_planar else windows)
-    return Recording((array,), counts, f"{note}.")
+    return Recording((array,), files, counts, f"{note}.")
 
 
 def _opened(path: Path) -> soundfile.SoundFile:

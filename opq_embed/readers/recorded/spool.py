@@ -22,7 +22,7 @@ class Spool:
 
     def __init__(self, dtype: DTypeLike, width: int, length: int) -> None:
         self.dtype, self.width, self.length = np.dtype(dtype), width, length
-        self.rows = 0
+        self.rows = self.left_out = 0  # the latter follow a file's last window
         self._starts = array.array("q")
         self._file, self._lock = tempfile.TemporaryFile(), threading.Lock()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
@@ -42,6 +42,7 @@ class Spool:
         """Make windows of the rows from `first_row` on, and return where each starts."""
         starts = np.arange(first_row, self.rows - self.length + 1, step or self.length, dtype=np.int64)
         self._starts.frombytes(starts.tobytes())
+        self.left_out += self.rows - (int(starts[-1]) + self.length if len(starts) else first_row)
         return starts
 
     def read(self, indices: np.ndarray) -> np.ndarray:
