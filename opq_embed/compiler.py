@@ -195,6 +195,7 @@ def _compile_model(job: Job, path: Path, name: str, board: Board | None, progres
     write_files(path, render_timing(name, contract))
     doubts = pixels.doubts(samples.take(slice(16))[0]) if pixels and samples else []
     summary = fitted.summary | {
+        "schedule": scheduled.figures(fitted.graph, fitted.plan, target.core),
         "sample_format": (samples.format if samples else format).given(),
         "notes": [*(samples.notes if samples else ()), *doubts, *fitted.summary["notes"]],
     }

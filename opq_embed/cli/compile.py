@@ -121,7 +121,13 @@ def run(arguments: argparse.Namespace) -> None:
         print_json(describe(folder) | {"check": verdict})
         return
     print_summary(folder.summary)
-    print(_memory_line(folder), verdict, f"Wrote {job.output}; its README.md says how to use it.", sep="\n")
+    print(
+        _memory_line(folder),
+        *_schedule_lines(folder),
+        verdict,
+        f"Wrote {job.output}; its README.md says how to use it.",
+        sep="\n",
+    )
     if shortfall := folder.summary.get("shortfall"):
         print_lines(shortfall)
 
@@ -151,6 +157,22 @@ def _constants(settings: list[str]) -> dict[str, float]:
             raise InputError(f"--constant gives {name!r} two values; keep one")
         values[name] = value
     return values
+
+
+def _schedule_lines(folder: Folder) -> list[str]:
+    """Only where there is a choice worth knowing of. Cycles are the compiler's estimates."""
+    if not (figures := folder.summary.get("schedule")):
+        return []
+    ram, lines = folder.summary["memory"]["arena"] + figures["stack"], []
+    if figures["slowdown"] > 1.05 or figures["least_ram"] < 0.8 * ram:
+        lines.append(
+            f"With its stack it takes {ram:,} bytes of RAM, at about {figures['slowdown'] - 1:.0%} more "
+            f"cycles than the fastest schedule. --ram goes down to about {figures['least_ram']:,}."
+        )
+    if (share := figures["hop_share"]) is not None:
+        advice = " Few of its layers slide, so --hop saves little." if share > 0.8 else ""
+        lines.append(f"A hop takes about {share:.0%} of a whole window's cycles.{advice}")
+    return lines
 
 
 def _memory_line(folder: Folder) -> str:

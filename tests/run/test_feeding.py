@@ -53,6 +53,7 @@ def test_the_example_runs(fed, tmp_path, need_tool):
 def test_a_stream_of_hops_gives_each_latest_window(tiny, tmp_path):
     model, plain = compiled(tiny, tmp_path, hop=1), opq_embed.load(tiny / "out put")
     assert model.inputs[0].shape == (1, 2, 1, 4)
+    assert plain.summary["schedule"]["hop_share"] is None and model.summary["schedule"]["hop_share"] > 0
     stream = np.concatenate(X[:2], axis=1)
     found = [model.run([stream[:, [step]]])[0] for step in range(10)]
     for end in range(5, 11):

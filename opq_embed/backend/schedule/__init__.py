@@ -59,6 +59,19 @@ class Schedule:
     chosen: Point
     others: list[Point]
 
+    def figures(self, graph: Graph, plan: Plan, core_name: str) -> dict[str, float | None]:
+        """For the summary. `slowdown` is against the fastest schedule, and `hop_share` of a whole window."""
+        feed, cycles, hop_share = self.program.feed, self.chosen.cycles + 1, None
+        if feed and feed.hop:
+            stages = Stages(Lowering(graph, plan, find_core(core_name))).all
+            hop_share = round(cycles / (sum(stage.options()[-1].cycles for stage in stages) + 1), 3)
+        return {
+            "stack": self.program.stack_bytes,
+            "slowdown": round(max(cycles / (self.others[-1].cycles + 1), 1), 3),
+            "least_ram": min(self.others[0].ram, self.chosen.ram),
+            "hop_share": hop_share,
+        }
+
 
 def schedule(
     graph: Graph, plan: Plan, core_name: str = DEFAULT_CORE, request: Request | None = None

@@ -12,7 +12,7 @@ from opq_embed.backend.arena import OVERREAD_BYTES
 from opq_embed.backend.schedule.layouts import Layout
 from opq_embed.ir.program import Program
 
-MOST_SLOWDOWN = 1.04  # of the default, against the fastest schedule
+MOST_SLOWDOWN = 1.038  # of the default against the fastest: 4%, less a little as the cycles are estimates
 # Within that, a share of the cycles must save this many times its share of the RAM.
 LEAST_RETURN = 1
 DOUBT = 1.04  # an estimate's size may be this much too high

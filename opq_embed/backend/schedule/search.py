@@ -29,11 +29,11 @@ class Search:
 
     def __init__(self, stages: Stages) -> None:
         self.stages, self._groups = stages, Groups(stages)
-        self.fastest = sum(stage.options()[-1].cycles for stage in stages.all) or 1
+        fastest = sum(stage.options()[-1].cycles for stage in stages.all) or 1
         weights = sum(
             each.matrix.codes.size * each.matrix.bits / 8 for each in stages.whole.plan.weights.values()
         )
-        self._cycles_a_byte = FLASH_WEIGHT * self.fastest / (weights + KERNEL_BYTES)
+        self._cycles_a_byte = FLASH_WEIGHT * fastest / (weights + KERNEL_BYTES)
         self._table = functools.cache(self._tabulate)
         self._partial_bands = functools.cache(self._price_partial_bands)
         self._least_scratch = functools.cache(self._find_least_scratch)
