@@ -36,9 +36,9 @@ function(opq_embed_add_library name)
         list(APPEND options --board "${arg_BOARD}")
     endif()
 
-    # Makefile generators do not notice a changed command, so it is also a file to depend on.
+    # Makefile generators do not notice a changed command or a deleted sample, so both are also in a file.
     set(folder "${CMAKE_CURRENT_BINARY_DIR}/opq-embed/${name}")
-    file(GENERATE OUTPUT "${folder}.options" CONTENT "${source};${options}\n")
+    file(GENERATE OUTPUT "${folder}.options" CONTENT "${inputs};${options}\n")
 
     set(sources "${folder}/${name}.c" "${folder}/${name}_self_test.c")
     set(headers "${folder}/${name}.h" "${folder}/${name}_self_test.h")
