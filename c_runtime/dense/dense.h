@@ -36,7 +36,7 @@ typedef struct {
 OPQ_INLINE void opq_dense_outputs(const opq_weights_t *weights, const opq_dense_batch_t *batch, int bytes,
                                   int unrolled)
 {
-    const int32_t *biases = weights->biases + batch->row;
+    const int32_t *biases = (const int32_t *)weights->biases + batch->row;
     const int16_t *gains = weights->gains + batch->row;
     const uint32_t step = (uint32_t)weights->step, base = batch->base, count = batch->count,
                    *sums = batch->sums;

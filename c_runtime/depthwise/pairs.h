@@ -60,14 +60,14 @@ OPQ_INLINE void opq_pair_depthwise_tile(const void *step, void *arena, const opq
     opq_start_filter(&job, planes, arena, tile, 8u * planes->across.stride << layer->is_spread);
     job.stages = stages, job.slots = layer->slots;
     for (uint32_t channel = 0; channel < planes->channels; channel += 4) {
-        const int32_t *const biases = layer->weights.biases + channel;
         const int16_t *const gains = layer->weights.gains + channel;
         if (rows.rows) {
             layer->load(&rows, tile->in + channel * planes->input_bytes);
         }
         opq_decode_group(layer, channel, opq_at(arena, planes->taps));
         for (uint32_t lane = 0; lane < 4; lane++) {
-            opq_fill_pair_stage(stages + lane, biases[lane], gains[lane], layer->is_narrow);
+            opq_fill_pair_stage(stages + lane, opq_bias(&layer->weights, channel + lane), gains[lane],
+                                layer->is_narrow);
             OPQ_HIDE(lane); /* a loop is shorter */
         }
         job.out = tile->out + channel * planes->output_bytes;

@@ -51,7 +51,7 @@ OPQ_INLINE void opq_roll(const void *step, void *arena, uint32_t channel, const 
 {
     const opq_rolling_t *volatile const layer_at = step;
     const opq_rolling_t *layer = step;
-    const int32_t bias = layer->weights.biases[channel],
+    const int32_t bias = opq_bias(&layer->weights, channel),
                   multiplier = opq_multiplier(layer->weights.gains[channel]);
     const uint32_t along = layer->along, out_along = layer->out_along;
     int32_t w[3][3];

@@ -10,12 +10,23 @@
 typedef struct {
     const void *codes;
     const uint8_t *heights;
-    const int32_t *biases;
+    const void *biases; /* int32, or int16 */
     const int16_t *gains;
     int32_t lowest, step;
     uint16_t tile_blocks; /* blocks of codes in a tile of rows */
     uint8_t bits;
+    uint8_t has_short_biases; /* never in a dense layer */
 } opq_weights_t;
+
+OPQ_INLINE int32_t opq_bias_in(const void *biases, uint32_t row, int is_short)
+{
+    return is_short ? ((const int16_t *)biases)[row] : ((const int32_t *)biases)[row];
+}
+
+OPQ_INLINE int32_t opq_bias(const opq_weights_t *weights, uint32_t row)
+{
+    return opq_bias_in(weights->biases, row, weights->has_short_biases);
+}
 
 /* Decodes tile number `tile` into the order that the family's micro-kernel reads. */
 typedef void opq_unpack_t(const opq_weights_t *weights, uint32_t tile, const void *table, void *out);

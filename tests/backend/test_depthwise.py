@@ -165,3 +165,16 @@ def test_a_window_that_is_the_whole_input(need_board, name):
 def assert_same_on_every_core(graph, plan, inputs):
     first, *others = (Reference(lower(graph, plan, core), len(inputs[0])).run(inputs) for core in BOARDS)
     assert all(np.array_equal(a, b) for outputs in others for a, b in zip(first, outputs, strict=True))
+
+
+def test_spare_lanes_of_a_whole_window_may_wrap():
+    """They have the lowest level at every tap, and no bound covers them."""
+    case = Case((1, 64, 1, 5), None, window((64, 1)), Recipe(8), ("int16", "int16"), linear=True)
+    graph, plan, inputs, _ = build([case])
+    layer = plan.weights["layer0"]
+    decaying = np.rint(127 * 0.7 ** np.arange(64)) * np.ones((5, 1))
+    codes = np.searchsorted(layer.matrix.levels, decaying).astype(np.uint8)
+    matrix = replace(layer.matrix, codes=codes, scales=layer.matrix.scales * 512)
+    program = lower(graph, replace(plan, weights={"layer0": LayerWeights(matrix, layer.bias)}), "cortex-m4f")
+    assert program.calls[0].kernel.name == "opq_single_depthwise"
+    assert check_program(program, inputs=inputs, flags=[*SANITIZERS, "-O0"])

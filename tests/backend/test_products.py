@@ -177,3 +177,25 @@ def test_other_builds_are_silent_and_give_the_same_bits(need_board, need_tool, n
     graph, plan, inputs, _ = build(EVERY_KERNEL)
     program = lower(graph, plan, need_board(name).core)
     assert check_program(program, name, inputs, [level, *STRICT], compiler and need_tool(compiler))
+
+
+@pytest.mark.parametrize("name", BOARDS)
+def test_biases_take_16_bits_if_they_all_fit(need_board, name):
+    shapes = [((1, 4, 5, 8), 11, window((1, 1))), ((1, 5, 6, 9), None, SAME)]
+    graph, plan, inputs, expected = build(
+        [Case(*shape, Recipe(3), faint=faint) for shape in shapes for faint in (False, True)]
+    )
+    program = lower(graph, plan, need_board(name).core)
+    assert [call.fields["weights"]["biases"].values.itemsize for call in program.calls] == [2, 4, 2, 4]
+    assert_close_to_floats(program, inputs, expected)
+    assert check_program(program, name, inputs)
+
+
+def test_a_high_gain_keeps_int16_inputs_on_a_fast_kernel():
+    graph, plan, inputs, _ = build([Case((4, 576), 16, types=("int16", "int16"))])
+    source = graph.nodes[0].inputs[0]
+    for factor in (4, 16, 64):
+        louder = replace(plan.encodings[source], scale=plan.encodings[source].scale * factor)
+        program = lower(graph, replace(plan, encodings=plan.encodings | {source: louder}), "cortex-m4f")
+        assert program.calls[0].kernel.name == "opq_fast_conv"
+    assert check_program(program, inputs=inputs, flags=SANITIZERS)

@@ -139,11 +139,13 @@ OPQ_INLINE void opq_dsp_unpack(const opq_weights_t *weights, uint32_t number, co
 OPQ_INLINE void opq_dsp_fill_stage(const opq_weights_t *weights, uint32_t number, opq_u32_t *starts,
                                    opq_i32_t *multipliers, int rows, int spacing)
 {
-    const int32_t *const biases = weights->biases + (uint32_t)rows * number;
     const int16_t *gains = weights->gains + (uint32_t)rows * number;
     const int words = spacing ? rows - 1 : rows;
     uint32_t sums[5];
-    OPQ_UNROLL for (int row = 0; row < rows; row++) { sums[row] = (uint32_t)biases[row]; }
+    OPQ_UNROLL for (int row = 0; row < rows; row++)
+    {
+        sums[row] = (uint32_t)opq_bias(weights, (uint32_t)rows * number + (uint32_t)row);
+    }
     OPQ_UNROLL for (int word = 0; word < words; word++)
     {
         OPQ_HIDE(sums[word]); /* or this may call memmove */

@@ -33,22 +33,44 @@ OPQ_FUNCTION void opq_fill_byte_pair_table(const opq_weights_t *weights, opq_u32
     }
 }
 
-OPQ_INLINE uint8x16_t opq_helium_heights(const uint8_t *block, const void *table, int index, int bits,
-                                         int gather)
+/* In assembly, because compilers would load a vector again, and keep a pointer for each. */
+OPQ_INLINE uint8x16_t opq_take_vector(const uint8_t **at)
 {
-    const int vector = bits * index / 8, shift = bits * index % 8;
-    const uint8_t *const at = block + 16 * vector;
-    if (gather == OPQ_GATHER_PAIRS) {
-        uint16x8_t pairs = vreinterpretq_u16_u8(opq_vector(at)) >> 2 * shift;
-        if (shift + bits > 8) pairs |= vreinterpretq_u16_u8(opq_vector(at + 16)) << (16 - 2 * shift) % 16;
-        if (shift + bits != 8) pairs &= vdupq_n_u16((uint16_t)((1 << 2 * bits) - 1));
-        return vreinterpretq_u8_u16(vldrhq_gather_shifted_offset_u16(table, pairs));
-    } else {
-        uint8x16_t codes = opq_vector(at) >> shift;
-        if (shift + bits > 8) codes |= opq_vector(at + 16) << (8 - shift) % 8;
-        if (shift + bits != 8) codes &= vdupq_n_u8((uint8_t)((1 << bits) - 1));
-        return gather == OPQ_GATHER_BYTES ? vldrbq_gather_offset_u8(table, codes) : codes;
+    uint8x16_t vector;
+    __asm volatile("vldrb.8 %q0, [%1], #16" : "=w"(vector), "+r"(*at) : : "memory");
+    return vector;
+}
+
+/* A block's vectors must be taken in order. `held` is the last one loaded. */
+OPQ_INLINE uint8x16_t opq_helium_heights(const uint8_t **at, uint8x16_t *held, const void *table, int index,
+                                         int bits, int gather)
+{
+    const int shift = bits * index % 8;
+    if (!shift) {
+        *held = opq_take_vector(at);
     }
+    const uint8x16_t first = *held;
+    if (shift + bits > 8) {
+        *held = opq_take_vector(at);
+    }
+    if (gather == OPQ_GATHER_PAIRS) {
+        uint16x8_t pairs = vreinterpretq_u16_u8(first) >> 2 * shift;
+        if (shift + bits > 8) {
+            pairs = vmlaq_n_u16(pairs, vreinterpretq_u16_u8(*held), (uint16_t)(1 << (16 - 2 * shift)));
+        }
+        if (shift + bits != 8) {
+            pairs &= vdupq_n_u16((uint16_t)((1 << 2 * bits) - 1));
+        }
+        return vreinterpretq_u8_u16(vldrhq_gather_shifted_offset_u16(table, pairs));
+    }
+    uint8x16_t codes = first >> shift;
+    if (shift + bits > 8) {
+        codes = vmlaq_n_u8(codes, *held, (uint8_t)(1 << (8 - shift)));
+    }
+    if (shift + bits != 8) {
+        codes &= vdupq_n_u8((uint8_t)((1 << bits) - 1));
+    }
+    return gather == OPQ_GATHER_BYTES ? vldrbq_gather_offset_u8(table, codes) : codes;
 }
 #else
 OPQ_FUNCTION void opq_fill_byte_pair_table(const opq_weights_t *weights, opq_u32_t *table)
@@ -82,22 +104,30 @@ OPQ_INLINE void opq_helium_unpack(const opq_weights_t *weights, uint32_t tile, c
                   step = gather == OPQ_GATHER_NONE ? (uint8_t)weights->step : 1;
     uint8_t *to = out;
     if (gather == OPQ_GATHER_BYTES) table = weights->heights;
-    for (uint32_t left = weights->tile_blocks; left; left--, block += 16 * bits, to += 128) {
-        OPQ_HIDE(block);
-        OPQ_HIDE(to);
+    uint32_t left = weights->tile_blocks;
+#if OPQ_HAS_HELIUM
+    const uint8x16_t steps = vdupq_n_u8(step);
+    uint8x16_t held = steps;
+    do {
         OPQ_UNROLL for (int row = 0; row < 8; row++)
         {
-#if OPQ_HAS_HELIUM
-            const uint8x16_t found = opq_helium_heights(block, table, row, bits, gather);
-            *(opq_vector_t *)(void *)(to + 16 * row) =
-                vaddq_n_u8(gather == OPQ_GATHER_NONE ? vmulq_n_u8(found, step) : found, lowest);
+            const uint8x16_t found = opq_helium_heights(&block, &held, table, row, bits, gather);
+            const uint8x16_t levels =
+                gather == OPQ_GATHER_NONE ? vmlasq_n_u8(found, steps, lowest) : vaddq_n_u8(found, lowest);
+            __asm volatile("vstrb.8 %q1, [%0], #16" : "+r"(to) : "w"(levels) : "memory");
+        }
+    } while (--left);
 #else
-            for (int lane = 0; lane < 16; lane++)
+    for (; left; left--, block += 16 * bits, to += 128) {
+        OPQ_UNROLL for (int row = 0; row < 8; row++)
+        {
+            for (int lane = 0; lane < 16; lane++) {
                 to[16 * row + lane] =
                     (uint8_t)(opq_helium_height(block, table, row, lane, bits, gather) * step + lowest);
-#endif
+            }
         }
     }
+#endif
 }
 
 #endif

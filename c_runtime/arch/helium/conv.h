@@ -8,12 +8,6 @@
 #include "arch/helium/codes.h"
 #include "arch/helium/output.h"
 
-OPQ_FUNCTION void opq_helium_conv_stage(const opq_weights_t *weights, uint32_t number,
-                                        opq_helium_stage_t *stage)
-{
-    opq_helium_fill_stage(weights, 8 * number, stage);
-}
-
 /* Byte lanes of codes of any width. */
 OPQ_INLINE void opq_helium_unpack_any(const opq_weights_t *weights, uint32_t number, uint8_t *to)
 {
@@ -49,7 +43,7 @@ OPQ_INLINE void opq_helium_decode(const opq_conv_t *conv, uint32_t number, const
     } else {
         opq_helium_unpack_any(&conv->weights, number, (void *)(stage + 1));
     }
-    opq_helium_conv_stage(&conv->weights, number, stage);
+    opq_helium_fill_stage(&conv->weights, 8 * number, stage);
 }
 
 #if OPQ_HAS_HELIUM

@@ -128,6 +128,9 @@ OPQ_INLINE void opq_gathering_tiles(const opq_matvec_t *matvec, const uint32_t *
         const uint8_t *in = matvec->x;
         uint32_t totals[4];
         totals[0] = totals[1] = totals[2] = totals[3] = 0; /* an initializer may call memset */
+#if OPQ_HAS_HELIUM
+        uint8x16_t held = vdupq_n_u8(0);
+#endif
         do {
             OPQ_UNROLL for (int half = 0; half < 2; half++, in += 16 * input_bytes)
             {
@@ -138,7 +141,8 @@ OPQ_INLINE void opq_gathering_tiles(const opq_matvec_t *matvec, const uint32_t *
                 OPQ_UNROLL for (int row = 0; row < 4; row++)
                 {
 #if OPQ_HAS_HELIUM
-                    const uint8x16_t heights = opq_helium_heights(block, table, 4 * half + row, bits, gather);
+                    const uint8x16_t heights =
+                        opq_helium_heights(&block, &held, table, 4 * half + row, bits, gather);
                     if (input_bytes == 1) {
                         totals[row] = vmladavaq_u8(totals[row], heights, first);
                     } else {
@@ -159,7 +163,7 @@ OPQ_INLINE void opq_gathering_tiles(const opq_matvec_t *matvec, const uint32_t *
 #endif
                 }
             }
-            block += 16 * bits;
+            block += OPQ_HAS_HELIUM ? 0 : 16 * bits; /* which Helium has passed already */
             OPQ_HIDE(block);
             OPQ_HIDE(in);
         } while (in != end);

@@ -48,10 +48,20 @@ OPQ_INLINE void opq_scalar_unpack(const opq_weights_t *weights, uint32_t number,
     } while (--left);
 }
 
-OPQ_FUNCTION void opq_scalar_fill_header(const opq_conv_t *conv, uint32_t number, opq_scalar_header_t *header)
+OPQ_INLINE void opq_scalar_start(opq_lanes_t *start, const void *biases, uint32_t row, uint32_t rows,
+                                 uint32_t offset, int is_short)
 {
-    const uint32_t rows = conv->blocks.tile_rows;
-    const int32_t *const biases = conv->weights.biases + number * rows;
+    for (uint32_t index = 0; index < 4; index++) {
+        const uint32_t low = (uint32_t)opq_bias_in(biases, row++, is_short);
+        const uint32_t high = rows == 8 ? (uint32_t)opq_bias_in(biases, row++, is_short) : 0;
+        start->both[index] = low + (high << 16) - offset;
+        start->high[index] = high;
+    }
+}
+
+OPQ_INLINE void opq_scalar_fill_header(const opq_conv_t *conv, uint32_t number, opq_scalar_header_t *header,
+                                       uint32_t rows)
+{
     const int16_t *const gains = conv->weights.gains + number * rows;
     uint32_t offset = 0;
     header->chunks = number * conv->chunks_pitch;
@@ -61,12 +71,22 @@ OPQ_FUNCTION void opq_scalar_fill_header(const opq_conv_t *conv, uint32_t number
     for (uint32_t index = 0; index < rows; index++) {
         header->multipliers[index] = opq_scalar_multiplier(gains[index]);
     }
-    for (uint32_t index = 0; index < 4; index++) {
-        const uint32_t low = (uint32_t)biases[rows == 8 ? 2 * index : index],
-                       high = rows == 8 ? (uint32_t)biases[2 * index + 1] : 0;
-        header->start.both[index] = low + (high << 16) - offset;
-        header->start.high[index] = high;
+    if (conv->weights.has_short_biases) {
+        opq_scalar_start(&header->start, conv->weights.biases, number * rows, rows, offset, 1);
+    } else {
+        opq_scalar_start(&header->start, conv->weights.biases, number * rows, rows, offset, 0);
     }
+}
+
+/* Decoders of every width share these. */
+OPQ_FUNCTION void opq_fill_shared_header(const opq_conv_t *conv, uint32_t number, opq_scalar_header_t *header)
+{
+    opq_scalar_fill_header(conv, number, header, 8);
+}
+
+OPQ_FUNCTION void opq_fill_own_header(const opq_conv_t *conv, uint32_t number, opq_scalar_header_t *header)
+{
+    opq_scalar_fill_header(conv, number, header, 4);
 }
 
 OPQ_INLINE void opq_scalar_decode(const opq_conv_t *conv, uint32_t number, const void *table, void *tile,
@@ -74,7 +94,7 @@ OPQ_INLINE void opq_scalar_decode(const opq_conv_t *conv, uint32_t number, const
 {
     opq_scalar_header_t *const header = tile;
     opq_scalar_unpack(&conv->weights, number, table, (void *)(header + 1), bits, mode, rows);
-    opq_scalar_fill_header(conv, number, header);
+    (rows == 8 ? opq_fill_shared_header : opq_fill_own_header)(conv, number, header);
 }
 
 #if !OPQ_HAS_THUMB_TILES

@@ -67,18 +67,20 @@ class SmallLevels:
         else:
             table = Constant("heights", heights.astype(np.uint8))
         spare = 0, -len(self.codes) % tile_rows
+        is_short = bool(np.abs(self.biases).max() < 2**15)
         return {
             "codes": Constant("codes", layout.pack(codes, self.bits))
             if layout
             else packed_codes(codes, self.bits),
             "layout": Implied(layout),
             "heights": table,
-            "biases": Constant("biases", np.pad(self.biases, spare).astype(np.int32)),
+            "biases": Constant("biases", np.pad(self.biases, spare).astype(np.int16 if is_short else np.int32)),
             "gains": Constant("gains", np.pad(self.gains, spare).astype(np.int16)),
             "tile_blocks": -(-codes.shape[1] // layout.block_columns) if layout else 0,
             "lowest": int(self.levels[0]) * self.gain_up,
             "step": step,
             "bits": self.bits,
+            "has_short_biases": int(is_short),
         }
 
 
@@ -105,13 +107,16 @@ def small_levels(
 @lru_cache(CACHED_LAYERS)
 def conv_levels(layer: LayerWeights, source: Encoding, target: Encoding) -> SmallLevels | None:
     """The same for a convolution. All its kernels take these, and so give the same bits."""
-    narrow = None
+    found = None
     if source.type == target.type == "int8":
-        narrow = _raised(layer, source, target, _gain_up(layer, source, target, 127), 127, wraps=True)
+        found = _raised(layer, source, target, _gain_up(layer, source, target, 127), 127, wraps=True)
     elif source.type == "int8":
         # A sum of 24 bits then fills a word, and a kernel can start it from a 256th of the bias.
-        narrow = _raised(layer, source, target, 256, 2**15, wraps=True, bias_step=256)
-    return narrow or _raised(layer, source, target, _gain_up(layer, source, target, 32767), 32767, wraps=True)
+        found = _raised(layer, source, target, 256, 2**15, wraps=True, bias_step=256)
+    gain_up = _gain_up(layer, source, target, 32767)
+    while not found and gain_up:  # smaller levels place the bias less finely, but their sums may fit
+        found, gain_up = _raised(layer, source, target, gain_up, 32767, wraps=True), gain_up // 2
+    return found
 
 
 def _gains(layer: LayerWeights, source: Encoding, target: Encoding) -> np.ndarray:
