@@ -43,17 +43,20 @@ OPQ_INLINE void opq_sweep_tiles(const opq_conv_t *conv, void *arena, const opq_b
                                 int decodes)
 {
     const uint32_t tile_bytes = (uint32_t)conv->blocks.tile_rows * conv->output_bytes;
-    const void *const table = opq_at(arena, conv->table);
     uint8_t *tile = opq_at(arena, conv->blocks.tiles), *const last = out + block->stride - tile_bytes;
-    for (uint32_t number = 0;; number++, tile += conv->blocks.kept_bytes) {
-        if (decodes) {
-            conv->decode(conv, number, table, tile);
+    opq_decode_t *const decode = decodes ? conv->decode : NULL;
+    const uint32_t kept_bytes = conv->blocks.kept_bytes;
+    for (uint32_t number = 0;; tile += kept_bytes) {
+        if (decode) {
+            decode(conv, number++, opq_at(arena, conv->table), tile);
         }
         conv->multiply(tile, block, out);
-        if (out == last) {
-            break;
+        if ((out += tile_bytes) > last) {
+            if (out == last + tile_bytes) {
+                break;
+            }
+            out = last;
         }
-        out += opq_min((int32_t)tile_bytes, (int32_t)(last - out));
     }
 }
 

@@ -132,6 +132,14 @@ OPQ_INLINE void opq_pack_pointwise(const opq_patches_t *patches, const uint8_t *
     cursor->x += (int32_t)count;
     if (in_words && lanes == 1 && change <= OPQ_UNSIGNED && depth == pitch) {
         opq_put_run(panel, from, count * depth, in_words, change, lanes);
+#if OPQ_HAS_HELIUM
+    } else if (opq_is_plain(change, lanes) && pitch == 16) { /* the load makes zeros of the spare lanes */
+        __asm volatile("vctp.8 %2\n dls lr, %3\n"
+                       "1: vpst\n vldrbt.8 q0, [%1]\n add %1, %2\n vstrb.8 q0, [%0], #16\n le lr, 1b"
+                       : "+&r"(panel), "+&r"(from)
+                       : "r"(depth), "r"(count)
+                       : "lr", "q0", "memory");
+#endif
     } else if (opq_is_plain(change, lanes)) {
         for (; count; count--, from += depth, panel += pitch) {
             uint8_t *const end = opq_copy_run(panel, from, depth, in_words);

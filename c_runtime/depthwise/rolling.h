@@ -53,7 +53,8 @@ OPQ_INLINE void opq_roll(const void *step, void *arena, uint32_t channel, const 
     const opq_rolling_t *layer = step;
     const int32_t bias = opq_bias(&layer->weights, channel),
                   multiplier = opq_multiplier(layer->weights.gains[channel]);
-    const uint32_t along = layer->along, out_along = layer->out_along;
+    const uint32_t along = layer->along;
+    const volatile uint32_t out_along = layer->out_along;
     int32_t w[3][3];
     OPQ_UNROLL for (int tap = 0; tap < 9; tap++) { w[tap / 3][tap % 3] = opq_load(taps + tap, 0, 2); }
     const volatile int32_t first = bias + (w[0][0] + w[0][1] + w[0][2]) * layer->padding;
@@ -86,9 +87,11 @@ OPQ_INLINE void opq_roll(const void *step, void *arena, uint32_t channel, const 
             sum = opq_rolled_sum(w[1], &inputs, sum);
             const int32_t next = stride == 1 ? opq_rolled_sum(w[0], &inputs, bias) : 0;
             opq_roll_on(&inputs, 1);
-            *(int8_t *)to = opq_output(opq_rolled_sum(w[2], &inputs, sum), multiplier);
+            sum = opq_rolled_sum(w[2], &inputs, sum);
+            const uint32_t onward = out_along; /* loaded early, so that nothing waits for it */
+            *(int8_t *)to = opq_output(sum, multiplier);
             sum = stride == 1 ? next : opq_rolled_sum(w[0], &inputs, bias);
-            if ((to += out_along) == end) {
+            if ((to += onward) == end) {
                 break;
             }
             if (stride == 2) {

@@ -13,16 +13,27 @@ enum {
     OPQ_ANY     /* the order of OPQ_TABLE at any width, code by code: slow, small, and needs no table */
 };
 
-OPQ_FUNCTION void opq_fill_pair_table(const opq_weights_t *weights, opq_u32_t *table)
+OPQ_INLINE void opq_fill_pairs(const opq_weights_t *weights, opq_u32_t *table, uint32_t added)
 {
     const uint8_t *const heights = weights->heights, *const end = heights + (1u << weights->bits);
     for (const uint8_t *high = heights; high != end; high++) {
-        const uint32_t upper = (uint32_t)*high << 16;
+        const uint32_t upper = ((uint32_t)*high << 16) + added;
         for (const uint8_t *low = heights; low != end; low += 4, table += 4) {
             const uint32_t a = low[0], b = low[1], c = low[2], d = low[3];
-            table[0] = upper | a, table[1] = upper | b, table[2] = upper | c, table[3] = upper | d;
+            table[0] = upper + a, table[1] = upper + b, table[2] = upper + c, table[3] = upper + d;
         }
     }
+}
+
+OPQ_FUNCTION void opq_fill_pair_table(const opq_weights_t *weights, opq_u32_t *table)
+{
+    opq_fill_pairs(weights, table, 0);
+}
+
+/* Each word is a level plus 65536 times the next, for weights whose step is 1. */
+OPQ_FUNCTION void opq_fill_level_table(const opq_weights_t *weights, opq_u32_t *table)
+{
+    opq_fill_pairs(weights, table, (uint32_t)weights->lowest * 0x10001u);
 }
 
 /* An even `count` of pairs from bit `position` on, in the way of OPQ_ANY. */

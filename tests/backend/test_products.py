@@ -181,7 +181,7 @@ def test_other_builds_are_silent_and_give_the_same_bits(need_board, need_tool, n
 
 @pytest.mark.parametrize("name", BOARDS)
 def test_biases_take_16_bits_if_they_all_fit(need_board, name):
-    shapes = [((1, 4, 5, 8), 11, window((1, 1))), ((1, 5, 6, 9), None, SAME)]
+    shapes = [((1, 4, 5, 8), 11, window((1, 1))), ((1, 5, 6, 9), None, window((3, 3)))]
     graph, plan, inputs, expected = build(
         [Case(*shape, Recipe(3), faint=faint) for shape in shapes for faint in (False, True)]
     )

@@ -73,26 +73,31 @@ OPQ_INLINE void opq_unpack_four_rows(const opq_weights_t *weights, uint32_t numb
 }
 
 /* Two columns of a row, from the codes in `word`. */
-OPQ_INLINE uint32_t opq_row_pair(uint32_t word, const opq_u32_t *table, int index, int bits, int mode)
+OPQ_INLINE uint32_t opq_row_pair(uint32_t word, const opq_u32_t *table, uint32_t mask, int index, int bits,
+                                 int mode)
 {
-    const uint32_t codes = word >> 2 * bits * index & ((1u << 2 * bits) - 1);
-    return mode == OPQ_TABLE ? table[codes] : (codes | codes << (16 - bits)) & ((1u << bits) - 1) * 0x10001u;
+    return mode == OPQ_TABLE ? table[word >> 2 * bits * index & ((1u << 2 * bits) - 1)]
+                             : word >> bits * index & mask;
 }
 
-/* `count` steps from the words at `from`, of rows that are `bits` bytes apart. */
+/* `count` steps from the words at `from`, of rows that are `bits` bytes apart. Evenly spaced codes are first
+ * parted between the halves of their word, so that one mask takes out two. */
 OPQ_INLINE void opq_three_steps(opq_u32_t *to, const uint8_t *from, uint32_t shift, const opq_u32_t *table,
-                                uint32_t step, uint32_t lowest, int count, int bits, int mode)
+                                uint32_t step, uint32_t lowest, uint32_t mask, int count, int bits, int mode)
 {
     uint32_t words[3], rows[4];
     OPQ_UNROLL for (int row = 0; row < 3; row++)
     {
         words[row] = opq_unaligned_word(from + row * bits) >> shift;
+        if (mode == OPQ_LINEAR) {
+            words[row] = opq_low_halves(words[row], words[row] >> count * bits);
+        }
     }
     OPQ_UNROLL for (int index = 0; index < count; index++)
     {
         OPQ_UNROLL for (int row = 0; row < 3; row++)
         {
-            rows[row] = opq_row_pair(words[row], table, index, bits, mode);
+            rows[row] = opq_row_pair(words[row], table, mask, index, bits, mode);
         }
         OPQ_IN_ORDER();
         opq_put_step(to + 2 * index, rows, step, lowest, 2, 10);
@@ -106,14 +111,17 @@ OPQ_INLINE void opq_unpack_three_rows(const opq_weights_t *weights, uint32_t num
                    step = mode == OPQ_TABLE ? 1 : (uint32_t)weights->step;
     const uint32_t bytes = weights->tile_blocks * 3u * (uint32_t)bits;
     const uint8_t *from = (const uint8_t *)weights->codes + number * bytes, *const end = from + bytes;
-    uint32_t is_second = 0;
+    uint32_t is_second = 0, mask = ((1u << bits) - 1) * 0x10001u;
+    if (mode == OPQ_LINEAR) {
+        OPQ_HIDE(mask);
+    }
     do {
         if (bits < 5) {
-            opq_three_steps(to, from, 0, table, step, lowest, 4, bits, mode);
+            opq_three_steps(to, from, 0, table, step, lowest, mask, 4, bits, mode);
             from += 3 * bits;
             to += 8;
         } else { /* a row's eight codes pass a word, so half come at a time */
-            opq_three_steps(to, from, bits % 2 ? 4 * is_second : 0, table, step, lowest, 2, bits, mode);
+            opq_three_steps(to, from, bits % 2 ? 4 * is_second : 0, table, step, lowest, mask, 2, bits, mode);
             from += is_second ? 3 * bits - bits / 2 : bits / 2;
             is_second ^= 1;
             to += 4;

@@ -24,8 +24,9 @@ OPQ_INLINE void opq_scalar_unpack(const opq_weights_t *weights, uint32_t number,
                                   opq_u32_t *to, int bits, int mode, int rows)
 {
     opq_pairs_t pairs = opq_pairs(weights, number, table, bits, mode);
-    const uint32_t lowest = (uint32_t)weights->lowest * (rows == 8 ? 0x10001u : 1),
-                   step = rows == 8 && mode == OPQ_TABLE ? 1 : (uint32_t)weights->step;
+    const int has_levels = rows == 8 && mode == OPQ_TABLE; /* from opq_fill_level_table */
+    const uint32_t lowest = has_levels ? 0 : (uint32_t)weights->lowest * (rows == 8 ? 0x10001u : 1);
+    const uint32_t step = has_levels ? 1 : (uint32_t)weights->step;
     uint32_t left = weights->tile_blocks;
     do {
         if (mode == OPQ_ANY) {

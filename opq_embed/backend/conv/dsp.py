@@ -9,7 +9,7 @@ import numpy as np
 from opq_embed.backend.conv.blocks import Blocks, Change, Tiling
 from opq_embed.backend.conv.fast import FastConv, tiled_rows, weights_of
 from opq_embed.backend.offers import Layer, Offer
-from opq_embed.backend.weights.decoding import choose_decoder
+from opq_embed.backend.weights.decoding import Decoder, Mode, choose_decoder
 from opq_embed.backend.weights.layout import Layout
 from opq_embed.backend.weights.small_levels import CACHED_LAYERS, SmallLevels
 from opq_embed.ir.arith import round_up
@@ -66,6 +66,13 @@ def _kind(layer: Layer, weights: SmallLevels, shift: int | None) -> Kind:
     return Kind.FOUR_ROWS if _packs(weights, shift, 4, 8) else Kind.WIDE_ROWS
 
 
+def _three_rows_order(decoder: Decoder) -> tuple[int, ...]:
+    """A step takes columns 0 and 2, or 1 and 3. Evenly spaced codes give its first columns, then the rest."""
+    if decoder.mode != Mode.LINEAR:
+        return 0, 2, 1, 3, 4, 6, 5, 7
+    return (0, 1, 4, 5, 2, 3, 6, 7) if decoder.bits < 5 else tuple(range(8))
+
+
 def offer_dsp_conv(layer: Layer) -> Offer | None:
     if (weights := weights_of(layer)) is None:
         return None
@@ -73,7 +80,7 @@ def offer_dsp_conv(layer: Layer) -> Offer | None:
     kind, decoder = _kind(layer, weights, shift), choose_decoder(layer.node, layer.lowering)
     is_split, lanes, words = layer.source.type == "int8", 3 if kind == Kind.THREE_ROWS else 2, 2 + kind
     if kind == Kind.THREE_ROWS:
-        layout = Layout(3, (0, 2, 1, 3, 4, 6, 5, 7), block=24)
+        layout = Layout(3, _three_rows_order(decoder), block=24)
     else:
         layout = replace(decoder.layout(4, (0, 2, 1, 3) if is_split else (0, 1, 2, 3)), parts=2)
     tiling = Tiling(

@@ -109,6 +109,7 @@ def _conv(layer: Layer, weights: SmallLevels, input: Input, rows: int, chunks: n
         table_bytes=decoder.table_bytes,
         fills_tiles=True,
     )
+    has_levels = rows == 8 and decoder.table_bytes
     return FastConv(
         blocks=Blocks(layer, tiling),
         multiply=Function("opq_scalar_multiply", HEADER, (int(input), int(ending))),
@@ -119,6 +120,7 @@ def _conv(layer: Layer, weights: SmallLevels, input: Input, rows: int, chunks: n
         input_offset=128 * is_sparse,
         step_is_one=rows == 8,
         extra={
+            **({"fill_table": Function("opq_fill_level_table", "weights/pairs.h")} if has_levels else {}),
             "chunks": Constant("chunks", chunks.astype(np.uint8).ravel()),
             "chunks_pitch": chunks.shape[1] if rows == 8 else 0,
         },

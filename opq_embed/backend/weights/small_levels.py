@@ -74,7 +74,9 @@ class SmallLevels:
             else packed_codes(codes, self.bits),
             "layout": Implied(layout),
             "heights": table,
-            "biases": Constant("biases", np.pad(self.biases, spare).astype(np.int16 if is_short else np.int32)),
+            "biases": Constant(
+                "biases", np.pad(self.biases, spare).astype(np.int16 if is_short else np.int32)
+            ),
             "gains": Constant("gains", np.pad(self.gains, spare).astype(np.int16)),
             "tile_blocks": -(-codes.shape[1] // layout.block_columns) if layout else 0,
             "lowest": int(self.levels[0]) * self.gain_up,
