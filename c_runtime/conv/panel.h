@@ -102,9 +102,12 @@ OPQ_INLINE void opq_put_small_patch(uint8_t *to, const uint8_t *from, uint32_t d
 {
 #if OPQ_HAS_HELIUM
     if (opq_is_plain(change, lanes)) { /* a vector a run, then one of zeros: up to 16 bytes past the patch */
-        OPQ_UNROLL for (int y = 0; y < height; y++, from += down, to += run)
+        OPQ_UNROLL for (int y = 0; y < height; y++, to += run)
         {
-            __asm volatile("vldrb.8 q0, [%1]\n vstrb.8 q0, [%0]" : : "r"(to), "r"(from) : "q0", "memory");
+            __asm volatile("vldrb.8 q0, [%0]\n add %0, %2\n vstrb.8 q0, [%1]"
+                           : "+&r"(from)
+                           : "r"(to), "r"(down)
+                           : "q0", "memory");
         }
         __asm volatile("vmov.i8 q0, #0\n vstrb.8 q0, [%0]" : : "r"(to) : "q0", "memory");
         return;

@@ -16,40 +16,35 @@ typedef struct {
 } opq_helium_depthwise_t;
 
 /* Lanes past the last channel read the next pixel, and are not stored. */
-OPQ_INLINE void opq_helium_load_row(opq_i16_t *to, const uint8_t *in, uint32_t pixels, uint32_t step,
-                                    int bytes)
-{
-#if OPQ_HAS_HELIUM
-#define OPQ_LANE_FILTER_LOAD(load)                                                                           \
-    __asm volatile("dls lr, %2\n 1: " load " q0, [%1]\n add %1, %3\n vstrh.16 q0, [%0], #16\n le lr, 1b"     \
-                   : "+&l"(to), "+&l"(in)                                                                    \
-                   : "r"(pixels), "r"(step)                                                                  \
-                   : "lr", "q0", "memory")
-    if (bytes == 1) {
-        OPQ_LANE_FILTER_LOAD("vldrb.s16");
-    } else {
-        OPQ_LANE_FILTER_LOAD("vldrh.16");
-    }
-#else
-    for (uint32_t index = 0; index < 8 * pixels; index++) {
-        to[index] = (int16_t)opq_load(in + index / 8 * step, index % 8, bytes);
-    }
-#endif
-}
-
 OPQ_INLINE void opq_helium_load(const opq_planes_t *planes, void *arena, const opq_plane_tile_t *tile,
-                                uint32_t channel, int bytes)
+                                uint32_t channel)
 {
-    const uint32_t step = planes->channels * (uint32_t)bytes, in_row = planes->across.inputs * step;
+    const uint32_t bytes = planes->input_bytes, step = planes->channels * bytes,
+                   in_row = planes->across.inputs * step;
     const uint32_t pixels = tile->columns.inside, pitch = planes->pitch;
-    const uint8_t *in = tile->in + channel * (uint32_t)bytes;
+    const uint8_t *in = tile->in + channel * bytes;
     uint8_t *to = opq_at(arena, planes->plane + tile->rows.before * pitch + 16 * tile->columns.before);
-    for (uint32_t rows = tile->rows.inside;; in += in_row, to += pitch) {
-        opq_helium_load_row((void *)to, in, pixels, step, bytes);
-        if (!--rows) {
-            break;
+#if OPQ_HAS_HELIUM
+    uint32_t rows = tile->rows.inside;
+    /* clang-format off */
+#define OPQ_LANE_FILTER_LOAD(load) \
+    "3: dls lr, %[pixels]\n 4: " load " q0, [%[in]]\n add %[in], %[step]\n vstrh.16 q0, [%[to]], #16\n le lr, 4b\n" \
+    "add %[in], %[in_skip]\n add %[to], %[skip]\n subs %[rows], #1\n bne 3b\n"
+    __asm volatile("cmp %[bytes], #1\n beq 1f\n" OPQ_LANE_FILTER_LOAD("vldrh.16") "b 2f\n"
+                   "1:" OPQ_LANE_FILTER_LOAD("vldrb.s16") "2:"
+                   : [to] "+&r"(to), [in] "+&l"(in), [rows] "+&r"(rows)
+                   : [bytes] "r"(bytes), [pixels] "r"(pixels), [step] "r"(step),
+                     [in_skip] "r"(in_row - pixels * step), [skip] "r"(pitch - 16 * pixels)
+                   : "lr", "q0", "cc", "memory");
+    /* clang-format on */
+#else
+    for (uint32_t row = 0; row < tile->rows.inside; row++) {
+        for (uint32_t index = 0; index < 8 * pixels; index++) {
+            opq_store(to + row * pitch, index,
+                      opq_load(in + row * in_row + index / 8 * step, index % 8, (int)bytes), 2);
         }
     }
+#endif
 }
 
 /* Widens the taps from number `first` on, and decodes each block of 16 as they reach it. */
@@ -87,11 +82,7 @@ OPQ_INLINE void opq_helium_depthwise_tile(const void *step, void *arena, const o
     job.stages = &stage, job.slots = layer->slots;
     for (uint32_t channel = 0; channel < planes->channels; channel += 8) {
         if (tile->rows.inside && tile->columns.inside) {
-            if (planes->input_bytes == 1) {
-                opq_helium_load(planes, arena, tile, channel, 1);
-            } else {
-                opq_helium_load(planes, arena, tile, channel, 2);
-            }
+            opq_helium_load(planes, arena, tile, channel);
         }
         opq_helium_taps(layer, arena, channel / 8 * layer->slots);
         opq_helium_fill_filter_stage(&layer->weights, channel, &stage, layer->is_narrow);

@@ -24,7 +24,7 @@ OPQ_INLINE void opq_helium_fill_filter_stage(const opq_weights_t *weights, uint3
     }
 #if OPQ_HAS_HELIUM
     for (uint32_t lane = 0; lane < 8; lane += 4) {
-        const int32x4_t biases = opq_helium_biases(weights, vidupq_n_u32(channel + lane, 1));
+        const int32x4_t biases = opq_four_biases(weights, channel + lane);
         const int32x4_t gains = vldrhq_s32(weights->gains + channel + lane);
         const int32x4_t exponents = gains & 15, high = vrshrq_n_s32(biases, 12), later = high * (gains >> 4);
         const int32x4_t wholes = vrshlq_s32(later, -exponents);
