@@ -49,6 +49,17 @@ OPQ_INLINE void opq_start_pair_rows(opq_pair_rows_t *rows, const opq_pair_depthw
         planes->input_bytes == 1 ? (planes->padding & 0xFF) * 0x01010101u : planes->padding;
 }
 
+OPQ_INLINE void opq_fill_pair_stages(const opq_pair_depthwise_t *layer, uint32_t channel,
+                                     opq_pair_stage_t *stage, int is_short)
+{
+    const void *const biases = layer->weights.biases;
+    const int16_t *const gains = layer->weights.gains;
+    for (const opq_pair_stage_t *const end = stage + 4; stage != end; stage++, channel++) {
+        opq_fill_pair_stage(stage, opq_bias_in(biases, channel, is_short), gains[channel], layer->is_narrow);
+        OPQ_HIDE(stage); /* a loop is shorter */
+    }
+}
+
 OPQ_INLINE void opq_pair_depthwise_tile(const void *step, void *arena, const opq_plane_tile_t *tile)
 {
     const opq_pair_depthwise_t *const layer = step;
@@ -60,15 +71,14 @@ OPQ_INLINE void opq_pair_depthwise_tile(const void *step, void *arena, const opq
     opq_start_filter(&job, planes, arena, tile, 8u * planes->across.stride << layer->is_spread);
     job.stages = stages, job.slots = layer->slots;
     for (uint32_t channel = 0; channel < planes->channels; channel += 4) {
-        const int16_t *const gains = layer->weights.gains + channel;
         if (rows.rows) {
             layer->load(&rows, tile->in + channel * planes->input_bytes);
         }
         opq_decode_group(layer, channel, opq_at(arena, planes->taps));
-        for (uint32_t lane = 0; lane < 4; lane++) {
-            opq_fill_pair_stage(stages + lane, opq_bias(&layer->weights, channel + lane), gains[lane],
-                                layer->is_narrow);
-            OPQ_HIDE(lane); /* a loop is shorter */
+        if (layer->weights.has_short_biases) {
+            opq_fill_pair_stages(layer, channel, stages, 1);
+        } else {
+            opq_fill_pair_stages(layer, channel, stages, 0);
         }
         job.out = tile->out + channel * planes->output_bytes;
         job.lanes = (uint32_t)opq_min(4, (int32_t)(planes->channels - channel));

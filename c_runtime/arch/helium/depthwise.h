@@ -15,33 +15,50 @@ typedef struct {
     uint8_t is_narrow;
 } opq_helium_depthwise_t;
 
-/* Lanes past the last channel read the next pixel, and are not stored. */
-OPQ_INLINE void opq_helium_load(const opq_planes_t *planes, void *arena, const opq_plane_tile_t *tile,
-                                uint32_t channel)
+/* The part of a tile that is in the image. Distances are in bytes. */
+typedef struct {
+    uint8_t *to;
+    uint32_t rows, pixels, bytes; /* the last is of an input */
+    uint32_t step, in_skip, skip; /* to the next pixel, and from a row's end to the next row */
+} opq_lane_rows_t;
+
+OPQ_INLINE void opq_start_lane_rows(opq_lane_rows_t *job, const opq_planes_t *planes, void *arena,
+                                    const opq_plane_tile_t *tile)
 {
-    const uint32_t bytes = planes->input_bytes, step = planes->channels * bytes,
-                   in_row = planes->across.inputs * step;
-    const uint32_t pixels = tile->columns.inside, pitch = planes->pitch;
-    const uint8_t *in = tile->in + channel * bytes;
-    uint8_t *to = opq_at(arena, planes->plane + tile->rows.before * pitch + 16 * tile->columns.before);
+    job->pixels = tile->columns.inside, job->rows = job->pixels ? tile->rows.inside : 0;
+    job->to =
+        opq_at(arena, planes->plane +
+                          (job->rows ? tile->rows.before * planes->pitch + 16 * tile->columns.before : 0));
+    job->bytes = planes->input_bytes, job->step = planes->channels * job->bytes;
+    job->in_skip = (planes->across.inputs - job->pixels) * job->step;
+    job->skip = planes->pitch - 16 * job->pixels;
+}
+
+/* Lanes past the last channel read the next pixel, and are not stored. */
+OPQ_INLINE void opq_helium_load(const opq_lane_rows_t *job, const uint8_t *in)
+{
+    uint8_t *to = job->to;
 #if OPQ_HAS_HELIUM
-    uint32_t rows = tile->rows.inside;
+    uint32_t rows = job->rows;
     /* clang-format off */
 #define OPQ_LANE_FILTER_LOAD(load) \
-    "3: dls lr, %[pixels]\n 4: " load " q0, [%[in]]\n add %[in], %[step]\n vstrh.16 q0, [%[to]], #16\n le lr, 4b\n" \
-    "add %[in], %[in_skip]\n add %[to], %[skip]\n subs %[rows], #1\n bne 3b\n"
-    __asm volatile("cmp %[bytes], #1\n beq 1f\n" OPQ_LANE_FILTER_LOAD("vldrh.16") "b 2f\n"
-                   "1:" OPQ_LANE_FILTER_LOAD("vldrb.s16") "2:"
-                   : [to] "+&r"(to), [in] "+&l"(in), [rows] "+&r"(rows)
-                   : [bytes] "r"(bytes), [pixels] "r"(pixels), [step] "r"(step),
-                     [in_skip] "r"(in_row - pixels * step), [skip] "r"(pitch - 16 * pixels)
-                   : "lr", "q0", "cc", "memory");
+    __asm volatile("1: dls lr, %3\n 2: " load " q0, [%1]\n add %1, %4\n vstrh.16 q0, [%0], #16\n le lr, 2b\n" \
+                   "add %1, %5\n add %0, %6\n subs %2, #1\n bne 1b" \
+                   : "+&r"(to), "+&l"(in), "+&r"(rows) \
+                   : "r"(job->pixels), "r"(job->step), "r"(job->in_skip), "r"(job->skip) \
+                   : "lr", "q0", "cc", "memory")
     /* clang-format on */
+    if (job->bytes == 1) {
+        OPQ_LANE_FILTER_LOAD("vldrb.s16");
+    } else {
+        OPQ_LANE_FILTER_LOAD("vldrh.16");
+    }
 #else
-    for (uint32_t row = 0; row < tile->rows.inside; row++) {
-        for (uint32_t index = 0; index < 8 * pixels; index++) {
-            opq_store(to + row * pitch, index,
-                      opq_load(in + row * in_row + index / 8 * step, index % 8, (int)bytes), 2);
+    const uint32_t in_row = job->pixels * job->step + job->in_skip, pitch = 16 * job->pixels + job->skip;
+    for (uint32_t row = 0; row < job->rows; row++) {
+        for (uint32_t index = 0; index < 8 * job->pixels; index++) {
+            const uint8_t *const pixel = in + row * in_row + index / 8 * job->step;
+            opq_store(to + row * pitch, index, opq_load(pixel, index % 8, (int)job->bytes), 2);
         }
     }
 #endif
@@ -78,11 +95,13 @@ OPQ_INLINE void opq_helium_depthwise_tile(const void *step, void *arena, const o
     const opq_planes_t *const planes = step;
     opq_helium_filter_stage_t stage;
     opq_filter_t job;
+    opq_lane_rows_t rows;
+    opq_start_lane_rows(&rows, planes, arena, tile);
     opq_start_filter(&job, planes, arena, tile, 16u * planes->across.stride);
     job.stages = &stage, job.slots = layer->slots;
     for (uint32_t channel = 0; channel < planes->channels; channel += 8) {
-        if (tile->rows.inside && tile->columns.inside) {
-            opq_helium_load(planes, arena, tile, channel);
+        if (rows.rows) {
+            opq_helium_load(&rows, tile->in + channel * rows.bytes);
         }
         opq_helium_taps(layer, arena, channel / 8 * layer->slots);
         opq_helium_fill_filter_stage(&layer->weights, channel, &stage, layer->is_narrow);

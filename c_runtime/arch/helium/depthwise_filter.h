@@ -15,16 +15,12 @@ typedef union {
     } narrow;
 } OPQ_ALIASING opq_helium_filter_stage_t;
 
-OPQ_INLINE void opq_helium_fill_filter_stage(const opq_weights_t *weights, uint32_t channel,
-                                             opq_helium_filter_stage_t *stage, int narrow)
-{
-    if (!OPQ_HAS_HELIUM || !narrow) {
-        opq_helium_fill_stage(weights, channel, &stage->wide);
-        return;
-    }
 #if OPQ_HAS_HELIUM
+OPQ_FUNCTION void opq_fill_narrow_stage(const opq_weights_t *weights, uint32_t channel,
+                                        opq_helium_filter_stage_t *stage)
+{
     for (uint32_t lane = 0; lane < 8; lane += 4) {
-        const int32x4_t biases = opq_four_biases(weights, channel + lane);
+        const int32x4_t biases = vldrwq_s32((const int32_t *)weights->biases + channel + lane);
         const int32x4_t gains = vldrhq_s32(weights->gains + channel + lane);
         const int32x4_t exponents = gains & 15, high = vrshrq_n_s32(biases, 12), later = high * (gains >> 4);
         const int32x4_t wholes = vrshlq_s32(later, -exponents);
@@ -33,6 +29,37 @@ OPQ_INLINE void opq_helium_fill_filter_stage(const opq_weights_t *weights, uint3
         vstrhq_s32(stage->narrow.rests + lane, later - vshlq_s32(wholes, exponents));
         vstrhq_s32(stage->narrow.shifts + lane, -exponents);
         vstrhq_s32(stage->narrow.wholes + lane, vshrq_n_s32(vqshlq_n_s32(wholes, 16), 16));
+    }
+}
+
+/* The same from short biases, for which every value fits 16 bits. */
+OPQ_INLINE void opq_fill_short_stage(const int16_t *biases, const int16_t *gains,
+                                     opq_helium_filter_stage_t *stage)
+{
+    /* clang-format off */
+    __asm volatile(
+        "vmov.i16 q1, #15\n vldrh.16 q0, [%1]\n vand q1, q0, q1\n vldrh.16 q2, [%0]\n" /* gains, exponents, biases */
+        "vsub.i16 q0, q0, q1\n vstrh.16 q0, [%2, #16]\n vrshr.s16 q3, q2, #12\n vshr.s16 q0, q0, #4\n"
+        "vmul.i16 q0, q0, q3\n vshl.i16 q3, q3, #12\n vsub.i16 q2, q2, q3\n vstrh.16 q2, [%2]\n" /* q0 is `later` */
+        "vneg.s16 q2, q1\n vstrh.16 q2, [%2, #48]\n vrshl.s16 q2, q0, q2\n vstrh.16 q2, [%2, #64]\n"
+        "vshl.s16 q2, q2, q1\n vsub.i16 q0, q0, q2\n vstrh.16 q0, [%2, #32]"
+        : : "r"(biases), "r"(gains), "r"(stage) : "q0", "q1", "q2", "q3", "memory");
+    /* clang-format on */
+}
+#endif
+
+OPQ_INLINE void opq_helium_fill_filter_stage(const opq_weights_t *weights, uint32_t channel,
+                                             opq_helium_filter_stage_t *stage, int narrow)
+{
+    if (!OPQ_HAS_HELIUM || !narrow) {
+        opq_helium_fill_stage(weights, channel, &stage->wide);
+        return;
+    }
+#if OPQ_HAS_HELIUM
+    if (weights->has_short_biases) {
+        opq_fill_short_stage((const int16_t *)weights->biases + channel, weights->gains + channel, stage);
+    } else {
+        opq_fill_narrow_stage(weights, channel, stage);
     }
 #endif
 }

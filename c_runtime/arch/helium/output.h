@@ -8,7 +8,8 @@ typedef struct {
     int32_t biases[2][4], multipliers[2][4];
 } OPQ_ALIASING opq_helium_stage_t;
 
-/* Branches on the size of biases are in assembly, since GCC misjudges how far its own reach over vector code.
+/* The branch on the size of biases is in assembly, since GCC misjudges how far its own reach over vector
+ * code.
  */
 OPQ_FUNCTION void opq_helium_fill_stage(const opq_weights_t *weights, uint32_t row, opq_helium_stage_t *stage)
 {
@@ -35,18 +36,5 @@ OPQ_FUNCTION void opq_helium_fill_stage(const opq_weights_t *weights, uint32_t r
     }
 #endif
 }
-
-#if OPQ_HAS_HELIUM
-OPQ_INLINE int32x4_t opq_four_biases(const opq_weights_t *weights, uint32_t row)
-{
-    const uint32_t is_short = weights->has_short_biases;
-    int32x4_t biases;
-    __asm("vldrh.s32 %q0, [%1]\n cmp %2, #0\n bne 1f\n vldrw.u32 %q0, [%1]\n 1:"
-          : "=&w"(biases)
-          : "l"((const uint8_t *)weights->biases + (4 * row >> is_short)), "r"(is_short)
-          : "cc");
-    return biases;
-}
-#endif
 
 #endif
