@@ -83,14 +83,18 @@ OPQ_INLINE uint8_t *opq_fill_run(uint8_t *to, uint32_t pattern, uint32_t count, 
                    : "lr", "q0", "memory");
 #else
     while (to < end) {
-        if (in_words)
-            *(opq_u32_t *)(void *)to = pattern, to += 4;
-        else
+        if (in_words) {
+            *(opq_u32_t *)(void *)to = pattern;
+            to += 4;
+        } else {
 #if OPQ_HAS_UNALIGNED
-            ((opq_unaligned_t *)to)->value = pattern, to += 4;
+            ((opq_unaligned_t *)to)->value = pattern;
+            to += 4;
 #else
-            *to++ = (uint8_t)pattern, pattern = pattern >> 8 | pattern << 24;
+            *to++ = (uint8_t)pattern;
+            pattern = pattern >> 8 | pattern << 24;
 #endif
+        }
         OPQ_HIDE(to);
     }
 #endif
