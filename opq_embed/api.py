@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from opq_embed.folder.index import Folder, ModelFolder, open_folder, output_path
+from opq_embed.ir.sample_format import SampleFormat
 from opq_embed.kinds import checks_kinds
 from opq_embed.options import Pin
 from opq_embed.run.model import Model
-from opq_embed.sample_format import SampleFormat
 from opq_embed.target.board import Board
 
 if TYPE_CHECKING:

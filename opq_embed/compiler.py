@@ -31,6 +31,7 @@ from opq_embed.folder.staging import staged
 from opq_embed.folder.tensors import TensorContract
 from opq_embed.ir.graph import Graph
 from opq_embed.ir.plan import Plan
+from opq_embed.ir.sample_format import NO_OPTIONS, SampleFormat
 from opq_embed.ir.tensors import PackedTensor
 from opq_embed.options import Options, Pin, parse_pin
 from opq_embed.passes import optimize
@@ -43,7 +44,6 @@ from opq_embed.readers.tensors import TensorSource
 from opq_embed.report.html import render_report
 from opq_embed.run.compare import reference_answers
 from opq_embed.run.verify import check_folder
-from opq_embed.sample_format import NO_OPTIONS, SampleFormat
 from opq_embed.sizes import parse_size
 from opq_embed.target import footprint
 from opq_embed.target.board import DEFAULT_BOARD, Board, find_board

@@ -96,8 +96,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from opq_embed.compiler import Job, compile_folder, options_from, request_from
     from opq_embed.folder.index import describe, output_path
+    from opq_embed.ir.sample_format import SampleFormat
     from opq_embed.report.tables import print_summary
-    from opq_embed.sample_format import SampleFormat
 
     options = options_from(vars(arguments))
     job = Job(

@@ -16,9 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from opq_embed.ir.sample_format import SampleFormat
     from opq_embed.report.tables import print_evaluation
     from opq_embed.run.evaluate import evaluate
-    from opq_embed.sample_format import SampleFormat
 
     format = SampleFormat.of(vars(arguments))
     with progress_bars() as progress:

@@ -21,10 +21,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from opq_embed.folder.index import ModelFolder, open_folder
+    from opq_embed.ir.sample_format import SampleFormat
     from opq_embed.readers.samples import read_samples
     from opq_embed.run.profile import profile_folder
     from opq_embed.run.timing import read_timing
-    from opq_embed.sample_format import SampleFormat
     from opq_embed.target.board import DEFAULT_BOARD, find_board
     from opq_embed.target.toolchain import split_words
 

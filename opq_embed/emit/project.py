@@ -7,7 +7,7 @@ from operator import itemgetter
 from typing import Any
 
 from opq_embed.emit.c_text import render
-from opq_embed.sample_format import SampleFormat
+from opq_embed.ir.sample_format import SampleFormat
 
 # By layout: each file's path, in which {name} is the library's, and its template.
 _EVERY_LAYOUT = {

@@ -17,7 +17,7 @@ from opq_embed.folder.contract import Answers, ModelContract
 from opq_embed.folder.staging import edited_files, is_half_replaced, listed_files
 from opq_embed.ir.graph import Graph
 from opq_embed.ir.plan import Plan
-from opq_embed.sample_format import SampleFormat
+from opq_embed.ir.sample_format import SampleFormat
 from opq_embed.target.board import Board, cores, machines
 
 if TYPE_CHECKING:

@@ -15,6 +15,7 @@ import numpy as np
 
 from opq_embed.errors import InputError
 from opq_embed.ir.graph import Graph, Shape
+from opq_embed.ir.sample_format import NO_OPTIONS, SampleFormat
 from opq_embed.progress import Progress, quietly
 from opq_embed.quant.checks import is_real
 from opq_embed.readers.arrays import SUFFIXES, open_arrays
@@ -23,7 +24,6 @@ from opq_embed.readers.labels import LabelError, check_borne_out, read_labels
 from opq_embed.readers.recorded import is_recorded, read_recorded
 from opq_embed.readers.recorded.recording import long_axes
 from opq_embed.readers.recorded.spool import SpooledArray
-from opq_embed.sample_format import NO_OPTIONS, SampleFormat
 
 _ELEMENTS_AT_ONCE = 1 << 22
 _NO_LABELS = (

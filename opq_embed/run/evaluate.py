@@ -14,11 +14,11 @@ from opq_embed.fit.simulate import Runs, Simulation, one_thread
 from opq_embed.folder.index import ModelFolder, open_model
 from opq_embed.ir.execute import Values, run_graph
 from opq_embed.ir.graph import Graph
+from opq_embed.ir.sample_format import NO_OPTIONS, SampleFormat
 from opq_embed.progress import Progress, quietly
 from opq_embed.readers.samples import Samples, read_samples
 from opq_embed.run.model import Model
 from opq_embed.run.regression import Regression
-from opq_embed.sample_format import NO_OPTIONS, SampleFormat
 
 _BATCH_ELEMENTS = 1 << 21  # of inputs and outputs
 _MOST_IN_A_BATCH = 256

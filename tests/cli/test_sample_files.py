@@ -11,8 +11,8 @@ from source_models import OnnxModel
 
 import opq_embed
 from opq_embed.cli import main
+from opq_embed.ir.sample_format import SampleFormat
 from opq_embed.run.evaluate import evaluate
-from opq_embed.sample_format import SampleFormat
 from opq_embed.target.programs import run_tool
 from opq_embed.target.runner import run_program
 from opq_embed.target.toolchain import host_compiler

@@ -11,10 +11,10 @@ from PIL import Image
 
 from opq_embed.errors import InputError
 from opq_embed.ir.builder import Builder
+from opq_embed.ir.sample_format import SampleFormat
 from opq_embed.ops.unary import Unary
 from opq_embed.readers.recorded import sheet
 from opq_embed.readers.samples import read_samples
-from opq_embed.sample_format import SampleFormat
 
 RANDOM = np.random.default_rng(0)
 

@@ -5,9 +5,9 @@ import pytest
 
 from opq_embed.errors import InputError
 from opq_embed.ir.builder import Builder
+from opq_embed.ir.sample_format import SampleFormat
 from opq_embed.ops.unary import Unary
 from opq_embed.readers.samples import read_samples
-from opq_embed.sample_format import SampleFormat
 
 X = np.arange(5 * 4 * 6 * 3, dtype=np.float32).reshape(5, 4, 6, 3) % 251
 

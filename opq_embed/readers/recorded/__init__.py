@@ -14,9 +14,9 @@ import numpy as np
 
 from opq_embed.errors import InputError, ToolError
 from opq_embed.ir.graph import Shape
+from opq_embed.ir.sample_format import IMAGES, SOUNDS, TABLES, SampleFormat
 from opq_embed.progress import Progress
 from opq_embed.readers.recorded.recording import Answers, MissingLabelsError, Recording, counted
-from opq_embed.sample_format import IMAGES, SOUNDS, TABLES, SampleFormat
 
 _IMAGE_SUFFIXES = ".jpg .jpeg .jfif .png .bmp .gif .pgm .ppm .tif .tiff .webp"
 KINDS = {

@@ -12,9 +12,9 @@ import numpy as np
 
 from opq_embed.errors import InputError
 from opq_embed.ir.graph import Shape
+from opq_embed.ir.sample_format import SampleFormat
 from opq_embed.readers.recorded.recording import MissingLabelsError, counted, long_axes
 from opq_embed.readers.recorded.sheet import LABEL_HEADINGS, Sheet
-from opq_embed.sample_format import SampleFormat
 
 # Columns that count the rows, and are no input unless --columns names them.
 _COUNTERS = re.compile(

@@ -12,12 +12,12 @@ from PIL import Image, ImageOps
 
 from opq_embed.errors import InputError
 from opq_embed.ir.graph import Shape
+from opq_embed.ir.sample_format import IMAGES, SampleFormat
 from opq_embed.progress import Progress
 from opq_embed.readers.files import check_file
 from opq_embed.readers.recorded.pixels import Pixels
 from opq_embed.readers.recorded.recording import Recording, counted, only_shape
 from opq_embed.readers.recorded.spool import Spool, SpooledArray
-from opq_embed.sample_format import IMAGES, SampleFormat
 
 _DECODERS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")  # some of Pillow's others run programs
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}

@@ -8,8 +8,8 @@ import numpy as np
 
 from opq_embed.errors import InputError
 from opq_embed.ir.graph import Shape
+from opq_embed.ir.sample_format import SampleFormat
 from opq_embed.readers.recorded.recording import long_axes
-from opq_embed.sample_format import SampleFormat
 
 _CHANNELS = (3, 4)  # RGB and RGBA
 

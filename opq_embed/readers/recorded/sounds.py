@@ -11,11 +11,11 @@ import soxr
 
 from opq_embed.errors import InputError
 from opq_embed.ir.graph import Shape
+from opq_embed.ir.sample_format import SOUNDS, SampleFormat
 from opq_embed.progress import Progress
 from opq_embed.readers.files import check_file
 from opq_embed.readers.recorded.recording import Recording, counted, long_axes, only_shape
 from opq_embed.readers.recorded.spool import Spool, SpooledArray
-from opq_embed.sample_format import SOUNDS, SampleFormat
 
 _MOST_CHANNELS = 8  # an input whose shorter axis is longer holds features, such as a spectrogram's
 _FRAMES_AT_ONCE = 1 << 18

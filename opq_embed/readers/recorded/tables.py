@@ -12,12 +12,12 @@ import numpy as np
 
 from opq_embed.errors import InputError
 from opq_embed.ir.graph import Shape
+from opq_embed.ir.sample_format import SampleFormat
 from opq_embed.progress import Progress, quietly
 from opq_embed.readers.recorded.columns import Columns, listed
 from opq_embed.readers.recorded.recording import Answers, Recording, counted
 from opq_embed.readers.recorded.sheet import Block, Sheet
 from opq_embed.readers.recorded.spool import Spool, SpooledArray
-from opq_embed.sample_format import SampleFormat
 
 
 def read(files: list[Path], shapes: list[Shape], format: SampleFormat, progress: Progress) -> Recording:
