@@ -75,7 +75,9 @@ OPQ_INLINE void opq_pair_depthwise_tile(const void *step, void *arena, const opq
             layer->load(&rows, tile->in + channel * planes->input_bytes);
         }
         opq_decode_group(layer, channel, opq_at(arena, planes->taps));
-        if (layer->weights.has_short_biases) {
+        if (OPQ_IS_THUMB1) { /* its stage is too long to have twice */
+            opq_fill_pair_stages(layer, channel, stages, layer->weights.has_short_biases);
+        } else if (layer->weights.has_short_biases) {
             opq_fill_pair_stages(layer, channel, stages, 1);
         } else {
             opq_fill_pair_stages(layer, channel, stages, 0);
