@@ -123,14 +123,18 @@ static void write_text(const char *text) { semihost(WRITE_TEXT, text); }
 uint32_t opq_board_read(void *bytes, uint32_t count)
 {
     static uintptr_t file;
-    if (!file) file = semihost3(OPEN, (uintptr_t)"input", READ_BINARY, sizeof "input" - 1);
+    if (!file) {
+        file = semihost3(OPEN, (uintptr_t)"input", READ_BINARY, sizeof "input" - 1);
+    }
     return count - semihost3(READ, file, (uintptr_t)bytes, count);
 }
 
 void opq_board_write(const void *bytes, uint32_t count)
 {
     static uintptr_t file;
-    if (!file) file = semihost3(OPEN, (uintptr_t)"output", WRITE_BINARY, sizeof "output" - 1);
+    if (!file) {
+        file = semihost3(OPEN, (uintptr_t)"output", WRITE_BINARY, sizeof "output" - 1);
+    }
     semihost3(WRITE, file, (uintptr_t)bytes, count);
 }
 

@@ -78,10 +78,10 @@ OPQ_INLINE void opq_put_small_words(uint8_t *to, const uint8_t *from, uint32_t d
                                     int height, int run)
 {
     uint32_t word = 0;
-    OPQ_UNROLL for (int y = 0; y < height; y++, from += down)
-    {
-        OPQ_UNROLL for (int at = 0; at < run; at += 4)
-        {
+    OPQ_UNROLL
+    for (int y = 0; y < height; y++, from += down) {
+        OPQ_UNROLL
+        for (int at = 0; at < run; at += 4) {
             const int held = (y * run + at) % 4, fresh = run - at < 4 ? run - at : 4;
             const uint32_t bytes =
                 fresh == 1 ? from[at] : opq_unaligned_word(from + at) & 0xFFFFFFFFu >> (32 - 8 * fresh);
@@ -102,8 +102,8 @@ OPQ_INLINE void opq_put_small_patch(uint8_t *to, const uint8_t *from, uint32_t d
 {
 #if OPQ_HAS_HELIUM
     if (opq_is_plain(change, lanes)) { /* a vector a run, then one of zeros: up to 16 bytes past the patch */
-        OPQ_UNROLL for (int y = 0; y < height; y++, to += run)
-        {
+        OPQ_UNROLL
+        for (int y = 0; y < height; y++, to += run) {
             __asm volatile("vldrb.8 q0, [%0]\n add %0, %2\n vstrb.8 q0, [%1]"
                            : "+&r"(from)
                            : "r"(to), "r"(down)
@@ -115,8 +115,8 @@ OPQ_INLINE void opq_put_small_patch(uint8_t *to, const uint8_t *from, uint32_t d
 #elif !OPQ_HAS_UNALIGNED
     if (opq_is_plain(change, lanes)) {
         for (int y = 0; y < height; y++, from += down, to += run) {
-            OPQ_UNROLL for (int at = 1; at < run; at += 2)
-            {
+            OPQ_UNROLL
+            for (int at = 1; at < run; at += 2) {
                 const uint8_t a = from[at - 1], b = from[at];
                 to[at - 1] = a;
                 to[at] = b;
@@ -141,22 +141,22 @@ OPQ_INLINE void opq_put_pixels(uint8_t *panel, uint32_t pitch, const uint8_t *fr
         const uint8_t *pixels[3], *const end = from + whole;
         uint32_t words[3][2];
         uint8_t *to = panel, *next = to;
-        OPQ_UNROLL for (int lane = 0; lane < lanes; lane++)
-        {
+        OPQ_UNROLL
+        for (int lane = 0; lane < lanes; lane++) {
             pixels[lane] = from = lane && from != last ? from + depth : from;
         }
         for (; pixels[0] != end; to = next) {
-            OPQ_UNROLL for (int lane = 0; lane < lanes; lane++)
-            {
-                OPQ_UNROLL for (int index = 0; index < 2; index++)
-                {
+            OPQ_UNROLL
+            for (int lane = 0; lane < lanes; lane++) {
+                OPQ_UNROLL
+                for (int index = 0; index < 2; index++) {
                     const uint8_t *const at = pixels[lane] + 4 * index;
                     words[lane][index] =
                         in_words ? *(const opq_u32_t *)(const void *)at : opq_unaligned_word(at);
                 }
             }
-            OPQ_UNROLL for (int lane = lanes - 1; lane >= 0; lane--)
-            {
+            OPQ_UNROLL
+            for (int lane = lanes - 1; lane >= 0; lane--) {
                 OPQ_IN_ORDER();
                 next = opq_put_word(to + 4 * lane, words[lane][0], change, lanes);
                 next = opq_put_word(next, words[lane][1], change, lanes);
@@ -166,8 +166,8 @@ OPQ_INLINE void opq_put_pixels(uint8_t *panel, uint32_t pitch, const uint8_t *fr
             OPQ_HIDE(next);
         }
         if (depth != whole) {
-            OPQ_UNROLL for (int lane = 0; lane < lanes; lane++)
-            {
+            OPQ_UNROLL
+            for (int lane = 0; lane < lanes; lane++) {
                 next = to + 4 * lane;
                 if (in_words || depth & 4) {
                     next = opq_put_word(next, opq_unaligned_word(pixels[lane]), change, lanes);

@@ -38,7 +38,8 @@ OPQ_INLINE void opq_clip(opq_clip_t *clip, const opq_patches_t *patches, int32_t
 {
     const int32_t before = opq_min(opq_max(-x, 0), run);
     const int32_t inside = opq_max(opq_min(run, patches->width - x) - before, 0);
-    clip->before = (uint32_t)before * patches->depth, clip->inside = (uint32_t)inside * patches->depth;
+    clip->before = (uint32_t)before * patches->depth;
+    clip->inside = (uint32_t)inside * patches->depth;
     clip->after = (uint32_t)(run - before - inside) * patches->depth;
 }
 

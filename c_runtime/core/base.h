@@ -158,10 +158,11 @@ OPQ_INLINE int32_t opq_max(int32_t a, int32_t b) { return a > b ? a : b; }
 OPQ_INLINE int32_t opq_saturate(int32_t x, int bytes)
 {
 #if OPQ_HAS_DSP
-    if (bytes == 1)
+    if (bytes == 1) {
         __asm("ssat %0, #8, %1" : "=r"(x) : "r"(x));
-    else
+    } else {
         __asm("ssat %0, #16, %1" : "=r"(x) : "r"(x));
+    }
     return x;
 #elif OPQ_IS_THUMB1
     int32_t narrow = bytes == 1 ? (int8_t)x : (int16_t)x;
@@ -191,10 +192,11 @@ OPQ_INLINE int32_t opq_load(const void *values, uint32_t index, int bytes)
 
 OPQ_INLINE void opq_store(void *values, uint32_t index, int32_t x, int bytes)
 {
-    if (bytes == 1)
+    if (bytes == 1) {
         ((int8_t *)values)[index] = (int8_t)x;
-    else
+    } else {
         ((opq_i16_t *)values)[index] = (int16_t)x;
+    }
 }
 
 #endif

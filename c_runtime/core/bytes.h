@@ -31,26 +31,45 @@ OPQ_INLINE uint8_t *opq_copy_run(uint8_t *to, const uint8_t *from, uint32_t coun
     if (in_words) {
         const opq_u32_t *source = (const void *)from;
         opq_u32_t *target = (void *)to;
-        if (count & 4) *target++ = *source++;
+        if (count & 4) {
+            *target++ = *source++;
+        }
         if (count & 8) {
             const uint32_t a = source[0], b = source[1];
-            target[0] = a, target[1] = b, source += 2, target += 2;
+            target[0] = a;
+            target[1] = b;
+            source += 2;
+            target += 2;
         }
         for (; (uint8_t *)target != end; source += 4, target += 4) {
             const uint32_t a = source[0], b = source[1], c = source[2], d = source[3];
-            target[0] = a, target[1] = b, target[2] = c, target[3] = d;
+            target[0] = a;
+            target[1] = b;
+            target[2] = c;
+            target[3] = d;
         }
         return end;
     }
 #if OPQ_HAS_UNALIGNED
-    do ((opq_unaligned_t *)to)->value = ((const opq_unaligned_t *)from)->value, from += 4;
-    while ((to += 4) < end);
+    do {
+        ((opq_unaligned_t *)to)->value = ((const opq_unaligned_t *)from)->value, from += 4;
+    } while ((to += 4) < end);
 #else
-    if (count & 1) *to++ = *from++;
-    if (count & 2) to[0] = from[0], to[1] = from[1], to += 2, from += 2;
+    if (count & 1) {
+        *to++ = *from++;
+    }
+    if (count & 2) {
+        to[0] = from[0];
+        to[1] = from[1];
+        to += 2;
+        from += 2;
+    }
     for (; to != end; to += 4, from += 4) {
         const uint8_t a = from[0], b = from[1], c = from[2], d = from[3];
-        to[0] = a, to[1] = b, to[2] = c, to[3] = d;
+        to[0] = a;
+        to[1] = b;
+        to[2] = c;
+        to[3] = d;
     }
 #endif
 #endif

@@ -32,8 +32,12 @@ OPQ_INLINE float opq_minf(float a, float b) { return a <= b || a != a ? a : b; }
 /* Zero below -86.9, so never subnormal. */
 OPQ_FUNCTION float opq_expf(float x)
 {
-    if (!(x >= -86.9f)) return x != x ? x : 0.0f;
-    if (x > 88.72f) return opq_from_bits(0x7F800000);
+    if (!(x >= -86.9f)) {
+        return x != x ? x : 0.0f;
+    }
+    if (x > 88.72f) {
+        return opq_from_bits(0x7F800000);
+    }
     const int32_t octaves = (int32_t)(opq_product(x, 1.44269502f) + 128.5f) - 128;
     /* ln 2 comes in two parts, of which the first multiplies exactly. */
     const float r =
@@ -96,7 +100,8 @@ OPQ_FUNCTION float opq_sqrtf(float x)
     uint32_t rest = ((bits & 0x7FFFFF) | 0x800000) << (1 + exponent % 2), root = 0;
     for (uint32_t bit = 0x1000000; bit; bit /= 2, rest *= 2) {
         if (rest >= 2 * root + bit) {
-            rest -= 2 * root + bit, root += bit;
+            rest -= 2 * root + bit;
+            root += bit;
         }
     }
     return opq_from_bits((root + 1) / 2 + ((exponent / 2 - 1) << 23));

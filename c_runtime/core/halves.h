@@ -61,10 +61,11 @@ OPQ_INLINE uint32_t opq_high_halves(uint32_t a, uint32_t b)
 OPQ_INLINE uint32_t opq_signed_halves(uint32_t word, int odd)
 {
 #if OPQ_HAS_DSP
-    if (odd)
+    if (odd) {
         __asm("sxtb16 %0, %1, ror #8" : "=r"(word) : "r"(word));
-    else
+    } else {
         __asm("sxtb16 %0, %1" : "=r"(word) : "r"(word));
+    }
     return word;
 #else
     word = (odd ? word >> 8 : word) & 0x00FF00FFu;

@@ -65,10 +65,11 @@ OPQ_INLINE int32_t opq_leading_zeros(uint32_t x)
     return __builtin_clz(x);
 #else
     int32_t zeros = 0;
-    OPQ_UNROLL for (int32_t bits = 16; bits; bits /= 2)
-    {
+    OPQ_UNROLL
+    for (int32_t bits = 16; bits; bits /= 2) {
         if (!(x >> (32 - bits))) {
-            x <<= bits, zeros += bits;
+            x <<= bits;
+            zeros += bits;
         }
     }
     return zeros;
@@ -95,8 +96,8 @@ OPQ_FUNCTION uint32_t opq_inverse_root(uint32_t x)
 {
     const uint32_t top = x >> 16;
     uint32_t root = (43758 - (top * (26909 - (top * 13422 >> 16)) >> 15)) << 16;
-    OPQ_UNROLL for (int step = 0; step < 2; step++)
-    {
+    OPQ_UNROLL
+    for (int step = 0; step < 2; step++) {
         const uint32_t one = opq_upper_product(opq_upper_product(root, root), x);
         root = opq_upper_product(root, (0x30000000 - one) << 2) << 1;
     }
@@ -128,9 +129,11 @@ OPQ_INLINE uint32_t opq_quotient(uint32_t dividend, uint32_t divisor)
 #if defined(__arm__) && !defined(__ARM_FEATURE_IDIV)
     uint32_t rest = 0;
     for (int bit = 0; bit < 32; bit++) {
-        rest = 2 * rest + (dividend >> 31), dividend *= 2;
+        rest = 2 * rest + (dividend >> 31);
+        dividend *= 2;
         if (rest >= divisor) {
-            rest -= divisor, dividend++;
+            rest -= divisor;
+            dividend++;
         }
     }
     return dividend;

@@ -52,8 +52,8 @@ OPQ_INLINE void opq_dense_outputs(const opq_weights_t *weights, const opq_dense_
     const uint32_t *const end = sums + count;
     unrolled = OPQ_IS_THUMB1 ? 1 : unrolled; /* which has too few registers */
     do {
-        OPQ_UNROLL for (int row = 0; row < unrolled; row++)
-        {
+        OPQ_UNROLL
+        for (int row = 0; row < unrolled; row++) {
             const uint32_t sum = sums[row], bias = (uint32_t)biases[row];
             const int32_t gain = gains[row];
             OPQ_IN_ORDER();
@@ -63,7 +63,9 @@ OPQ_INLINE void opq_dense_outputs(const opq_weights_t *weights, const opq_dense_
             opq_store(to, (uint32_t)row, opq_saturate(value, bytes), bytes);
             OPQ_IN_ORDER();
         }
-        biases += unrolled, gains += unrolled, to += unrolled * bytes;
+        biases += unrolled;
+        gains += unrolled;
+        to += unrolled * bytes;
     } while ((sums += unrolled) != end);
 #endif
 }
@@ -78,7 +80,8 @@ OPQ_INLINE void opq_dense(const opq_dense_t *step, void *arena, int input_bytes)
     batch.out = opq_at(arena, step->output);
     batch.base = (uint32_t)matvec.total * (uint32_t)step->matrix.weights.lowest;
     for (uint32_t row = 0; row < step->rows; row += OPQ_BATCH_ROWS) {
-        batch.row = row, batch.count = (uint32_t)opq_min(OPQ_BATCH_ROWS, (int32_t)(step->rows - row));
+        batch.row = row;
+        batch.count = (uint32_t)opq_min(OPQ_BATCH_ROWS, (int32_t)(step->rows - row));
         opq_sum_rows(&matvec, row, batch.count, batch.sums);
         step->outputs(&step->matrix.weights, &batch);
     }

@@ -27,22 +27,26 @@ OPQ_INLINE void opq_sum_float_tile(const opq_float_matrix_t *matrix, uint32_t ti
         uint32_t codes[4];
         float products[4];
         if (8 % bits) {
-            opq_four_codes(bytes, position, (uint32_t)bits, codes), position += 4 * (uint32_t)bits;
+            opq_four_codes(bytes, position, (uint32_t)bits, codes);
+            position += 4 * (uint32_t)bits;
         } else {
-            OPQ_UNROLL for (int row = 0; row < 4; row++)
-            {
+            OPQ_UNROLL
+            for (int row = 0; row < 4; row++) {
                 codes[row] = (uint32_t)bytes[row * bits / 8] >> row * bits % 8 & ((1u << bits) - 1);
             }
             bytes += bits / 2;
         }
-        OPQ_UNROLL for (int row = 0; row < 4; row++)
-        {
+        OPQ_UNROLL
+        for (int row = 0; row < 4; row++) {
             products[row] = (float)(has_levels ? levels[codes[row]]
                                                : (int32_t)(codes[row] << (32 - bits)) >> (32 - bits));
         }
-        OPQ_UNROLL for (int row = 0; row < 4; row++) { products[row] = opq_product(products[row], *x); }
-        OPQ_UNROLL for (int row = 0; row < 4; row++)
-        {
+        OPQ_UNROLL
+        for (int row = 0; row < 4; row++) {
+            products[row] = opq_product(products[row], *x);
+        }
+        OPQ_UNROLL
+        for (int row = 0; row < 4; row++) {
             sums[row] += products[row];
 #if OPQ_HAS_HELIUM_FLOATS
             __asm("" : "+t"(sums[row])); /* or GCC adds in lanes, which takes subnormal numbers for zero */
@@ -78,7 +82,8 @@ OPQ_INLINE void opq_sum_float_lanes(const opq_float_matrix_t *matrix, uint32_t t
             found = vldrhq_gather_shifted_offset_s32(levels, (uint32x4_t)found);
         }
         totals = opq_add_products(totals, vcvtq_f32_s32(found), *x);
-        nibble += (uint32_t)bits, bytes += bits % 2 ? 0 : bits / 2;
+        nibble += (uint32_t)bits;
+        bytes += bits % 2 ? 0 : bits / 2;
     } while (++x != end);
     vstrwq_f32(sums, totals);
 }
@@ -108,7 +113,9 @@ OPQ_INLINE void opq_float_rows_of(const opq_float_matrix_t *matrix, uint32_t fir
             if (row >= first) {
                 out[row] = opq_product(sums[0], matrix->scales[row]) + matrix->biases[row];
             }
-            sums[0] = sums[1], sums[1] = sums[2], sums[2] = sums[3];
+            sums[0] = sums[1];
+            sums[1] = sums[2];
+            sums[2] = sums[3];
         }
     }
 }

@@ -79,7 +79,9 @@ OPQ_INLINE int32_t opq_total(const void *x, uint32_t count, int bytes)
 OPQ_INLINE void opq_start_matvec(opq_matvec_t *matvec, const opq_matrix_t *matrix, void *arena)
 {
     void *const table = opq_at(arena, matrix->table);
-    matvec->matrix = matrix, matvec->table = table, matvec->blocks = matrix->weights.tile_blocks;
+    matvec->matrix = matrix;
+    matvec->table = table;
+    matvec->blocks = matrix->weights.tile_blocks;
     if (matrix->fill_table) {
         matrix->fill_table(&matrix->weights, table);
     }
@@ -112,10 +114,16 @@ OPQ_INLINE void opq_any_tiles(const opq_matvec_t *matvec, const uint32_t *codes,
         do {
             const uint32_t x = (uint32_t)opq_load(matvec->x, column, input_bytes);
             opq_four_heights(codes, position, bits, heights, found);
-            OPQ_UNROLL for (int row = 0; row < 4; row++) { totals[row] += found[row] * x; }
+            OPQ_UNROLL
+            for (int row = 0; row < 4; row++) {
+                totals[row] += found[row] * x;
+            }
             position += 4 * bits;
         } while (++column != columns);
-        OPQ_UNROLL for (int row = 0; row < 4; row++) { sums[row] = totals[row]; }
+        OPQ_UNROLL
+        for (int row = 0; row < 4; row++) {
+            sums[row] = totals[row];
+        }
     }
 }
 

@@ -48,8 +48,10 @@ OPQ_FUNCTION int opq_move_reach(opq_reach_t *reach, const opq_plane_axis_t *axis
     const int is_stale =
         (uint32_t)(first - start) > reach->before ||
         (first + inside < end && (uint32_t)(first - start + inside) < reach->before + reach->inside);
-    reach->first = inside ? (uint32_t)first : 0, reach->before = (uint32_t)(first - start);
-    reach->inside = (uint32_t)inside, reach->outputs = (uint32_t)outputs;
+    reach->first = inside ? (uint32_t)first : 0;
+    reach->before = (uint32_t)(first - start);
+    reach->inside = (uint32_t)inside;
+    reach->outputs = (uint32_t)outputs;
     return is_stale;
 }
 
@@ -58,7 +60,8 @@ OPQ_INLINE void opq_pad_plane(const opq_planes_t *planes, void *arena)
     opq_u32_t *word = opq_at(arena, planes->plane), *const end = word + planes->plane_bytes / 4;
     const uint32_t padding = planes->padding;
     do {
-        word[0] = word[1] = word[2] = word[3] = padding, word += 4;
+        word[0] = word[1] = word[2] = word[3] = padding;
+        word += 4;
         OPQ_HIDE(word);
     } while (word != end);
 }

@@ -22,8 +22,8 @@ OPQ_INLINE void opq_add_float_tap(float *sums, const opq_f32_t *weight, const op
           : "r"(weight), "r"(at), "r"(at + stride), "r"(at + 2 * stride), "r"(at + 3 * stride)
           : "s0", "s1", "s2", "s3", "s4", "memory");
 #else
-    OPQ_UNROLL for (uint32_t index = 0; index < 4; index++)
-    {
+    OPQ_UNROLL
+    for (uint32_t index = 0; index < 4; index++) {
         sums[index] += opq_product(*weight, at[index * stride]);
     }
 #endif
@@ -48,10 +48,11 @@ OPQ_FUNCTION void opq_float_filter(const opq_float_depthwise_t *layer, void *are
             for (uint32_t tap = 0; tap < count; at += steps[tap++]) {
                 opq_add_float_tap(sums, taps + tap, (const void *)at, stride);
             }
-            OPQ_UNROLL for (uint32_t index = 0; index < 4; index++)
-            {
+            OPQ_UNROLL
+            for (uint32_t index = 0; index < 4; index++) {
                 if (x + index < width) {
-                    output[to] = opq_clampf(sums[index], low, high), to += channels;
+                    output[to] = opq_clampf(sums[index], low, high);
+                    to += channels;
                 }
             }
         }

@@ -22,13 +22,16 @@ OPQ_INLINE uint32_t opq_code_window(const void *codes, uint32_t position)
 OPQ_INLINE void opq_window_heights(uint32_t window, uint32_t bits, uint32_t mask, const uint8_t *heights,
                                    int32_t *found)
 {
-    OPQ_UNROLL for (int index = 0; index < 4; index++, window >>= bits)
-    {
+    OPQ_UNROLL
+    for (int index = 0; index < 4; index++, window >>= bits) {
         found[index] = (int32_t)(window & mask);
     }
     if (heights) {
         OPQ_IN_ORDER();
-        OPQ_UNROLL for (int index = 0; index < 4; index++) { found[index] = heights[found[index]]; }
+        OPQ_UNROLL
+        for (int index = 0; index < 4; index++) {
+            found[index] = heights[found[index]];
+        }
         OPQ_IN_ORDER();
     }
 }
@@ -52,16 +55,18 @@ OPQ_INLINE void opq_decode_fours(const opq_weights_t *weights, uint32_t first, o
         if (!OPQ_IS_THUMB1) {
             opq_window_heights(window, bits, mask, heights, found);
         }
-        OPQ_UNROLL for (int index = 0; index < 4; index++)
-        {
+        OPQ_UNROLL
+        for (int index = 0; index < 4; index++) {
             if (OPQ_IS_THUMB1) { /* it has registers for one at a time */
-                found[index] = heights ? heights[window & mask] : (int32_t)(window & mask), window >>= bits;
+                found[index] = heights ? heights[window & mask] : (int32_t)(window & mask);
+                window >>= bits;
                 OPQ_HIDE(window);
             }
             to[index] = tap = opq_tap_after(tap, lowest + step * found[index]);
             OPQ_IN_ORDER();
         }
-        position += 4 * bits, to += 4;
+        position += 4 * bits;
+        to += 4;
         OPQ_HIDE(position);
     } while (to != end);
 }

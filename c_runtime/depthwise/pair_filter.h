@@ -22,11 +22,13 @@ typedef struct {
 
 OPQ_INLINE void opq_fill_pair_stage(opq_pair_stage_t *stage, int32_t bias, int32_t gain, int narrow)
 {
-    stage->bias = bias, stage->multiplier = opq_multiplier(gain);
+    stage->bias = bias;
+    stage->multiplier = opq_multiplier(gain);
 #if OPQ_IS_THUMB1
     if (narrow) {
         stage->bias = opq_scale(bias, stage->multiplier);
-        stage->multiplier = gain >> 4, stage->shift = 12 + (gain & 15);
+        stage->multiplier = gain >> 4;
+        stage->shift = 12 + (gain & 15);
         stage->rest = (int32_t)((uint32_t)bias * (uint32_t)(gain >> 4) & ((1u << stage->shift) - 1));
     }
 #else
@@ -53,15 +55,15 @@ OPQ_INLINE void opq_sum_segment(uint32_t *sums, const uint8_t *at, const int32_t
 {
     const int pixels = (block - 1) * stride + width;
     uint32_t next = narrow ? *(const opq_u32_t *)(const void *)at : (uint32_t)opq_load(at, 0, 2);
-    OPQ_UNROLL for (int pixel = 0; pixel < pixels; pixel += 1 + narrow)
-    {
+    OPQ_UNROLL
+    for (int pixel = 0; pixel < pixels; pixel += 1 + narrow) {
         const uint32_t x = next, ahead = (uint32_t)(pixel + 1 + narrow);
         if ((int)ahead < pixels) {
             const void *const word = at + ahead / 2 * 16;
             next = narrow ? *(const opq_u32_t *)word : (uint32_t)opq_load(word, ahead % 2, 2);
         }
-        OPQ_UNROLL for (int output = 0; output < block; output++)
-        {
+        OPQ_UNROLL
+        for (int output = 0; output < block; output++) {
             const int tap = pixel - output * stride;
             if (tap >= -narrow && tap < width &&
                 !(narrow && stride == 1 && tap % 2 == 0 && tap + 1 == width)) {
@@ -74,15 +76,18 @@ OPQ_INLINE void opq_sum_segment(uint32_t *sums, const uint8_t *at, const int32_t
 
 OPQ_INLINE void opq_read_taps(int32_t *w, const uint8_t *taps, int count)
 {
-    OPQ_UNROLL for (int tap = 0; tap < count; tap++) { w[tap] = opq_load(taps, 2 * (uint32_t)tap, 2); }
+    OPQ_UNROLL
+    for (int tap = 0; tap < count; tap++) {
+        w[tap] = opq_load(taps, 2 * (uint32_t)tap, 2);
+    }
 }
 
 /* False once it has stored the row's last output. */
 OPQ_INLINE int opq_store_block(const uint32_t *sums, uint8_t **out, const uint8_t *last, uint32_t step,
                                int32_t bias, int32_t multiplier, int stride, int block, int narrow, int bytes)
 {
-    OPQ_UNROLL for (int output = 0; output < block; output++)
-    {
+    OPQ_UNROLL
+    for (int output = 0; output < block; output++) {
         int32_t sum = (int32_t)sums[output];
         if (narrow) {
             const uint32_t even_taps = stride == 1 && output % 2 == 0 ? sums[output + 1] << 16 : 0;
@@ -115,14 +120,14 @@ OPQ_INLINE void opq_filter_pairs(const opq_filter_t *job, int width, int height,
             const uint8_t *const last = out + out_row;
             for (const uint8_t *at = job->plane + 4 * lane + row;; at += 8 * block * stride) {
                 uint32_t sums[OPQ_LARGEST_BLOCK];
-                OPQ_UNROLL for (int output = 0; output < block; output++)
-                {
+                OPQ_UNROLL
+                for (int output = 0; output < block; output++) {
                     sums[output] = !narrow                          ? (uint32_t)bias
                                    : stride == 1 && output % 2 == 0 ? 0x80008000
                                                                     : 0x8000;
                 }
-                OPQ_UNROLL for (int segment = 0; segment < height; segment++)
-                {
+                OPQ_UNROLL
+                for (int segment = 0; segment < height; segment++) {
                     opq_sum_segment(sums, at + (uint32_t)segment * pitch, w + segment * width, width, stride,
                                     block, narrow);
                 }
@@ -130,8 +135,10 @@ OPQ_INLINE void opq_filter_pairs(const opq_filter_t *job, int width, int height,
                     const int32_t *step = job->steps;
                     const uint8_t *next = taps;
                     do {
-                        opq_read_taps(w, next, width), next += 4 * width;
-                        opq_sum_segment(sums, at, w, width, stride, block, narrow), at += *step;
+                        opq_read_taps(w, next, width);
+                        next += 4 * width;
+                        opq_sum_segment(sums, at, w, width, stride, block, narrow);
+                        at += *step;
                     } while (*step++ > 0);
                 }
                 if (!opq_store_block(sums, &out, last, out_step, bias, multiplier, stride, block, narrow,

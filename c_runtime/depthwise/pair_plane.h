@@ -21,7 +21,8 @@ OPQ_INLINE void opq_put_neighbours(opq_u32_t *to, int32_t x, int32_t y, int narr
     if (narrow) {
         *to = (uint32_t)x + ((uint32_t)y << 16);
     } else {
-        opq_store(to, 1, y, 2), opq_store(to, 0, x, 2);
+        opq_store(to, 1, y, 2);
+        opq_store(to, 0, x, 2);
     }
 }
 
@@ -35,8 +36,8 @@ OPQ_INLINE void opq_put_pairs(void *words, uintptr_t first_pixel, uintptr_t seco
     const opq_unaligned_t *const first = a, *const second = b;
     if (bytes == 2) {
         const uint32_t x = first[0].value, y = second[0].value, u = first[1].value, v = second[1].value;
-        OPQ_UNROLL for (int lane = 0; lane < 4; lane++)
-        {
+        OPQ_UNROLL
+        for (int lane = 0; lane < 4; lane++) {
             OPQ_IN_ORDER();
             to[lane] = lane % 2 ? opq_high_halves(lane < 2 ? x : u, lane < 2 ? y : v)
                                 : opq_low_halves(lane < 2 ? x : u, lane < 2 ? y : v);
@@ -45,19 +46,20 @@ OPQ_INLINE void opq_put_pairs(void *words, uintptr_t first_pixel, uintptr_t seco
     }
 #endif
     int32_t x[4], y[4];
-    OPQ_UNROLL for (uint32_t lane = 0; lane < 4; lane++)
-    {
+    OPQ_UNROLL
+    for (uint32_t lane = 0; lane < 4; lane++) {
         uint32_t index = lane;
         if (OPQ_IS_THUMB1) { /* its signed loads take an index register, which both can share */
             OPQ_HIDE(index);
         }
-        y[lane] = opq_load(b, index, bytes), x[lane] = opq_load(a, index, bytes);
+        y[lane] = opq_load(b, index, bytes);
+        x[lane] = opq_load(a, index, bytes);
         if (OPQ_IS_THUMB1) {
             opq_put_neighbours(to + lane, x[lane], y[lane], narrow);
         }
     }
-    OPQ_UNROLL for (uint32_t lane = 0; lane < 4 && !OPQ_IS_THUMB1; lane++)
-    {
+    OPQ_UNROLL
+    for (uint32_t lane = 0; lane < 4 && !OPQ_IS_THUMB1; lane++) {
         opq_put_neighbours(to + lane, x[lane], y[lane], narrow);
     }
 }
@@ -78,7 +80,8 @@ OPQ_INLINE void opq_load_pairs(const opq_pair_rows_t *job, const uint8_t *image,
         uintptr_t a = (uintptr_t)image, b = spread ? a : a + pixel;
         uint8_t *to = row;
         if (job->has_head) {
-            b = a, a = padding;
+            b = a;
+            a = padding;
         }
         for (uint8_t *end = row + job->row_bytes - job->tail_bytes;; end += 16, b = padding) {
             for (; to != end; to += 16, a = b + pixel, b = spread ? a : a + pixel) {

@@ -27,7 +27,8 @@ OPQ_INLINE void opq_decode_group(const opq_pair_depthwise_t *layer, uint32_t cha
         uint32_t left = layer->row_spare;
         taps += layer->row_taps;
         do {
-            *taps = opq_tap_after(taps[-1], 0), taps++;
+            *taps = opq_tap_after(taps[-1], 0);
+            taps++;
             OPQ_HIDE(left);
         } while (--left);
     }
@@ -42,9 +43,12 @@ OPQ_INLINE void opq_start_pair_rows(opq_pair_rows_t *rows, const opq_pair_depthw
     rows->rows = inside ? tile->rows.inside : 0;
     rows->to =
         opq_at(arena, planes->plane + (rows->rows ? tile->rows.before * planes->pitch + before / 2 * 16 : 0));
-    rows->has_head = before % 2, rows->tail_bytes = (before + inside) % 2 * 16;
+    rows->has_head = before % 2;
+    rows->tail_bytes = (before + inside) % 2 * 16;
     rows->row_bytes = (before % 2 + inside + 1) / 2 * 16;
-    rows->pixel = pixel, rows->in_row = planes->across.inputs * pixel, rows->pitch = planes->pitch;
+    rows->pixel = pixel;
+    rows->in_row = planes->across.inputs * pixel;
+    rows->pitch = planes->pitch;
     rows->padding[0] = rows->padding[1] =
         planes->input_bytes == 1 ? (planes->padding & 0xFF) * 0x01010101u : planes->padding;
 }
@@ -69,7 +73,8 @@ OPQ_INLINE void opq_pair_depthwise_tile(const void *step, void *arena, const opq
     opq_filter_t job;
     opq_start_pair_rows(&rows, layer, arena, tile);
     opq_start_filter(&job, planes, arena, tile, 8u * planes->across.stride << layer->is_spread);
-    job.stages = stages, job.slots = layer->slots;
+    job.stages = stages;
+    job.slots = layer->slots;
     for (uint32_t channel = 0; channel < planes->channels; channel += 4) {
         if (rows.rows) {
             layer->load(&rows, tile->in + channel * planes->input_bytes);

@@ -21,11 +21,14 @@ OPQ_INLINE void opq_load_plane(const opq_planes_t *planes, void *arena, const op
         uint32_t x = 0;
         for (; x + 4 <= width; x += 4) {
             uint32_t values[4];
-            OPQ_UNROLL for (uint32_t index = 0; index < 4; index++)
-            {
+            OPQ_UNROLL
+            for (uint32_t index = 0; index < 4; index++) {
                 values[index] = opq_plane_element(in + (x + index) * step, bytes);
             }
-            OPQ_UNROLL for (uint32_t index = 0; index < 4; index++) { to[x + index] = values[index]; }
+            OPQ_UNROLL
+            for (uint32_t index = 0; index < 4; index++) {
+                to[x + index] = values[index];
+            }
         }
         for (; x < width; x++) {
             to[x] = opq_plane_element(in + x * step, bytes);

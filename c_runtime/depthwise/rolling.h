@@ -28,18 +28,21 @@ typedef struct {
 
 OPQ_INLINE void opq_roll_on(opq_rolling_inputs_t *inputs, int moves)
 {
-    OPQ_UNROLL for (int index = 0; index < 3; index++)
-    {
+    OPQ_UNROLL
+    for (int index = 0; index < 3; index++) {
         inputs->at[index] += moves ? inputs->steps[index] : 0;
         OPQ_HIDE(inputs->at[index]);
     }
-    OPQ_UNROLL for (int index = 0; index < 3; index++) { inputs->x[index] = *inputs->at[index]; }
+    OPQ_UNROLL
+    for (int index = 0; index < 3; index++) {
+        inputs->x[index] = *inputs->at[index];
+    }
 }
 
 OPQ_INLINE int32_t opq_rolled_sum(const int32_t *w, const opq_rolling_inputs_t *inputs, int32_t sum)
 {
-    OPQ_UNROLL for (int index = 0; index < 3; index++)
-    {
+    OPQ_UNROLL
+    for (int index = 0; index < 3; index++) {
         sum += w[index] * inputs->x[index];
         OPQ_HIDE(sum);
     }
@@ -56,7 +59,10 @@ OPQ_INLINE void opq_roll(const void *step, void *arena, uint32_t channel, const 
     const uint32_t along = layer->along;
     const volatile uint32_t out_along = layer->out_along;
     int32_t w[3][3];
-    OPQ_UNROLL for (int tap = 0; tap < 9; tap++) { w[tap / 3][tap % 3] = opq_load(taps + tap, 0, 2); }
+    OPQ_UNROLL
+    for (int tap = 0; tap < 9; tap++) {
+        w[tap / 3][tap % 3] = opq_load(taps + tap, 0, 2);
+    }
     const volatile int32_t first = bias + (w[0][0] + w[0][1] + w[0][2]) * layer->padding;
     const volatile int32_t last = (w[2][0] + w[2][1] + w[2][2]) * layer->padding;
     volatile uintptr_t next_in = (uintptr_t)opq_at(arena, layer->input + layer->middle + channel);
@@ -68,14 +74,20 @@ OPQ_INLINE void opq_roll(const void *step, void *arena, uint32_t channel, const 
         const uintptr_t end = to + layer->line_bytes;
         const uint32_t line = lines_done;
         opq_rolling_inputs_t inputs;
-        next_in = (uintptr_t)middle + layer->in_line, next_out = to + layer->out_line, lines_done = line + 1;
-        inputs.at[0] = inputs.at[2] = &layer->padding, inputs.steps[0] = inputs.steps[2] = 0;
-        inputs.at[1] = middle, inputs.steps[1] = along;
+        next_in = (uintptr_t)middle + layer->in_line;
+        next_out = to + layer->out_line;
+        lines_done = line + 1;
+        inputs.at[0] = inputs.at[2] = &layer->padding;
+        inputs.steps[0] = inputs.steps[2] = 0;
+        inputs.at[1] = middle;
+        inputs.steps[1] = along;
         if (line >= layer->first_inside) {
-            inputs.at[0] = middle - layer->across, inputs.steps[0] = along;
+            inputs.at[0] = middle - layer->across;
+            inputs.steps[0] = along;
         }
         if (line < layer->end_inside) {
-            inputs.at[2] = middle + layer->across, inputs.steps[2] = along;
+            inputs.at[2] = middle + layer->across;
+            inputs.steps[2] = along;
         }
         int32_t sum = first;
         opq_roll_on(&inputs, 0);

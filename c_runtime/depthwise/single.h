@@ -26,8 +26,8 @@ OPQ_INLINE void opq_single_depthwise(const opq_single_depthwise_t *step, void *a
             int32_t found[4];
             opq_window_heights(opq_code_window(weights->codes, position), bits, mask, weights->heights,
                                found);
-            OPQ_UNROLL for (uint32_t lane = 0; lane < 4; lane++)
-            {
+            OPQ_UNROLL
+            for (uint32_t lane = 0; lane < 4; lane++) {
                 sums[lane] += (uint32_t)(weights->lowest + weights->step * found[lane]) *
                               (uint32_t)opq_load(in, lane, input_bytes);
             }

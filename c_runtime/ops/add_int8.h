@@ -11,7 +11,9 @@ OPQ_INLINE int8_t opq_add_int8_result(int32_t sum)
 {
     const int32_t value = sum >> 12;
 #ifdef __GNUC__
-    if (__builtin_expect(value != (int8_t)value, 0)) return (int8_t)((value >> 31) ^ 127);
+    if (__builtin_expect(value != (int8_t)value, 0)) {
+        return (int8_t)((value >> 31) ^ 127);
+    }
     return (int8_t)value;
 #else
     return (int8_t)opq_saturate(value, 1);
@@ -27,7 +29,9 @@ OPQ_INLINE void opq_add_int8_run(int8_t *y, const int8_t *a, const int8_t *b, ui
         y[1] = opq_add_int8_result(a[1] * a_multiplier + b[1] * b_multiplier + 256 * bias);
         y[2] = opq_add_int8_result(a[2] * a_multiplier + b[2] * b_multiplier + 256 * bias);
         y[3] = opq_add_int8_result(a[3] * a_multiplier + b[3] * b_multiplier + 256 * bias);
-        a += 4, b += 4, y += 4;
+        a += 4;
+        b += 4;
+        y += 4;
     } while (a != end);
 }
 

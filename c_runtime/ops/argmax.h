@@ -12,7 +12,9 @@ typedef struct {
 /* Both zeros are equal, and NaN is the greatest. */
 OPQ_INLINE int32_t opq_argmax_key(const void *x, uint32_t index, int bytes)
 {
-    if (bytes != 4) return opq_load(x, index, bytes);
+    if (bytes != 4) {
+        return opq_load(x, index, bytes);
+    }
     const int32_t bits = ((const opq_i32_t *)x)[index], magnitude = bits & INT32_MAX;
     return magnitude > 0x7F800000 ? INT32_MAX : bits < 0 ? -magnitude : magnitude;
 }
@@ -26,12 +28,16 @@ OPQ_INLINE void opq_argmax(const opq_argmax_t *step, void *arena, int x_bytes, i
         uint32_t best = 0;
         for (uint32_t i = 0; i < step->columns; i++) {
             const int32_t key = opq_argmax_key(x, i, x_bytes);
-            if (last ? key >= most : key > most) most = key, best = i;
+            if (last ? key >= most : key > most) {
+                most = key;
+                best = i;
+            }
         }
-        if (y_bytes == 4)
+        if (y_bytes == 4) {
             ((opq_u32_t *)y)[row] = ((const opq_u32_t *)step->labels)[best];
-        else
+        } else {
             opq_store(y, row, step->labels ? opq_load(step->labels, best, y_bytes) : (int32_t)best, y_bytes);
+        }
     }
 }
 

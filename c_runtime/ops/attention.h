@@ -53,7 +53,8 @@ OPQ_INLINE int32_t opq_greatest_score(const uint8_t *x, uint32_t columns, int by
     }
 #endif
     if ((end - x) & bytes) {
-        most = opq_max(most, opq_load(x, 0, bytes)), x += bytes;
+        most = opq_max(most, opq_load(x, 0, bytes));
+        x += bytes;
     }
     for (; x != end; x += 2 * bytes) {
         most = opq_max(most, opq_max(opq_load(x, 0, bytes), opq_load(x, 1, bytes)));

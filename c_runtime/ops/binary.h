@@ -67,35 +67,43 @@ OPQ_INLINE void opq_binary(const opq_binary_t *restrict step, void *arena, int f
             const int32x4_t first = opq_binary_load4(a, a_bytes, a_moves);
             const int32x4_t second = opq_binary_load4(b, b_bytes, b_moves);
             opq_saturate_store4(y, opq_binary_value4(&rule, first, second, function), y_bytes);
-            a += 4 * a_moves * a_bytes, b += 4 * b_moves * b_bytes, y += 4 * y_bytes;
+            a += 4 * a_moves * a_bytes;
+            b += 4 * b_moves * b_bytes;
+            y += 4 * y_bytes;
         }
 #elif OPQ_HAS_DSP
         /* A gate's rows are whole tensors, so four values to a turn pay. */
         for (int32_t groups = function == OPQ_SELF_GATE && a_moves ? step->loops.count >> 2 : 0; groups;
              groups--) {
-            OPQ_UNROLL for (uint32_t pair = 0; pair < 4; pair += 2)
-            {
+            OPQ_UNROLL
+            for (uint32_t pair = 0; pair < 4; pair += 2) {
                 const int32_t values[2] = {opq_load_wide(a, (int32_t)pair, a_bytes),
                                            opq_load_wide(a, (int32_t)pair + 1, a_bytes)};
-                OPQ_UNROLL for (uint32_t index = 0; index < 2; index++)
-                {
+                OPQ_UNROLL
+                for (uint32_t index = 0; index < 2; index++) {
                     OPQ_IN_ORDER();
                     const int32_t value =
                         opq_binary_value(&rule, values[index], 0, function, a_bytes, b_bytes);
                     opq_store(y, pair + index, opq_saturate(value, y_bytes), y_bytes);
                 }
             }
-            a += 4 * a_bytes, b += 4 * b_moves * b_bytes, y += 4 * y_bytes;
+            a += 4 * a_bytes;
+            b += 4 * b_moves * b_bytes;
+            y += 4 * y_bytes;
         }
 #endif
         for (; y != end; a += a_moves * a_bytes, b += b_moves * b_bytes, y += y_bytes) {
             const int32_t first = opq_load_wide(a, 0, a_bytes), second = opq_load_wide(b, 0, b_bytes);
             const int32_t value = opq_binary_value(&rule, first, second, function, a_bytes, b_bytes);
             opq_store(y, 0, opq_saturate(value, y_bytes), y_bytes);
-            if (!a_moves) OPQ_HIDE(y); /* a row of equal results could become memset */
+            if (!a_moves) {
+                OPQ_HIDE(y); /* a row of equal results could become memset */
+            }
         }
         const int32_t *axis = opq_axes_next(step->loops.axes, left);
-        if (!axis) return;
+        if (!axis) {
+            return;
+        }
         a_row += axis[1] * a_bytes;
         b_row += axis[2] * b_bytes;
     }

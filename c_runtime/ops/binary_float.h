@@ -53,7 +53,9 @@ OPQ_INLINE void opq_binary_float(const opq_binary_float_t *restrict step, void *
             *y++ = clamps ? opq_clampf(value, low, high) : value;
         }
         const int32_t *axis = opq_axes_next(step->loops.axes, left);
-        if (!axis) return;
+        if (!axis) {
+            return;
+        }
         a += axis[1];
         b += axis[2];
     }

@@ -30,7 +30,9 @@ OPQ_INLINE void opq_convert(const opq_convert_t *restrict step, void *arena, int
             opq_store(y + i * y_step * y_bytes, 0, opq_saturate(value, y_bytes), y_bytes);
         }
         const int32_t *axis = opq_axes_next(step->axes, left);
-        if (!axis) return;
+        if (!axis) {
+            return;
+        }
         x += axis[1] * x_bytes;
         y += axis[2] * y_bytes;
     }

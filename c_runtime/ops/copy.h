@@ -9,18 +9,21 @@
 
 OPQ_INLINE uint32_t opq_get_bits(const void *x, int32_t index, int bytes)
 {
-    if (bytes == 1) return ((const uint8_t *)x)[index];
+    if (bytes == 1) {
+        return ((const uint8_t *)x)[index];
+    }
     return bytes == 2 ? (uint16_t)((const opq_i16_t *)x)[index] : ((const opq_u32_t *)x)[index];
 }
 
 OPQ_INLINE void opq_put_bits(void *y, int32_t index, uint32_t bits, int bytes)
 {
-    if (bytes == 1)
+    if (bytes == 1) {
         ((uint8_t *)y)[index] = (uint8_t)bits;
-    else if (bytes == 2)
+    } else if (bytes == 2) {
         ((opq_i16_t *)y)[index] = (int16_t)bits;
-    else
+    } else {
         ((opq_u32_t *)y)[index] = bits;
+    }
 }
 
 /* Copies count >= 1 elements, first to last. */
@@ -29,7 +32,9 @@ OPQ_INLINE void opq_move_run(void *y, int32_t y_step, const void *x, int32_t x_s
     /* One to four go first, so that no pointer is ever moved past its last element. */
     for (int32_t left = (count - 1) & 3;; left--) {
         opq_put_bits(y, 0, opq_get_bits(x, 0, bytes), bytes);
-        if (!left) break;
+        if (!left) {
+            break;
+        }
         x = (const uint8_t *)x + x_step * bytes;
         y = (uint8_t *)y + y_step * bytes;
     }
@@ -65,7 +70,9 @@ OPQ_INLINE void opq_copy(const opq_copy_t *restrict step, void *arena, int bytes
     for (;;) {
         opq_move_run(y, y_strided ? step->y_step : 1, x, x_strided ? step->x_step : 1, step->count, bytes);
         const int32_t *axis = opq_axes_next(step->axes, left);
-        if (!axis) return;
+        if (!axis) {
+            return;
+        }
         x += axis[1] * bytes;
         y += axis[2] * bytes;
     }

@@ -25,7 +25,8 @@ OPQ_INLINE void opq_embedding(const opq_embedding_t *restrict step, void *arena,
             for (int32_t count = opq_min(left, (int32_t)table->group_size); count; count--) {
                 const int32_t value = (opq_token_level(table, position, group) * gain + half) >> shift;
                 opq_store(y, 0, opq_saturate(value + step->y_zero, y_bytes), y_bytes);
-                y += y_bytes, position += table->bits;
+                y += y_bytes;
+                position += table->bits;
             }
         }
     }

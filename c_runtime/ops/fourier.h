@@ -50,7 +50,8 @@ OPQ_INLINE void opq_rotate(opq_complex_t *z, opq_amplitude_t re, opq_amplitude_t
 
 OPQ_INLINE void opq_place(opq_complex_t *z, opq_amplitude_t re, opq_amplitude_t im)
 {
-    z->re = opq_unturned(re), z->im = opq_unturned(im);
+    z->re = opq_unturned(re);
+    z->im = opq_unturned(im);
 }
 
 #define OPQ_WALK(pointer, distance)                                                                          \
@@ -150,17 +151,21 @@ OPQ_INLINE opq_complex_t *opq_fourier(const opq_frames_t *frames, opq_complex_t 
         } else if (has_odd_radix) {
             opq_fourier_odd(x, y, radix[1], run, *radix, frames->turns);
         }
-        x = y, y = spent;
+        x = y;
+        y = spent;
     }
-    x[pairs].re = x[0].re, x[pairs].im = x[0].im;
+    x[pairs].re = x[0].re;
+    x[pairs].im = x[0].im;
     for (uint32_t k = 0; 2 * k <= pairs; k++) {
         const opq_complex_t a = {x[k].re, x[k].im}, b = {x[pairs - k].re, x[pairs - k].im};
         opq_complex_t even;
         opq_place(&even, a.re + b.re, a.im - b.im);
         opq_complex_t odd;
         opq_rotate(&odd, a.im + b.im, b.re - a.re, frames->turns + 2 * (pairs + k));
-        x[k].re = even.re + odd.re, x[k].im = even.im + odd.im;
-        x[pairs - k].re = even.re - odd.re, x[pairs - k].im = odd.im - even.im;
+        x[k].re = even.re + odd.re;
+        x[k].im = even.im + odd.im;
+        x[pairs - k].re = even.re - odd.re;
+        x[pairs - k].im = odd.im - even.im;
     }
     return x;
 }

@@ -32,8 +32,8 @@ OPQ_INLINE void opq_blend_words(const opq_square_t *square, const int32_t *share
 {
     for (uint32_t word = 0; word < words; word++) {
         uint32_t even = 0x00800080, odd = 0x00800080;
-        OPQ_UNROLL for (int corner = 0; corner < 4; corner++)
-        {
+        OPQ_UNROLL
+        for (int corner = 0; corner < 4; corner++) {
             const uint32_t values =
                 ((const opq_u32_t *)(const void *)square->corners[corner])[word] ^ 0x80808080;
             even += (values & 0x00FF00FF) * (uint32_t)(shares[corner] >> 7);
@@ -48,8 +48,8 @@ OPQ_INLINE void opq_blend_values(const opq_square_t *square, const int32_t *shar
 {
     for (uint32_t index = 0; index < count; index++) {
         int32_t total = 1 << 14;
-        OPQ_UNROLL for (int corner = 0; corner < 4; corner++)
-        {
+        OPQ_UNROLL
+        for (int corner = 0; corner < 4; corner++) {
             total += opq_load(square->corners[corner], index, bytes) * shares[corner];
         }
         opq_store(y, index, total >> 15, bytes);
@@ -69,10 +69,11 @@ OPQ_INLINE void opq_interpolate(const opq_interpolate_t *restrict step, void *ar
                 const int32_t both = (square.below * square.right + (1 << 14)) >> 15;
                 const int32_t shares[4] = {32768 - square.below - square.right + both, square.right - both,
                                            square.below - both, both};
-                if (by_words)
+                if (by_words) {
                     opq_blend_words(&square, shares, y, step->channels / 4);
-                else
+                } else {
                     opq_blend_values(&square, shares, y, step->channels, bytes);
+                }
             }
         }
     }

@@ -24,8 +24,9 @@ OPQ_INLINE void opq_interpolate_float(const opq_interpolate_t *restrict step, vo
                             right = (float)square.right * (1.0f / 32768);
                 const opq_f32_t *a = (const void *)square.corners[0], *b = (const void *)square.corners[1];
                 const opq_f32_t *c = (const void *)square.corners[2], *d = (const void *)square.corners[3];
-                for (uint32_t i = 0; i < step->channels; i++)
+                for (uint32_t i = 0; i < step->channels; i++) {
                     *y++ = opq_between(opq_between(a[i], b[i], right), opq_between(c[i], d[i], right), below);
+                }
             }
         }
     }

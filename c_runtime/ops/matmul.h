@@ -39,8 +39,8 @@ OPQ_INLINE void opq_lay_out_lines(const opq_matmul_t *step, const opq_matmul_sid
 #if OPQ_HAS_HELIUM
     const uint32x4_t places = vmulq_n_u32(vidupq_n_u32(0, 1), (uint32_t)(stride * bytes));
     for (; i + 4 <= depth; i += 4, at += 4 * stride, out += 4) {
-        OPQ_UNROLL for (uint32_t half = 0; half < 2; half++)
-        {
+        OPQ_UNROLL
+        for (uint32_t half = 0; half < 2; half++) {
             const void *const from = (half ? lower : upper) + at * bytes;
             const int32x4_t wide =
                 bytes == 1 ? vshlq_n_s32(vldrbq_gather_offset_s32((const int8_t *)from, places), 8)
@@ -50,8 +50,8 @@ OPQ_INLINE void opq_lay_out_lines(const opq_matmul_t *step, const opq_matmul_sid
     }
 #endif
     for (; i < depth / 2 * 2; i += 2, at += 2 * stride, out += OPQ_HAS_HELIUM ? 2 : 4) {
-        OPQ_UNROLL for (int32_t k = 0; k < 2; k++)
-        {
+        OPQ_UNROLL
+        for (int32_t k = 0; k < 2; k++) {
             const int32_t a = opq_load_wide(upper, at + k * stride, bytes);
             const int32_t b = opq_load_wide(lower, at + k * stride, bytes);
             out[k] = (int16_t)((a + offset) >> shift);
@@ -117,7 +117,8 @@ OPQ_FUNCTION void opq_matmul_line(const opq_i16_t *a, const opq_i16_t *b, const 
           :
           : "r8", "r10", "ip", "cc", "memory");
     /* clang-format on */
-    sums[0] = low, sums[1] = high;
+    sums[0] = low;
+    sums[1] = high;
 }
 #endif
 
@@ -155,19 +156,29 @@ OPQ_INLINE const opq_i16_t *opq_matmul_tile(const opq_i16_t *a, const opq_i16_t 
     (void)words;
     opq_matmul_line(a, b, end, sums);
     opq_matmul_line(a + 2, b, end, sums + 2);
-    s0 = sums[0], s1 = sums[1], s2 = sums[2], s3 = sums[3];
+    s0 = sums[0];
+    s1 = sums[1];
+    s2 = sums[2];
+    s3 = sums[3];
 #else
     (void)words;
     do {
-        OPQ_UNROLL for (int i = 0; i < 8; i += i % 2 ? 3 : 1)
-        {
-            s0 += a[i] * b[i], s1 += a[i] * b[i + 2], s2 += a[i + 2] * b[i], s3 += a[i + 2] * b[i + 2];
+        OPQ_UNROLL
+        for (int i = 0; i < 8; i += i % 2 ? 3 : 1) {
+            s0 += a[i] * b[i];
+            s1 += a[i] * b[i + 2];
+            s2 += a[i + 2] * b[i];
+            s3 += a[i + 2] * b[i + 2];
             OPQ_IN_ORDER();
         }
-        a += 8, b += 8;
+        a += 8;
+        b += 8;
     } while (b != end);
 #endif
-    sums[0] = s0, sums[1] = s1, sums[2] = s2, sums[3] = s3;
+    sums[0] = s0;
+    sums[1] = s1;
+    sums[2] = s2;
+    sums[3] = s3;
     return end;
 }
 

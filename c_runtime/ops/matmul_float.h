@@ -22,12 +22,15 @@ OPQ_INLINE void opq_matmul_float_row(const opq_matmul_float_t *step, const opq_f
         float sums[4];
         sums[0] = sums[1] = sums[2] = sums[3] = 0.0f;
         for (uint32_t k = 0; k < m->depth; k++) {
-            OPQ_UNROLL for (uint32_t i = 0; i < (uint32_t)across; i++)
-            {
+            OPQ_UNROLL
+            for (uint32_t i = 0; i < (uint32_t)across; i++) {
                 sums[i] += opq_product(a[k * a_step], line[k * b_step + i * line_step]);
             }
         }
-        OPQ_UNROLL for (uint32_t i = 0; i < (uint32_t)across; i++) { y[column + i] = sums[i] * step->scale; }
+        OPQ_UNROLL
+        for (uint32_t i = 0; i < (uint32_t)across; i++) {
+            y[column + i] = sums[i] * step->scale;
+        }
     }
 }
 

@@ -40,8 +40,13 @@ OPQ_INLINE void opq_max_of_one(void *y, const void *x, const opq_pool_taps_t *ta
 OPQ_INLINE void opq_max_pool(const opq_pool_t *restrict step, void *arena, int form, int bytes, int group,
                              int ragged)
 {
-    if (group == 16 && !OPQ_HAS_HELIUM) group = 4;
-    if (ragged && !OPQ_HAS_DSP) group = bytes, ragged = 0;
+    if (group == 16 && !OPQ_HAS_HELIUM) {
+        group = 4;
+    }
+    if (ragged && !OPQ_HAS_DSP) {
+        group = bytes;
+        ragged = 0;
+    }
     uint8_t *y = opq_at(arena, step->y);
     opq_pool_cursor_t at;
     opq_pool_start(&at, step, form);
@@ -51,13 +56,23 @@ OPQ_INLINE void opq_max_pool(const opq_pool_t *restrict step, void *arena, int f
         const uint8_t *x = opq_at(arena, step->x + (uint32_t)(taps.first * bytes));
         uint8_t *end = y + step->channels * bytes;
         do {
-            if (ragged && end - y < group) x -= group - (end - y), y = end - group;
-            if (group == bytes) opq_max_of_one(y, x, &taps, form, bytes);
-            if (group == 4) opq_max_of_word(y, x, &taps, form, bytes);
+            if (ragged && end - y < group) {
+                x -= group - (end - y);
+                y = end - group;
+            }
+            if (group == bytes) {
+                opq_max_of_one(y, x, &taps, form, bytes);
+            }
+            if (group == 4) {
+                opq_max_of_word(y, x, &taps, form, bytes);
+            }
 #if OPQ_HAS_HELIUM
-            if (group == 16) opq_max_of_vector(y, x, &taps, form, bytes);
+            if (group == 16) {
+                opq_max_of_vector(y, x, &taps, form, bytes);
+            }
 #endif
-            x += group, y += group;
+            x += group;
+            y += group;
             OPQ_POOL_HIDE(y); /* or a window with no taps becomes memset */
         } while (y != end);
     } while (opq_pool_next(&at, step, form));
@@ -80,7 +95,10 @@ OPQ_INLINE void opq_add_four(int32_t *sums, const void *x, int bytes)
 #endif
     const int32_t a = opq_load(x, 0, bytes), b = opq_load(x, 1, bytes);
     const int32_t c = opq_load(x, 2, bytes), d = opq_load(x, 3, bytes);
-    sums[0] += a, sums[1] += b, sums[2] += c, sums[3] += d;
+    sums[0] += a;
+    sums[1] += b;
+    sums[2] += c;
+    sums[3] += d;
 }
 
 OPQ_INLINE void opq_average_of_four(uint8_t *y, const uint8_t *x, const opq_pool_taps_t *taps, int32_t start,
@@ -90,11 +108,15 @@ OPQ_INLINE void opq_average_of_four(uint8_t *y, const uint8_t *x, const opq_pool
     OPQ_POOL_EACH_TAP(taps, form, opq_add_four(sums, x + tap * x_bytes, x_bytes));
     if (form == OPQ_POOL_QUAD) { /* with so few taps, scaling is most of the work */
         const int16_t held[3] = {factor[0], factor[1], factor[2]};
-        OPQ_UNROLL for (int i = 0; i < 4; i++)
+        OPQ_UNROLL
+        for (int i = 0; i < 4; i++) {
             opq_average_store(y + i * y_bytes, sums[i] * gain, held, y_bytes);
+        }
     } else {
         const int32_t totals[4] = {sums[0], sums[1], sums[2], sums[3]};
-        for (int i = 0; i < 4; i++) opq_average_store(y + i * y_bytes, totals[i] * gain, factor, y_bytes);
+        for (int i = 0; i < 4; i++) {
+            opq_average_store(y + i * y_bytes, totals[i] * gain, factor, y_bytes);
+        }
     }
 }
 
@@ -129,8 +151,11 @@ OPQ_INLINE void opq_average_pool(const opq_average_pool_t *restrict step, void *
         const int32_t start = -taps.rows * taps.columns * step->x_zero;
         const uint8_t *x = opq_at(arena, pool->x + (uint32_t)(taps.first * x_bytes));
         for (int32_t left = pool->channels; left; left -= group, x += group * x_bytes, y += group * y_bytes) {
-            if (ragged && left < group)
-                x -= (group - left) * x_bytes, y -= (group - left) * y_bytes, left = group;
+            if (ragged && left < group) {
+                x -= (group - left) * x_bytes;
+                y -= (group - left) * y_bytes;
+                left = group;
+            }
             if (group == 4) {
                 opq_average_of_four(y, x, &taps, start, step->gain, factor, form, x_bytes, y_bytes);
             } else {

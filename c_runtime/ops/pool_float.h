@@ -20,7 +20,9 @@ OPQ_INLINE void opq_pool_float(const opq_pool_float_t *restrict step, void *aren
         opq_pool_taps_t taps;
         opq_pool_locate(&taps, &at, pool, form);
         int32_t rows = taps.rows, columns = taps.columns;
-        if (averages && form == OPQ_POOL_BORDERED) opq_pool_count(&rows, &columns, &at, pool, &step->counted);
+        if (averages && form == OPQ_POOL_BORDERED) {
+            opq_pool_count(&rows, &columns, &at, pool, &step->counted);
+        }
         const float share = averages ? 1.0f / (float)opq_max(rows * columns, 1) : 1.0f;
         const opq_f32_t *x = opq_at(arena, pool->x + 4 * (uint32_t)taps.first);
         for (const opq_f32_t *end = y + pool->channels; y != end; x++) {

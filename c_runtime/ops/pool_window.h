@@ -40,9 +40,13 @@ OPQ_INLINE void opq_pool_start(opq_pool_cursor_t *at, const opq_pool_t *pool, in
 OPQ_INLINE int opq_pool_next(opq_pool_cursor_t *at, const opq_pool_t *pool, int form)
 {
     if (form != OPQ_POOL_WHOLE) {
-        if ((at->left += pool->across.stride) != pool->across.stop) return 1;
+        if ((at->left += pool->across.stride) != pool->across.stop) {
+            return 1;
+        }
         at->left = pool->across.start;
-        if ((at->top += pool->down.stride) != pool->down.stop) return 1;
+        if ((at->top += pool->down.stride) != pool->down.stop) {
+            return 1;
+        }
         at->top = pool->down.start;
     }
     return (at->image += pool->down.extent) != pool->size;
@@ -53,8 +57,12 @@ OPQ_INLINE int32_t opq_pool_clip(const opq_pool_axis_t *axis, int32_t *first, in
 {
     int32_t taps = axis->taps;
     /* Were `taps` not hidden, a compiler could count these rounds with a division. */
-    for (; *first < low && taps; taps--, *first += axis->tap_step) OPQ_HIDE(taps);
-    for (; *first + (taps - 1) * axis->tap_step >= high && taps; taps--) OPQ_HIDE(taps);
+    for (; *first < low && taps; taps--, *first += axis->tap_step) {
+        OPQ_HIDE(taps);
+    }
+    for (; *first + (taps - 1) * axis->tap_step >= high && taps; taps--) {
+        OPQ_HIDE(taps);
+    }
     return taps;
 }
 
@@ -67,7 +75,9 @@ OPQ_INLINE void opq_pool_locate(opq_pool_taps_t *taps, const opq_pool_cursor_t *
     if (form == OPQ_POOL_BORDERED) {
         taps->rows = opq_pool_clip(&pool->down, &top, 0, pool->down.extent);
         taps->columns = opq_pool_clip(&pool->across, &left, 0, pool->across.extent);
-        if (!taps->rows || !taps->columns) taps->rows = top = left = 0;
+        if (!taps->rows || !taps->columns) {
+            taps->rows = top = left = 0;
+        }
     }
     taps->first = at->image + top + left;
     taps->row_step = pool->down.tap_step;

@@ -30,9 +30,12 @@ OPQ_INLINE uint32_t opq_softmax_total(const opq_softmax_rows_t *rows, const void
 {
     uint32_t total = 0;
     *most = INT16_MIN;
-    for (uint32_t i = 0; i < rows->columns; i++) *most = opq_max(*most, opq_load(x, i, bytes));
-    for (uint32_t i = 0; i < rows->columns; i++)
+    for (uint32_t i = 0; i < rows->columns; i++) {
+        *most = opq_max(*most, opq_load(x, i, bytes));
+    }
+    for (uint32_t i = 0; i < rows->columns; i++) {
         total += opq_softmax_weight(rows, *most - opq_load(x, i, bytes));
+    }
     return total;
 }
 
@@ -40,8 +43,9 @@ OPQ_INLINE uint32_t opq_softmax_total(const opq_softmax_rows_t *rows, const void
 OPQ_INLINE uint32_t opq_softmax_divide(uint32_t dividend, uint32_t divisor)
 {
 #if defined(__arm__) && !defined(__ARM_FEATURE_IDIV) /* far smaller than the compiler's routine */
-    for (int bit = 0; bit < 16; bit++)
+    for (int bit = 0; bit < 16; bit++) {
         dividend = dividend >= divisor << 15 ? 2 * (dividend - (divisor << 15)) + 1 : 2 * dividend;
+    }
     return dividend & 0xFFFF;
 #else
     return dividend / divisor;
@@ -62,7 +66,9 @@ OPQ_INLINE void opq_softmax(const opq_softmax_t *step, void *arena, int x_bytes,
     for (uint32_t row = step->rows.rows; row; row--) {
         int32_t most;
         uint32_t total = opq_softmax_total(&step->rows, x, &most, x_bytes), raised = 0;
-        for (; total < 0x80000000; total *= 2) raised++;
+        for (; total < 0x80000000; total *= 2) {
+            raised++;
+        }
         const uint32_t share = opq_softmax_divide(step->certainty, total >> 16);
         for (uint32_t left = step->rows.columns; left; left--, x += x_bytes, y += y_bytes) {
             const uint32_t weight = opq_softmax_weight(&step->rows, most - opq_load(x, 0, x_bytes)) << raised;
@@ -87,7 +93,9 @@ OPQ_INLINE void opq_log_softmax(const opq_log_softmax_t *step, void *arena, int 
     for (uint32_t row = step->rows.rows; row; row--) {
         int32_t most, octaves = step->rows.headroom;
         uint32_t total = opq_softmax_total(&step->rows, x, &most, x_bytes);
-        for (; total < 0x80000000; total *= 2) octaves--;
+        for (; total < 0x80000000; total *= 2) {
+            octaves--;
+        }
         for (int bit = step->log_bits; bit; bit--) { /* each squaring shows one more bit of the logarithm */
             total = (total >> 16) * (total >> 16);
             octaves = 2 * octaves + (int32_t)(total >> 31);

@@ -37,7 +37,10 @@ OPQ_INLINE int32_t opq_taper_frame(const opq_spectrogram_t *step, const void *x,
     uint32_t bits = 1;
     int32_t i = first;
     for (; i + 4 <= last; i += 4) {
-        OPQ_UNROLL for (int32_t k = 0; k < 4; k++) { bits |= opq_sample_bits(x, start + i + k, zero, bytes); }
+        OPQ_UNROLL
+        for (int32_t k = 0; k < 4; k++) {
+            bits |= opq_sample_bits(x, start + i + k, zero, bytes);
+        }
     }
     for (; i < last; i++) {
         bits |= opq_sample_bits(x, start + i, zero, bytes);
@@ -45,8 +48,8 @@ OPQ_INLINE int32_t opq_taper_frame(const opq_spectrogram_t *step, const void *x,
     const int32_t raised = opq_min(step->top - 32 + opq_leading_zeros(bits), step->most_raised);
     const int32_t gain = (int32_t)1 << raised;
     for (i = first; i + 4 <= last; i += 4) {
-        OPQ_UNROLL for (int32_t k = 0; k < 4; k++)
-        {
+        OPQ_UNROLL
+        for (int32_t k = 0; k < 4; k++) {
             out[i + k] =
                 opq_scale_high((opq_load(x, (uint32_t)(start + i + k), bytes) - zero) * gain, taper[i + k]);
         }
@@ -75,7 +78,8 @@ OPQ_INLINE void opq_bin_sizes(const opq_spectrogram_t *step, opq_complex_t *bins
         } else {
             size >>= 13;
         }
-        bin->re = (int32_t)(uint32_t)size, bin->im = (int32_t)(size >> 32);
+        bin->re = (int32_t)(uint32_t)size;
+        bin->im = (int32_t)(size >> 32);
     }
 }
 

@@ -21,8 +21,12 @@ OPQ_INLINE void opq_lookup_run(int8_t *y, const uint8_t *x, uint32_t words, cons
     const uint8_t *end = x + 4 * words;
     do {
         const int8_t a = table[x[0]], b = table[x[1]], c = table[x[2]], d = table[x[3]];
-        y[0] = a, y[1] = b, y[2] = c, y[3] = d;
-        x += 4, y += 4;
+        y[0] = a;
+        y[1] = b;
+        y[2] = c;
+        y[3] = d;
+        x += 4;
+        y += 4;
     } while (x != end);
 }
 
@@ -69,7 +73,8 @@ OPQ_INLINE void opq_curve(const opq_curve_t *step, void *arena, int x_bytes, int
         const int16_t *knot = knots + (along >> spacing);
         const int32_t value = knot[0] + ((knot[1] - knot[0]) * (along & within) >> spacing);
         opq_store(y, 0, opq_saturate(y_bytes == 1 ? value >> 6 : value * 2, y_bytes), y_bytes);
-        x += x_bytes, y += y_bytes;
+        x += x_bytes;
+        y += y_bytes;
     } while (x != end);
 }
 

@@ -134,7 +134,9 @@ OPQ_INLINE void opq_fill_gate(const opq_turn_t *turn, uint32_t gate, uint32_t fi
             opq_store_lanes(out + at, x, OPQ_LANES, 2);
             OPQ_IN_ORDER();
         }
-        stage += 8, projected += 4, out += 4;
+        stage += 8;
+        projected += 4;
+        out += 4;
     } while ((sum += 4) < end);
 }
 
@@ -161,7 +163,8 @@ OPQ_FUNCTION void opq_relu_gate(const opq_turn_t *turn, uint32_t gate, uint32_t 
 
 OPQ_FUNCTION void opq_recall_from(opq_turn_t *turn, const opq_i16_t *state)
 {
-    turn->matvec.x = state, turn->matvec.total = opq_total(state, turn->matvec.matrix->columns, 2);
+    turn->matvec.x = state;
+    turn->matvec.total = opq_total(state, turn->matvec.matrix->columns, 2);
 }
 
 OPQ_INLINE void *opq_state_vector(const opq_recurrent_t *layer, void *arena, uint32_t index)
@@ -266,7 +269,8 @@ OPQ_INLINE void opq_update_cells(const opq_lstm_t *step, const int16_t *gates, o
         const opq_values_t cell = clips ? opq_clamp_lanes(sum, clip) : sum;
         opq_store_lanes(cells, cell, OPQ_LANES, 4);
         opq_store_lanes(next, opq_gated_short(opq_tanh_q15(table, (cell + 4) >> 3), o, shift), OPQ_LANES, 2);
-        cells += OPQ_LANES, next += OPQ_LANES;
+        cells += OPQ_LANES;
+        next += OPQ_LANES;
     } while ((gates += OPQ_LANES) < end);
 }
 
@@ -326,7 +330,8 @@ OPQ_INLINE void opq_blend(const opq_recurrent_t *layer, const opq_i16_t *hidden,
         const opq_values_t old = opq_load_lanes(hidden, 2), z = opq_load_lanes(updates, 2);
         const opq_values_t n = (opq_load_lanes(next, 2) + half) >> shift;
         opq_store_lanes(next, n + (((old - n) * ((z + 32768) >> 1) + 16384) >> 15), OPQ_LANES, 2);
-        updates += OPQ_LANES, next += OPQ_LANES;
+        updates += OPQ_LANES;
+        next += OPQ_LANES;
     } while ((hidden += OPQ_LANES) < end);
 }
 

@@ -80,7 +80,8 @@ OPQ_INLINE void opq_lstm_float(const opq_lstm_float_t *step, void *arena)
             const opq_f32_t *const recalled = opq_recallf(layer, arena, 0, 4, hidden);
             for (uint32_t unit = 0; unit < units; unit++) {
                 if (is_masked) {
-                    next[unit] = hidden[unit], next_cells[unit] = cells[unit];
+                    next[unit] = hidden[unit];
+                    next_cells[unit] = cells[unit];
                     OPQ_HIDE(unit);
                     continue;
                 }
@@ -93,7 +94,8 @@ OPQ_INLINE void opq_lstm_float(const opq_lstm_float_t *step, void *arena)
                 next_cells[unit] = opq_clampf(cell, -step->cell_clip, step->cell_clip);
                 next[unit] = gates[3] * opq_tanhf(next_cells[unit]);
             }
-            hidden = next, cells = next_cells;
+            hidden = next;
+            cells = next_cells;
         }
     }
 }

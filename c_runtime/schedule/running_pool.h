@@ -32,15 +32,21 @@ OPQ_INLINE void opq_running_pool(const opq_running_pool_t *restrict step, void *
         const uint8_t *const x = opq_at(arena, step->x + channel * (uint32_t)x_bytes);
         opq_i32_t *const total = totals + channel;
         int32_t held[4];
-        OPQ_UNROLL for (int lane = 0; lane < lanes; lane++) { held[lane] = total[lane]; }
+        OPQ_UNROLL
+        for (int lane = 0; lane < lanes; lane++) {
+            held[lane] = total[lane];
+        }
         for (uint32_t at = 0; at < bytes; at += pitch) {
-            OPQ_UNROLL for (int lane = 0; lane < lanes; lane++)
-            {
+            OPQ_UNROLL
+            for (int lane = 0; lane < lanes; lane++) {
                 held[lane] = opq_pool_in(held[lane], opq_load(x + at, (uint32_t)lane, x_bytes), averages);
             }
             OPQ_HIDE(at); /* or the rounds are counted with a division */
         }
-        OPQ_UNROLL for (int lane = 0; lane < lanes; lane++) { total[lane] = held[lane]; }
+        OPQ_UNROLL
+        for (int lane = 0; lane < lanes; lane++) {
+            total[lane] = held[lane];
+        }
     }
     for (uint32_t channel = 0; step->finishes && channel < channels; channel++) {
         const opq_factor_t *const factor = &step->factor;

@@ -14,7 +14,9 @@ OPQ_INLINE uint32_t opq_code_at(const uint8_t *codes, uint32_t column, uint32_t 
 {
     const uint32_t byte = column / 8 * bits + column % 8 * bits / 8, shift = column % 8 * bits % 8;
     uint32_t word = codes[byte];
-    if (shift + bits > 8) word |= (uint32_t)codes[byte + 1] << 8;
+    if (shift + bits > 8) {
+        word |= (uint32_t)codes[byte + 1] << 8;
+    }
     return word >> shift & ((1u << bits) - 1);
 }
 
@@ -68,10 +70,13 @@ OPQ_INLINE void opq_look_up(const uint8_t *block, uint32_t blocks, const void *t
     do {
         uint32_t words[8];
         OPQ_UNROLL
-        for (uint32_t i = 0; i < 8; i++)
+        for (uint32_t i = 0; i < 8; i++) {
             words[i] = ((const opq_u32_t *)table)[opq_block_code(block, i, bits)];
+        }
         OPQ_UNROLL
-        for (uint32_t i = 0; i < 8; i++) target[i] = words[i];
+        for (uint32_t i = 0; i < 8; i++) {
+            target[i] = words[i];
+        }
         target += 8;
     } while ((block += bits) != end);
 }
@@ -79,7 +84,9 @@ OPQ_INLINE void opq_look_up(const uint8_t *block, uint32_t blocks, const void *t
 /* The index of a row's first group among the group scales and zeros. */
 OPQ_INLINE uint32_t opq_first_group(const opq_tensor_t *tensor, uint32_t row)
 {
-    if (!tensor->group_scales) return tensor->has_one_scale ? 0 : row;
+    if (!tensor->group_scales) {
+        return tensor->has_one_scale ? 0 : row;
+    }
     return row * ((tensor->columns + tensor->group_size - 1) / tensor->group_size);
 }
 

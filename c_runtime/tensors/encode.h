@@ -27,20 +27,36 @@ OPQ_INLINE void opq_write_code(opq_writer_t *writer, uint32_t steps, uint32_t ne
 
 OPQ_INLINE void opq_finish_codes(opq_writer_t *writer)
 {
-    if (writer->pending_bits) *writer->next = (uint8_t)writer->pending;
+    if (writer->pending_bits) {
+        *writer->next = (uint8_t)writer->pending;
+    }
 }
 
 /* How many of the 2^(bits-1) - 1 ascending edges lie below a magnitude: an unrolled binary search. */
 OPQ_INLINE uint32_t opq_edges_below(uint32_t magnitude, const uint32_t *edges, uint32_t bits)
 {
     const uint32_t *edge = edges;
-    if (bits > 7 && edge[63] < magnitude) edge += 64;
-    if (bits > 6 && edge[31] < magnitude) edge += 32;
-    if (bits > 5 && edge[15] < magnitude) edge += 16;
-    if (bits > 4 && edge[7] < magnitude) edge += 8;
-    if (bits > 3 && edge[3] < magnitude) edge += 4;
-    if (bits > 2 && edge[1] < magnitude) edge += 2;
-    if (edge[0] < magnitude) edge += 1;
+    if (bits > 7 && edge[63] < magnitude) {
+        edge += 64;
+    }
+    if (bits > 6 && edge[31] < magnitude) {
+        edge += 32;
+    }
+    if (bits > 5 && edge[15] < magnitude) {
+        edge += 16;
+    }
+    if (bits > 4 && edge[7] < magnitude) {
+        edge += 8;
+    }
+    if (bits > 3 && edge[3] < magnitude) {
+        edge += 4;
+    }
+    if (bits > 2 && edge[1] < magnitude) {
+        edge += 2;
+    }
+    if (edge[0] < magnitude) {
+        edge += 1;
+    }
     return (uint32_t)(edge - edges);
 }
 
@@ -56,7 +72,9 @@ OPQ_INLINE void opq_encode_by_edges(const void *values, uint32_t count, const ui
     for (; count; count--) {
         const uint32_t word = *words++, negative = word >> 31;
         uint32_t magnitude = is_float ? word & 0x7fffffff : negative ? 0 - word : word;
-        if (is_float && magnitude > 0x7f800000) magnitude = 0; /* NaN */
+        if (is_float && magnitude > 0x7f800000) {
+            magnitude = 0; /* NaN */
+        }
         opq_write_code(&writer, opq_edges_below(magnitude, edges, bits), negative, bits);
     }
     opq_finish_codes(&writer);

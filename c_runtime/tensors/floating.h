@@ -10,9 +10,13 @@
 OPQ_INLINE float opq_group_scale(const opq_tensor_t *tensor, uint32_t group)
 {
     uint32_t half;
-    if (!tensor->group_scales) return tensor->scales[group];
+    if (!tensor->group_scales) {
+        return tensor->scales[group];
+    }
     half = tensor->group_scales[group];
-    if (half == 0) return 0.0f;
+    if (half == 0) {
+        return 0.0f;
+    }
     return opq_float_of((half >> 15 << 31) + (half << 17 >> 4) + (112u << 23)) * tensor->scales[0];
 }
 
@@ -38,7 +42,9 @@ OPQ_INLINE void opq_scale(const uint8_t *block, uint32_t blocks, const int16_t *
             steps[i] = affine ? (int32_t)code - zero : levels[code];
         }
         OPQ_UNROLL
-        for (uint32_t i = 0; i < 8; i++) out[i] = (float)steps[i] * scale;
+        for (uint32_t i = 0; i < 8; i++) {
+            out[i] = (float)steps[i] * scale;
+        }
         out += 8;
     } while ((block += bits) != end);
 }
@@ -54,16 +60,18 @@ OPQ_INLINE void opq_unpack_row(const opq_tensor_t *tensor, uint32_t row, float *
         const float scale = opq_group_scale(tensor, group);
         const int32_t zero = tensor->zeros ? tensor->zeros[group] : 0;
         const int has_table = end - column > OPQ_TABLE_PAYS << bits;
-        for (uint32_t code = 0; has_table && code < 1u << bits; code++)
+        for (uint32_t code = 0; has_table && code < 1u << bits; code++) {
             table[code] = (float)opq_level(tensor, code, zero) * scale;
+        }
         do {
             const uint32_t blocks = opq_whole_blocks(column, end);
-            if (!blocks)
+            if (!blocks) {
                 out[column] = (float)opq_level(tensor, opq_code_at(codes, column, bits), zero) * scale;
-            else if (has_table)
+            } else if (has_table) {
                 look_up(codes + column / 8 * bits, blocks, table, out + column);
-            else
+            } else {
                 scale_blocks(codes + column / 8 * bits, blocks, tensor->levels, zero, scale, out + column);
+            }
             column += blocks ? 8 * blocks : 1;
         } while (column < end);
     }
@@ -143,13 +151,16 @@ OPQ_INLINE int opq_multiply_lanes(const opq_tensor_t *tensor, const float *x, fl
             const uint32_t end = opq_span_end(column, tensor->group_size, columns);
             const float32x4_t sums =
                 opq_dot_lanes(opq_row_codes(tensor, first), stride, tensor->bits, table, x, column, end);
-            OPQ_UNROLL for (uint32_t row = 0; row < 4; row++)
-            {
+            OPQ_UNROLL
+            for (uint32_t row = 0; row < 4; row++) {
                 totals[row] += opq_product(sums[row], opq_group_scale(tensor, group + row * groups));
             }
             column = end;
         }
-        OPQ_UNROLL for (uint32_t row = 0; row < 4; row++) { y[first + row] = totals[row]; }
+        OPQ_UNROLL
+        for (uint32_t row = 0; row < 4; row++) {
+            y[first + row] = totals[row];
+        }
     }
     return 1;
 }
@@ -160,8 +171,9 @@ OPQ_INLINE void opq_multiply(const opq_tensor_t *tensor, const float *x, float *
                              opq_dot_t *dot)
 {
     const uint32_t columns = tensor->columns, bits = tensor->bits;
-    for (uint32_t code = 0; !tensor->zeros && code < 1u << bits; code++)
+    for (uint32_t code = 0; !tensor->zeros && code < 1u << bits; code++) {
         table[code] = (float)tensor->levels[code];
+    }
 #if OPQ_HAS_HELIUM_FLOATS
     if (opq_multiply_lanes(tensor, x, y, table)) {
         return;
@@ -176,11 +188,12 @@ OPQ_INLINE void opq_multiply(const opq_tensor_t *tensor, const float *x, float *
             float sum = 0.0f;
             do {
                 const uint32_t blocks = opq_whole_blocks(column, end);
-                if (blocks)
+                if (blocks) {
                     sum = dot(codes + column / 8 * bits, blocks, table, zero, x + column, sum);
-                else
+                } else {
                     sum += opq_product((float)opq_level(tensor, opq_code_at(codes, column, bits), zero),
                                        x[column]);
+                }
                 column += blocks ? 8 * blocks : 1;
             } while (column < end);
             total += opq_product(sum, opq_group_scale(tensor, group));
@@ -194,8 +207,9 @@ OPQ_INLINE void opq_copy_row(const opq_tensor_t *tensor, uint32_t row, float *ou
 {
     /* Through a volatile pointer, or the compiler would call memcpy. */
     volatile float *const target = out;
-    for (uint32_t column = 0; column < tensor->columns; column++)
+    for (uint32_t column = 0; column < tensor->columns; column++) {
         target[column] = tensor->values[(size_t)row * tensor->columns + column];
+    }
 }
 
 OPQ_INLINE void opq_multiply_values(const opq_tensor_t *tensor, const float *x, float *y)
@@ -203,8 +217,9 @@ OPQ_INLINE void opq_multiply_values(const opq_tensor_t *tensor, const float *x, 
     const float *weight = tensor->values;
     for (uint32_t row = 0; row < tensor->rows; row++) {
         float sum = 0.0f;
-        for (uint32_t column = 0; column < tensor->columns; column++)
+        for (uint32_t column = 0; column < tensor->columns; column++) {
             sum += opq_product(*weight++, x[column]);
+        }
         y[row] = sum;
         OPQ_HIDE(row); /* or, for rows with no columns, this becomes memset */
     }

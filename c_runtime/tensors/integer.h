@@ -34,7 +34,9 @@ OPQ_INLINE int32_t opq_group_multiplier(const opq_tensor_t *tensor, uint32_t gro
 {
     uint32_t half;
     int32_t power;
-    if (!tensor->group_scales) return opq_float_multiplier(tensor, tensor->scales + group);
+    if (!tensor->group_scales) {
+        return opq_float_multiplier(tensor, tensor->scales + group);
+    }
     half = tensor->group_scales[group];
     power = (int32_t)((opq_word_at(tensor->scales) >> 23) + (half >> 10 & 31)) - 127 - 46;
     return opq_signed_shift(half ? half << 21 | 0x80000000u : 0, tensor->exponent - tensor->shift - power,
@@ -59,8 +61,9 @@ OPQ_INLINE void opq_unpack_row_int(const opq_tensor_t *tensor, uint32_t row, int
         const int32_t multiplier = opq_group_multiplier(tensor, group);
         const int32_t zero = tensor->zeros ? tensor->zeros[group] : 0;
         const int has_table = end - column >= 1u << bits;
-        for (uint32_t code = 0; has_table && code < 1u << bits; code++)
+        for (uint32_t code = 0; has_table && code < 1u << bits; code++) {
             table[code] = opq_round_total((int64_t)opq_level(tensor, code, zero) * multiplier, shift);
+        }
         do {
             const uint32_t blocks = has_table ? opq_whole_blocks(column, end) : 0;
             if (blocks) {
@@ -88,8 +91,9 @@ OPQ_INLINE void opq_multiply_values_int(const opq_tensor_t *tensor, const int8_t
     const float *weight = tensor->values;
     for (uint32_t row = 0; row < tensor->rows; row++) {
         int64_t total = 0;
-        for (uint32_t column = 0; column < tensor->columns; column++)
+        for (uint32_t column = 0; column < tensor->columns; column++) {
             total += (int64_t)opq_float_multiplier(tensor, weight++) * x[column];
+        }
         y[row] = opq_round_total(total, tensor->shift);
         OPQ_HIDE(row); /* or, for rows with no columns, this becomes memset */
     }

@@ -29,8 +29,8 @@ OPQ_INLINE void opq_add_codes(uint32_t *totals, const uint8_t *const *codes, uin
 {
     uint32_t found[4], a, b;
     if (OPQ_HAS_PAIRS(bits)) {
-        OPQ_UNROLL for (uint32_t i = 0; i < 4; i++)
-        {
+        OPQ_UNROLL
+        for (uint32_t i = 0; i < 4; i++) {
             found[i] = opq_block_codes(codes[i / 2], first + i % 2 * 2, 2, bits);
         }
         __asm volatile(
@@ -40,17 +40,17 @@ OPQ_INLINE void opq_add_codes(uint32_t *totals, const uint8_t *const *codes, uin
               "+&r"(*in)
             : "r"(table)
             : "memory");
-        OPQ_UNROLL for (int i = 0; i < 4; i++)
-        {
+        OPQ_UNROLL
+        for (int i = 0; i < 4; i++) {
             totals[i / 2] = opq_dot_halves(found[i], i % 2 ? b : a, totals[i / 2]);
         }
         return;
     }
     __asm volatile("ldr %1, [%2, #4]\n ldr %0, [%2], #8" : "=&r"(a), "=&r"(b), "+r"(*in) : : "memory");
-    OPQ_UNROLL for (int row = 0; row < 2; row++)
-    {
-        OPQ_UNROLL for (uint32_t i = 0; i < 4; i++)
-        {
+    OPQ_UNROLL
+    for (int row = 0; row < 2; row++) {
+        OPQ_UNROLL
+        for (uint32_t i = 0; i < 4; i++) {
             found[i] = opq_block_code(codes[row], first + i, bits);
         }
         if (!affine) {
@@ -93,14 +93,17 @@ OPQ_INLINE void opq_dot_int(const uint8_t *block, uint32_t blocks, uint32_t stri
         const uint8_t *codes[2];
         const opq_u32_t *in = x;
         uint32_t totals[2];
-        codes[0] = block + row * stride, codes[1] = codes[0] + (row + 1 < rows ? stride : 0),
+        codes[0] = block + row * stride;
+        codes[1] = codes[0] + (row + 1 < rows ? stride : 0);
         totals[0] = totals[1] = 0;
         do {
             opq_add_codes(totals, codes, 0, levels, table, &in, bits, affine);
             opq_add_codes(totals, codes, 4, levels, table, &in, bits, affine);
-            codes[0] += bits, codes[1] += bits;
+            codes[0] += bits;
+            codes[1] += bits;
         } while (in != table);
-        sums[0] = (int32_t)totals[0], sums[1] = (int32_t)totals[1];
+        sums[0] = (int32_t)totals[0];
+        sums[1] = (int32_t)totals[1];
     }
 #else
     for (uint32_t row = 0; row < rows; row++) {
@@ -108,8 +111,8 @@ OPQ_INLINE void opq_dot_int(const uint8_t *block, uint32_t blocks, uint32_t stri
         const int8_t *in = x;
         int32_t sum = 0;
         do {
-            OPQ_UNROLL for (uint32_t i = 0; i < 8; i++)
-            {
+            OPQ_UNROLL
+            for (uint32_t i = 0; i < 8; i++) {
                 const uint32_t code = opq_block_code(codes, i, bits);
                 sum += (affine ? (int32_t)code : levels[code]) * in[i];
             }
@@ -131,10 +134,12 @@ OPQ_INLINE void opq_fill_level_pairs(const opq_tensor_t *tensor, opq_u32_t *tabl
         opq_u32_t *to = table + first;
         for (const uint16_t *high = levels; high != levels + count; high += 4) {
             const uint32_t uppers[4] = {high[0], high[1], high[2], high[3]};
-            OPQ_UNROLL for (int i = 0; i < 4; i++, to += count)
-            {
-                to[0] = a | uppers[i] << 16, to[1] = b | uppers[i] << 16;
-                to[2] = c | uppers[i] << 16, to[3] = d | uppers[i] << 16;
+            OPQ_UNROLL
+            for (int i = 0; i < 4; i++, to += count) {
+                to[0] = a | uppers[i] << 16;
+                to[1] = b | uppers[i] << 16;
+                to[2] = c | uppers[i] << 16;
+                to[3] = d | uppers[i] << 16;
             }
         }
     }
@@ -150,12 +155,13 @@ OPQ_INLINE const void *opq_widen_span(const int8_t *x, uint32_t blocks, opq_u32_
 #else
         typedef uint32_t OPQ_ALIASING __attribute__((aligned(1))) loose32_t;
         const uint32_t words[2] = {((const loose32_t *)x)[0], ((const loose32_t *)x)[1]};
-        OPQ_UNROLL for (int i = 0; i < 2; i++)
-        {
+        OPQ_UNROLL
+        for (int i = 0; i < 2; i++) {
             uint32_t even = opq_signed_halves(words[i], 0), odd = opq_signed_halves(words[i], 1), first;
             __asm("pkhbt %0, %1, %2, lsl #16\n pkhtb %2, %2, %1, asr #16"
                   : "=&r"(first), "+r"(even), "+r"(odd));
-            to[2 * i] = first, to[2 * i + 1] = odd;
+            to[2 * i] = first;
+            to[2 * i + 1] = odd;
         }
 #endif
     }
@@ -205,8 +211,10 @@ OPQ_FUNCTION void opq_subtract_zeros(const opq_tensor_t *tensor, opq_batch_t *ba
 /* What the multipliers depend on, in a copy that no store can change. */
 OPQ_INLINE void opq_copy_scaling(opq_tensor_t *copy, const opq_tensor_t *tensor, const uint16_t *group_scales)
 {
-    copy->scales = tensor->scales, copy->group_scales = group_scales;
-    copy->exponent = tensor->exponent, copy->shift = tensor->shift;
+    copy->scales = tensor->scales;
+    copy->group_scales = group_scales;
+    copy->exponent = tensor->exponent;
+    copy->shift = tensor->shift;
 }
 
 /* Groups are scaled now. A row that has one scale is scaled once, at its end. */

@@ -9,8 +9,10 @@ OPQ_INLINE void opq_four_codes(const void *codes, uint32_t position, uint32_t bi
 {
     const uint32_t *const word = (const uint32_t *)codes + position / 32;
     uint32_t window = word[0] >> position % 32 | word[1] << 1 << ~position % 32;
-    OPQ_UNROLL for (int index = 0; index < 4; index++, window >>= bits) found[index] =
-        window & ((1u << bits) - 1);
+    OPQ_UNROLL
+    for (int index = 0; index < 4; index++, window >>= bits) {
+        found[index] = window & ((1u << bits) - 1);
+    }
 }
 
 /* The same, looked up in `heights` if there are any. */
@@ -19,7 +21,10 @@ OPQ_INLINE void opq_four_heights(const void *codes, uint32_t position, uint32_t 
 {
     opq_four_codes(codes, position, bits, found);
     if (heights) {
-        OPQ_UNROLL for (int index = 0; index < 4; index++) found[index] = heights[found[index]];
+        OPQ_UNROLL
+        for (int index = 0; index < 4; index++) {
+            found[index] = heights[found[index]];
+        }
     }
 }
 
@@ -30,9 +35,15 @@ OPQ_INLINE void opq_four_levels(const void *codes, uint32_t position, uint32_t b
     uint32_t four[4];
     opq_four_codes(codes, position, bits, four);
     if (levels) {
-        OPQ_UNROLL for (int index = 0; index < 4; index++) found[index] = levels[four[index]] - zero;
+        OPQ_UNROLL
+        for (int index = 0; index < 4; index++) {
+            found[index] = levels[four[index]] - zero;
+        }
     } else {
-        OPQ_UNROLL for (int index = 0; index < 4; index++) found[index] = (int32_t)four[index] - zero;
+        OPQ_UNROLL
+        for (int index = 0; index < 4; index++) {
+            found[index] = (int32_t)four[index] - zero;
+        }
     }
 }
 

@@ -20,7 +20,10 @@ OPQ_INLINE void opq_fill_pairs(const opq_weights_t *weights, opq_u32_t *table, u
         const uint32_t upper = ((uint32_t)*high << 16) + added;
         for (const uint8_t *low = heights; low != end; low += 4, table += 4) {
             const uint32_t a = low[0], b = low[1], c = low[2], d = low[3];
-            table[0] = upper + a, table[1] = upper + b, table[2] = upper + c, table[3] = upper + d;
+            table[0] = upper + a;
+            table[1] = upper + b;
+            table[2] = upper + c;
+            table[3] = upper + d;
         }
     }
 }
@@ -45,7 +48,8 @@ OPQ_FUNCTION void opq_expand_pairs(const opq_weights_t *weights, const void *blo
     for (const uint32_t *const end = pairs + count; pairs != end; position += 4 * bits, pairs += 2) {
         uint32_t found[4];
         opq_four_heights(block, position, bits, heights, found);
-        pairs[0] = found[0] | found[1] << 16, pairs[1] = found[2] | found[3] << 16;
+        pairs[0] = found[0] | found[1] << 16;
+        pairs[1] = found[2] | found[3] << 16;
     }
 }
 
@@ -62,7 +66,9 @@ OPQ_INLINE opq_pairs_t opq_pairs(const opq_weights_t *weights, uint32_t tile, co
     pairs.block = (const uint32_t *)weights->codes + tile * weights->tile_blocks * weights->bits;
     pairs.table = table;
     pairs.mask = ((1u << bits) - 1) * 0x10001u;
-    if (mode == OPQ_LINEAR) OPQ_HIDE(pairs.mask); /* in a register, Arm shifts and masks in one instruction */
+    if (mode == OPQ_LINEAR) {
+        OPQ_HIDE(pairs.mask); /* in a register, Arm shifts and masks in one instruction */
+    }
     return pairs;
 }
 
@@ -76,18 +82,26 @@ OPQ_INLINE uint32_t opq_pair_index(const uint32_t *block, int index, int bits)
 {
     const int word = 2 * bits * index / 32, shift = 2 * bits * index % 32;
     uint32_t codes;
-    if (bits == 4) return ((const uint8_t *)block)[index];
+    if (bits == 4) {
+        return ((const uint8_t *)block)[index];
+    }
     codes = block[word] >> shift;
-    if (shift + 2 * bits > 32) codes |= block[word + 1] << (32 - shift) % 32;
+    if (shift + 2 * bits > 32) {
+        codes |= block[word + 1] << (32 - shift) % 32;
+    }
     return codes & ((1u << 2 * bits) - 1);
 }
 
 OPQ_INLINE uint32_t opq_pair(const opq_pairs_t *pairs, int index, int bits, int mode)
 {
     const uint32_t *const block = pairs->block;
-    if (mode == OPQ_TABLE) return pairs->table[opq_pair_index(block, index, bits)];
+    if (mode == OPQ_TABLE) {
+        return pairs->table[opq_pair_index(block, index, bits)];
+    }
     const int word = bits * index / 16, shift = bits * index % 16;
-    if (shift + bits <= 16) return block[word] >> shift & pairs->mask;
+    if (shift + bits <= 16) {
+        return block[word] >> shift & pairs->mask;
+    }
     /* The bits that cross from one half to the other cancel: they were XORed into the codes beforehand. */
     return (block[word] >> shift ^ block[word + 1] << (16 - shift)) & pairs->mask;
 }
@@ -97,8 +111,8 @@ OPQ_INLINE void opq_four_pairs(const opq_pairs_t *pairs, int first, uint32_t *fo
 {
 #if OPQ_HAS_DSP
     if (mode == OPQ_TABLE) {
-        OPQ_UNROLL for (int index = 0; index < 4; index++)
-        {
+        OPQ_UNROLL
+        for (int index = 0; index < 4; index++) {
             found[index] = opq_pair_index(pairs->block, first + index, bits);
         }
         __asm volatile("ldr %0, [%4, %0, lsl #2]\n ldr %1, [%4, %1, lsl #2]\n"
@@ -108,8 +122,8 @@ OPQ_INLINE void opq_four_pairs(const opq_pairs_t *pairs, int first, uint32_t *fo
         return;
     }
 #endif
-    OPQ_UNROLL for (int index = 0; index < 4; index++)
-    {
+    OPQ_UNROLL
+    for (int index = 0; index < 4; index++) {
         found[index] = opq_pair(pairs, first + index, bits, mode);
     }
 }

@@ -30,18 +30,23 @@ OPQ_FUNCTION void opq_decode_row(const opq_rows_t *rows, uint32_t row, opq_i16_t
         const int32_t factor =
             rows->factors ? (rows->factors[group] >> 4) * (1 << (rows->factors[group] & 15)) : 4096;
         int32_t found[4];
-        left -= count, start += count * bits;
+        left -= count;
+        start += count * bits;
         for (; count >= 4; count -= 4, position += 4 * bits) {
             opq_four_levels(codes, position, bits, levels, zero, found);
-            OPQ_UNROLL for (int index = 0; index < 4; index++) *out++ =
-                (int16_t)((found[index] * factor + 2048) >> 12);
+            OPQ_UNROLL
+            for (int index = 0; index < 4; index++) {
+                *out++ = (int16_t)((found[index] * factor + 2048) >> 12);
+            }
         }
         for (; count; count--, position += bits) {
             opq_four_levels(codes, position, bits, levels, zero, found);
             *out++ = (int16_t)((found[0] * factor + 2048) >> 12);
         }
     }
-    if (rows->columns % 2) *out = 0;
+    if (rows->columns % 2) {
+        *out = 0;
+    }
 }
 
 /* A decoded row times word-aligned values. Reads, and ignores, one more value after an odd number. */
@@ -52,8 +57,9 @@ OPQ_FUNCTION int64_t opq_dot_row(const opq_rows_t *rows, const opq_i16_t *weight
     for (uint32_t left = (rows->columns + 1) / 2; left;) {
         uint32_t count = left < rows->chunk / 2 ? left : rows->chunk / 2, sum = 0;
         left -= count;
-        do sum = opq_dot_halves(*w++, *x++, sum);
-        while (--count);
+        do {
+            sum = opq_dot_halves(*w++, *x++, sum);
+        } while (--count);
         total += (int32_t)sum;
     }
     return total;

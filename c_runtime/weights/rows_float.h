@@ -24,16 +24,22 @@ OPQ_FUNCTION const opq_f32_t *opq_decode_float_row(const opq_float_rows_t *rows,
     const uint32_t bits = rows->bits;
     uint32_t group = row * rows->groups, start = row * rows->columns * bits;
     opq_f32_t *out = scratch;
-    if (bits == 32) return (const opq_f32_t *)codes + row * rows->columns;
+    if (bits == 32) {
+        return (const opq_f32_t *)codes + row * rows->columns;
+    }
     for (uint32_t left = rows->columns; left; group++) {
         uint32_t count = left < rows->group_size ? left : rows->group_size, position = start;
         const int32_t zero = (rows->zeros ? rows->zeros[group] : 0) + (levels ? 0 : 1 << (bits - 1));
         const float scale = rows->scales[group];
         int32_t found[4];
-        left -= count, start += count * bits;
+        left -= count;
+        start += count * bits;
         for (; count >= 4; count -= 4, position += 4 * bits) {
             opq_four_levels(codes, position, bits, levels, zero, found);
-            OPQ_UNROLL for (int index = 0; index < 4; index++) *out++ = (float)found[index] * scale;
+            OPQ_UNROLL
+            for (int index = 0; index < 4; index++) {
+                *out++ = (float)found[index] * scale;
+            }
         }
         for (; count; count--, position += bits) {
             opq_four_levels(codes, position, bits, levels, zero, found);
@@ -48,7 +54,9 @@ OPQ_FUNCTION float opq_dot_float_row(const opq_float_rows_t *rows, uint32_t row,
                                      const opq_f32_t *values)
 {
     float sum = rows->biases[row];
-    for (uint32_t left = rows->columns; left; left--) sum += opq_product(*weights++, *values++);
+    for (uint32_t left = rows->columns; left; left--) {
+        sum += opq_product(*weights++, *values++);
+    }
     return sum;
 }
 

@@ -61,6 +61,7 @@ def test_no_warning_no_libc_and_no_float_in_fixed_point(
         command = cross_compiler(board).command
     else:  # hosted, as in most firmware, so that it feels free to call libc
         command = [need_tool(compiler), *(flag for flag in clang_flags(board) if flag != "-ffreestanding")]
+        command.append("-Wcomma")
     subprocess.run([*command, *STRICT, *level.split(), "-c", *tmp_path.glob("*.c")], cwd=tmp_path, check=True)
 
     needs = {

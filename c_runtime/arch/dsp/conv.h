@@ -15,8 +15,8 @@ OPQ_INLINE uint32_t opq_lowest_halves(const opq_weights_t *weights, int spacing)
 OPQ_INLINE void opq_put_step(opq_u32_t *to, const uint32_t *rows, uint32_t step, uint32_t lowest, int words,
                              int spacing)
 {
-    OPQ_UNROLL for (int word = 0; word < words; word++)
-    {
+    OPQ_UNROLL
+    for (int word = 0; word < words; word++) {
         const uint32_t heights = spacing ? rows[word] + (rows[word + 1] << spacing) : rows[word];
         to[word] = opq_add_halves(heights * step, lowest);
         OPQ_IN_ORDER();
@@ -54,8 +54,8 @@ OPQ_INLINE void opq_unpack_four_rows(const opq_weights_t *weights, uint32_t numb
     const int words = spacing ? 3 : 4;
     uint32_t left = weights->tile_blocks;
     do {
-        OPQ_UNROLL for (int index = 0; index < 4; index++, to += words)
-        {
+        OPQ_UNROLL
+        for (int index = 0; index < 4; index++, to += words) {
             uint32_t rows[4];
             if (bits == 8 && spacing == 8) { /* the first and last words are stored as they are wanted */
                 const uint32_t first = pairs.block[2 * index], last = pairs.block[2 * index + 1];
@@ -86,17 +86,17 @@ OPQ_INLINE void opq_three_steps(opq_u32_t *to, const uint8_t *from, uint32_t shi
                                 uint32_t step, uint32_t lowest, uint32_t mask, int count, int bits, int mode)
 {
     uint32_t words[3], rows[4];
-    OPQ_UNROLL for (int row = 0; row < 3; row++)
-    {
+    OPQ_UNROLL
+    for (int row = 0; row < 3; row++) {
         words[row] = opq_unaligned_word(from + row * bits) >> shift;
         if (mode == OPQ_LINEAR) {
             words[row] = opq_low_halves(words[row], words[row] >> count * bits);
         }
     }
-    OPQ_UNROLL for (int index = 0; index < count; index++)
-    {
-        OPQ_UNROLL for (int row = 0; row < 3; row++)
-        {
+    OPQ_UNROLL
+    for (int index = 0; index < count; index++) {
+        OPQ_UNROLL
+        for (int row = 0; row < 3; row++) {
             rows[row] = opq_row_pair(words[row], table, mask, index, bits, mode);
         }
         OPQ_IN_ORDER();
@@ -150,12 +150,12 @@ OPQ_INLINE void opq_dsp_fill_stage(const opq_weights_t *weights, uint32_t number
     const int16_t *gains = weights->gains + (uint32_t)rows * number;
     const int words = spacing ? rows - 1 : rows;
     uint32_t sums[5];
-    OPQ_UNROLL for (int row = 0; row < rows; row++)
-    {
+    OPQ_UNROLL
+    for (int row = 0; row < rows; row++) {
         sums[row] = (uint32_t)opq_bias(weights, (uint32_t)rows * number + (uint32_t)row);
     }
-    OPQ_UNROLL for (int word = 0; word < words; word++)
-    {
+    OPQ_UNROLL
+    for (int word = 0; word < words; word++) {
         OPQ_HIDE(sums[word]); /* or this may call memmove */
         starts[word] = spacing ? sums[word] + (sums[word + 1] << spacing) : sums[word];
     }

@@ -126,10 +126,13 @@ OPQ_INLINE void opq_dsp_multiply(const void *tile, const opq_block_t *block, voi
 OPQ_INLINE void opq_separate_rows(uint32_t *sums, int words, int spacing)
 {
     uint32_t folded = 0;
-    OPQ_UNROLL for (int word = words - 1; word >= 0; word--) { folded = sums[word] - (folded << spacing); }
+    OPQ_UNROLL
+    for (int word = words - 1; word >= 0; word--) {
+        folded = sums[word] - (folded << spacing);
+    }
     int32_t row = (int32_t)(folded << (32 - words * spacing)) >> (32 - words * spacing);
-    OPQ_UNROLL for (int word = 0; word < words; word++)
-    {
+    OPQ_UNROLL
+    for (int word = 0; word < words; word++) {
         const int32_t next = (int32_t)(sums[word] - (uint32_t)row) >> spacing;
         sums[word] = (uint32_t)row;
         row = next;
@@ -145,18 +148,21 @@ OPQ_INLINE void opq_dsp_multiply(const void *tile, const opq_block_t *block, voi
         const opq_u32_t *w = tile,
                         *x = (const opq_u32_t *)block->panel + pixel / lanes * lanes * steps + pixel % lanes;
         uint32_t sums[5];
-        OPQ_UNROLL for (int word = 0; word < words; word++) { sums[word] = *w++; }
+        OPQ_UNROLL
+        for (int word = 0; word < words; word++) {
+            sums[word] = *w++;
+        }
         for (uint32_t step = 0; step < steps; step++, w += words) {
-            OPQ_UNROLL for (int word = 0; word < words; word++)
-            {
+            OPQ_UNROLL
+            for (int word = 0; word < words; word++) {
                 sums[word] = opq_dot_halves(w[word], x[step * lanes], sums[word]);
             }
         }
         if (kind != OPQ_WIDE_ROWS) {
             opq_separate_rows(sums, words, opq_dsp_spacing(kind));
         }
-        OPQ_UNROLL for (int row = 0; row < opq_dsp_rows(kind); row++)
-        {
+        OPQ_UNROLL
+        for (int row = 0; row < opq_dsp_rows(kind); row++) {
             const int32_t sum = (int32_t)(sums[row] << (kind != OPQ_WIDE_ROWS && bytes == 2 ? 8 : 0));
             opq_store(opq_at(out, pixel * block->stride), (uint32_t)row,
                       opq_saturate(opq_long_scale(sum, (int32_t)w[row]), bytes), bytes);

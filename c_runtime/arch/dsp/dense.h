@@ -33,7 +33,10 @@ OPQ_INLINE void opq_take_bytes(const opq_u32_t **at, uint32_t *bytes)
                    :
                    : "memory");
 #else
-    OPQ_UNROLL for (int index = 0; index < 4; index++) { bytes[index] = **at >> 8 * index & 255; }
+    OPQ_UNROLL
+    for (int index = 0; index < 4; index++) {
+        bytes[index] = **at >> 8 * index & 255;
+    }
     ++*at;
 #endif
 }
@@ -48,15 +51,18 @@ OPQ_INLINE void opq_look_up_pairs(const opq_u32_t *table, uint32_t *pairs)
                    : "r"(table)
                    : "memory");
 #else
-    OPQ_UNROLL for (int index = 0; index < 4; index++) { pairs[index] = table[pairs[index]]; }
+    OPQ_UNROLL
+    for (int index = 0; index < 4; index++) {
+        pairs[index] = table[pairs[index]];
+    }
 #endif
 }
 
 /* The words that planes `first` to `last` - 1 add to those before. */
 OPQ_INLINE void opq_take_words(const opq_u32_t **codes, uint32_t *words, int first, int last, int bits)
 {
-    OPQ_UNROLL for (int word = 0; word < 8; word++)
-    {
+    OPQ_UNROLL
+    for (int word = 0; word < 8; word++) {
         if (word >= opq_words_before(first, bits) && word < opq_words_before(last, bits)) {
             words[word] = opq_take_word(codes);
         }
@@ -77,8 +83,8 @@ OPQ_INLINE void opq_dsp_linear_block(const opq_u32_t **codes, const opq_u32_t **
 {
     const int group = bits == 7 ? 2 : 4; /* the registers hold no more */
     uint32_t words[8], x[2];
-    OPQ_UNROLL for (int plane = 0; plane < 8; plane += 2)
-    {
+    OPQ_UNROLL
+    for (int plane = 0; plane < 8; plane += 2) {
         const int second = plane / 2 % 2;
         if (plane % group == 0) {
             if (input_bytes == 2 || !second) {
@@ -100,8 +106,8 @@ OPQ_INLINE void opq_dsp_table_block(const opq_u32_t **codes, const opq_u32_t **i
                                     uint32_t *totals, int bits, int input_bytes)
 {
     uint32_t pairs[4], word = 0, spare = 0, x = 0;
-    OPQ_UNROLL for (int plane = 0; plane < 4; plane++)
-    {
+    OPQ_UNROLL
+    for (int plane = 0; plane < 4; plane++) {
         if (bits == 4) {
             opq_take_bytes(codes, pairs);
         } else {
@@ -114,8 +120,8 @@ OPQ_INLINE void opq_dsp_table_block(const opq_u32_t **codes, const opq_u32_t **i
                 OPQ_HIDE(spare);
             }
             const uint32_t indices = bits == 2 ? word >> plane % 2 * 4 : plane < 3 ? word >> 2 : spare;
-            OPQ_UNROLL for (int row = 0; row < 4; row++)
-            {
+            OPQ_UNROLL
+            for (int row = 0; row < 4; row++) {
                 pairs[row] = indices >> 8 * row & ((1u << 2 * bits) - 1);
                 OPQ_HIDE(pairs[row]);
             }
@@ -125,7 +131,10 @@ OPQ_INLINE void opq_dsp_table_block(const opq_u32_t **codes, const opq_u32_t **i
         }
         opq_look_up_pairs(table, pairs);
         const uint32_t values = input_bytes == 1 ? opq_signed_halves(x, plane % 2) : x;
-        OPQ_UNROLL for (int row = 0; row < 4; row++) { opq_add_pair(totals + row, pairs[row], values); }
+        OPQ_UNROLL
+        for (int row = 0; row < 4; row++) {
+            opq_add_pair(totals + row, pairs[row], values);
+        }
     }
 }
 
@@ -145,8 +154,8 @@ OPQ_INLINE void opq_dsp_tiles(const opq_matvec_t *matvec, const uint32_t *codes,
         uint32_t totals[4];
         totals[0] = totals[1] = totals[2] = totals[3] = 0; /* an initializer may call memset */
         do {
-            OPQ_UNROLL for (int block = 0; block < unrolled; block++)
-            {
+            OPQ_UNROLL
+            for (int block = 0; block < unrolled; block++) {
                 if (has_table) {
                     opq_dsp_table_block(&from, &in, table, totals, bits, input_bytes);
                 } else {
@@ -154,8 +163,8 @@ OPQ_INLINE void opq_dsp_tiles(const opq_matvec_t *matvec, const uint32_t *codes,
                 }
             }
         } while (in != end);
-        OPQ_UNROLL for (int row = 0; row < 4; row++)
-        {
+        OPQ_UNROLL
+        for (int row = 0; row < 4; row++) {
             *sums++ = totals[row] + (bits < 8 ? 0 : row % 2 ? lift : 0 - 256 * totals[row + 1]);
             OPQ_IN_ORDER(); /* single stores are faster than doubles */
         }

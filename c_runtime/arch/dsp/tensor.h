@@ -37,12 +37,16 @@ OPQ_INLINE void opq_dsp_dot(const uint8_t *block, uint32_t stride, uint32_t rows
 {
     const uint32_t tiled = rows / 4 * 4, rest = rows % 4;
     if (tiled) {
-        sums[0] = (int32_t)stride, sums[1] = (int32_t)(3 * stride), sums[2] = (int32_t)(rows / 4);
+        sums[0] = (int32_t)stride;
+        sums[1] = (int32_t)(3 * stride);
+        sums[2] = (int32_t)(rows / 4);
         opq_dsp_dot_4bit(block, x, table, sums);
     }
     if (rest) {
         sums += tiled;
-        sums[0] = (int32_t)(rest == 3 ? stride : 0), sums[1] = (int32_t)((rest - 1) * stride), sums[2] = 1;
+        sums[0] = (int32_t)(rest == 3 ? stride : 0);
+        sums[1] = (int32_t)((rest - 1) * stride);
+        sums[2] = 1;
         opq_dsp_dot_4bit(block + tiled * stride, x, table, sums);
         sums[rest - 1] = sums[3];
     }

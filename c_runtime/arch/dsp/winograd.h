@@ -43,8 +43,8 @@ OPQ_INLINE void opq_transform_across(const opq_patches_t *patches, const uint8_t
     do {
         const uint32_t a = *d0++, b = *d1++, c = *d2++, d = *d3++;
         OPQ_IN_ORDER();
-        OPQ_UNROLL for (int odd = 0; odd < 2; odd++, to += OPQ_SQUARES_STEP)
-        {
+        OPQ_UNROLL
+        for (int odd = 0; odd < 2; odd++, to += OPQ_SQUARES_STEP) {
             opq_transform_inputs(to, 2, opq_signed_halves(a, odd), opq_signed_halves(b, odd),
                                  opq_signed_halves(c, odd), opq_signed_halves(d, odd));
         }
@@ -62,8 +62,8 @@ OPQ_FUNCTION void opq_transform_square(const opq_patches_t *patches, const uint8
     }
     const opq_u32_t *const end = to + patches->depth / 2 * OPQ_SQUARES_STEP;
     do {
-        OPQ_UNROLL for (int column = 0; column < 8; column += 2)
-        {
+        OPQ_UNROLL
+        for (int column = 0; column < 8; column += 2) {
             const uint32_t a = to[column], b = to[column + 8], c = to[column + 16], d = to[column + 24];
             OPQ_IN_ORDER();
             opq_transform_inputs(to + column, 8, a, b, c, d);
@@ -116,12 +116,15 @@ OPQ_FUNCTION void opq_transform_weights(opq_u32_t *to, const opq_u32_t *from, co
     for (; to != end; to += OPQ_WINOGRAD_STEP - 3, from += 9 * 3 - 3) {
         for (const opq_u32_t *const next = to + 3; to != next; to++, from++) {
             uint32_t g[3][3];
-            OPQ_UNROLL for (int tap = 0; tap < 9; tap++) { g[tap / 3][tap % 3] = from[3 * tap]; }
+            OPQ_UNROLL
+            for (int tap = 0; tap < 9; tap++) {
+                g[tap / 3][tap % 3] = from[3 * tap];
+            }
             OPQ_IN_ORDER();
             opq_transform_row(to, g[0][0], g[0][1], g[0][2]);
             opq_transform_row(to + 36, g[2][0], g[2][1], g[2][2]);
-            OPQ_UNROLL for (int x = 0; x < 3; x++)
-            {
+            OPQ_UNROLL
+            for (int x = 0; x < 3; x++) {
                 const uint32_t outer = opq_add_halves(g[0][x], g[2][x]);
                 g[0][x] = opq_add_halves(outer, g[1][x]);
                 g[2][x] = opq_subtract_halves(outer, g[1][x]);
@@ -203,8 +206,8 @@ OPQ_FUNCTION void opq_winograd_sums(const opq_u32_t *w, const opq_u32_t *x, uint
 OPQ_INLINE void opq_transform_sums(uint32_t *m, uint32_t start)
 {
     uint32_t left[4], right[4];
-    OPQ_UNROLL for (int y = 0; y < 4; y++)
-    {
+    OPQ_UNROLL
+    for (int y = 0; y < 4; y++) {
         const uint32_t m0 = m[24 * y], m1 = m[24 * y + 6], m2 = m[24 * y + 12], m3 = m[24 * y + 18];
         const uint32_t both = y == 1 ? m1 + 4 * start : m1;
         OPQ_IN_ORDER();
@@ -258,7 +261,10 @@ OPQ_FUNCTION void opq_winograd_square(const opq_winograd_stage_t *stage, uint32_
         opq_transform_sums(sums + 2 * word, stage->starts[word]);
         OPQ_HIDE(word);
     }
-    OPQ_UNROLL for (int row = 0; row < 4; row++) { multipliers[row] = stage->multipliers[row]; }
+    OPQ_UNROLL
+    for (int row = 0; row < 4; row++) {
+        multipliers[row] = stage->multipliers[row];
+    }
     for (const uint32_t *const end = sums + 4 * 6; sums != end; sums += 6) {
         opq_winograd_outputs(sums, multipliers, out + *apart++);
         OPQ_HIDE(sums);

@@ -10,10 +10,11 @@
 OPQ_INLINE uint32_t opq_lanes_select(uint32_t a, uint32_t b, uint32_t yes, uint32_t no, int bytes)
 {
     uint32_t y;
-    if (bytes == 1)
+    if (bytes == 1) {
         __asm("ssub8 %0, %1, %2\n\tsel %0, %3, %4" : "=&r"(y) : "r"(a), "r"(b), "r"(yes), "r"(no) : "cc");
-    else
+    } else {
         __asm("ssub16 %0, %1, %2\n\tsel %0, %3, %4" : "=&r"(y) : "r"(a), "r"(b), "r"(yes), "r"(no) : "cc");
+    }
     return y;
 }
 

@@ -9,7 +9,9 @@
 
 OPQ_INLINE int32x4_t opq_binary_load4(const void *x, int bytes, int moves)
 {
-    if (!moves) return vdupq_n_s32(opq_load_wide(x, 0, bytes));
+    if (!moves) {
+        return vdupq_n_s32(opq_load_wide(x, 0, bytes));
+    }
     return bytes == 1 ? vshlq_n_s32(opq_load4(x, 1), 8) : opq_load4(x, 2);
 }
 

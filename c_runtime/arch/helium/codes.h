@@ -27,9 +27,10 @@ OPQ_FUNCTION void opq_fill_byte_pair_table(const opq_weights_t *weights, opq_u32
     const uint32_t count = 1u << weights->bits;
     for (uint32_t first = 0; first < count; first += 8) {
         const uint16x8_t low = vldrbq_z_u16(heights + first, vctp16q(count));
-        for (uint32_t high = 0; high < count; high++)
+        for (uint32_t high = 0; high < count; high++) {
             vstrhq_u16((uint16_t *)table + high * count + first,
                        vaddq_n_u16(low, (uint16_t)(heights[high] << 8)));
+        }
     }
 }
 
@@ -88,8 +89,9 @@ OPQ_INLINE uint32_t opq_helium_height(const uint8_t *block, const void *table, i
     const int size = gather == OPQ_GATHER_PAIRS ? 2 : 1, shift = size * (bits * index % 8);
     const uint8_t *const at = block + 16 * (bits * index / 8) + lane / size * size;
     uint32_t code = at[0] | (uint32_t)at[size - 1] << 8 * (size - 1);
-    if (shift + size * bits > 8 * size)
+    if (shift + size * bits > 8 * size) {
         code |= (at[16] | (uint32_t)at[15 + size] << 8 * (size - 1)) << 8 * size;
+    }
     code = code >> shift & ((1u << size * bits) - 1);
     return gather == OPQ_GATHER_NONE ? code : ((const uint8_t *)table)[(int)code * size + lane % size];
 }
@@ -103,14 +105,16 @@ OPQ_INLINE void opq_helium_unpack(const opq_weights_t *weights, uint32_t tile, c
     const uint8_t lowest = (uint8_t)weights->lowest,
                   step = gather == OPQ_GATHER_NONE ? (uint8_t)weights->step : 1;
     uint8_t *to = out;
-    if (gather == OPQ_GATHER_BYTES) table = weights->heights;
+    if (gather == OPQ_GATHER_BYTES) {
+        table = weights->heights;
+    }
     uint32_t left = weights->tile_blocks;
 #if OPQ_HAS_HELIUM
     const uint8x16_t steps = vdupq_n_u8(step);
     uint8x16_t held = steps;
     do {
-        OPQ_UNROLL for (int row = 0; row < 8; row++)
-        {
+        OPQ_UNROLL
+        for (int row = 0; row < 8; row++) {
             const uint8x16_t found = opq_helium_heights(&block, &held, table, row, bits, gather);
             const uint8x16_t levels =
                 gather == OPQ_GATHER_NONE ? vmlasq_n_u8(found, steps, lowest) : vaddq_n_u8(found, lowest);
@@ -119,8 +123,8 @@ OPQ_INLINE void opq_helium_unpack(const opq_weights_t *weights, uint32_t tile, c
     } while (--left);
 #else
     for (; left; left--, block += 16 * bits, to += 128) {
-        OPQ_UNROLL for (int row = 0; row < 8; row++)
-        {
+        OPQ_UNROLL
+        for (int row = 0; row < 8; row++) {
             for (int lane = 0; lane < 16; lane++) {
                 to[16 * row + lane] =
                     (uint8_t)(opq_helium_height(block, table, row, lane, bits, gather) * step + lowest);

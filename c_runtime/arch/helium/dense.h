@@ -77,16 +77,17 @@ OPQ_INLINE void opq_sum_planes(const uint8_t **codes, const void *x, uint32_t bl
                                int bits, int input_bytes)
 {
     uint32_t *const totals = *sums;
-    totals[0] = totals[1] = totals[2] = totals[3] = 0, *sums += 4;
+    totals[0] = totals[1] = totals[2] = totals[3] = 0;
+    *sums += 4;
     for (uint32_t start = 0; start != 32 * blocks; start += 32, *codes += 16 * bits) {
         for (uint32_t lane = 0; lane < 16; lane++) {
             uint32_t words[8];
-            OPQ_UNROLL for (int word = 0; word < bits; word++)
-            {
+            OPQ_UNROLL
+            for (int word = 0; word < bits; word++) {
                 words[word] = (*codes)[16 * (uint32_t)word + lane];
             }
-            OPQ_UNROLL for (uint32_t plane = 0; plane < 8; plane++)
-            {
+            OPQ_UNROLL
+            for (uint32_t plane = 0; plane < 8; plane++) {
                 const uint32_t code = opq_plane(words, (int)plane, bits) & ((1u << bits) - 1);
                 const uint32_t row = input_bytes == 1 ? plane % 4 : plane % 2 * 2 + lane % 2;
                 const uint32_t column = input_bytes == 1 ? plane / 4 * 16 + lane : plane / 2 * 8 + lane / 2;
@@ -111,7 +112,8 @@ OPQ_INLINE void opq_helium_tiles(const opq_matvec_t *matvec, const uint32_t *cod
     do {
         opq_sum_planes(&from, x, blocks, &sums, bits, input_bytes);
         if (bits == 8 && input_bytes == 2) {
-            sums[-3] += lift, sums[-1] += lift;
+            sums[-3] += lift;
+            sums[-1] += lift;
         }
     } while (sums != end);
 }
@@ -132,14 +134,14 @@ OPQ_INLINE void opq_gathering_tiles(const opq_matvec_t *matvec, const uint32_t *
         uint8x16_t held = vdupq_n_u8(0);
 #endif
         do {
-            OPQ_UNROLL for (int half = 0; half < 2; half++, in += 16 * input_bytes)
-            {
+            OPQ_UNROLL
+            for (int half = 0; half < 2; half++, in += 16 * input_bytes) {
 #if OPQ_HAS_HELIUM
                 const uint8x16_t first = opq_vector(in) + (uint8_t)(input_bytes == 1 ? 128 : 0);
                 const uint8x16_t second = opq_vector(in + 16 * (input_bytes - 1));
 #endif
-                OPQ_UNROLL for (int row = 0; row < 4; row++)
-                {
+                OPQ_UNROLL
+                for (int row = 0; row < 4; row++) {
 #if OPQ_HAS_HELIUM
                     const uint8x16_t heights =
                         opq_helium_heights(&block, &held, table, 4 * half + row, bits, gather);
@@ -167,7 +169,10 @@ OPQ_INLINE void opq_gathering_tiles(const opq_matvec_t *matvec, const uint32_t *
             OPQ_HIDE(block);
             OPQ_HIDE(in);
         } while (in != end);
-        OPQ_UNROLL for (int row = 0; row < 4; row++) { sums[row] = totals[row]; }
+        OPQ_UNROLL
+        for (int row = 0; row < 4; row++) {
+            sums[row] = totals[row];
+        }
     }
 }
 

@@ -25,11 +25,13 @@ typedef struct {
 OPQ_INLINE void opq_start_lane_rows(opq_lane_rows_t *job, const opq_planes_t *planes, void *arena,
                                     const opq_plane_tile_t *tile)
 {
-    job->pixels = tile->columns.inside, job->rows = job->pixels ? tile->rows.inside : 0;
+    job->pixels = tile->columns.inside;
+    job->rows = job->pixels ? tile->rows.inside : 0;
     job->to =
         opq_at(arena, planes->plane +
                           (job->rows ? tile->rows.before * planes->pitch + 16 * tile->columns.before : 0));
-    job->bytes = planes->input_bytes, job->step = planes->channels * job->bytes;
+    job->bytes = planes->input_bytes;
+    job->step = planes->channels * job->bytes;
     job->in_skip = (planes->across.inputs - job->pixels) * job->step;
     job->skip = planes->pitch - 16 * job->pixels;
 }
@@ -98,7 +100,8 @@ OPQ_INLINE void opq_helium_depthwise_tile(const void *step, void *arena, const o
     opq_lane_rows_t rows;
     opq_start_lane_rows(&rows, planes, arena, tile);
     opq_start_filter(&job, planes, arena, tile, 16u * planes->across.stride);
-    job.stages = &stage, job.slots = layer->slots;
+    job.stages = &stage;
+    job.slots = layer->slots;
     for (uint32_t channel = 0; channel < planes->channels; channel += 8) {
         if (rows.rows) {
             opq_helium_load(&rows, tile->in + channel * rows.bytes);

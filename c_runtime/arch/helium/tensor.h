@@ -34,21 +34,25 @@ OPQ_INLINE void opq_helium_dot(const uint8_t *block, uint32_t blocks, uint32_t s
     const opq_u32_t *in = table - 4 * blocks;
     const uint8_t *codes[4];
     int32_t totals[4];
-    OPQ_UNROLL for (uint32_t row = 0; row < 4; row++)
-    {
-        codes[row] = block + (row < rows ? row : 0) * stride, totals[row] = 0;
+    OPQ_UNROLL
+    for (uint32_t row = 0; row < 4; row++) {
+        codes[row] = block + (row < rows ? row : 0) * stride;
+        totals[row] = 0;
     }
     do {
         const int16x8_t x = vldrhq_s16((const int16_t *)in);
-        OPQ_UNROLL for (int row = 0; row < 4; row++)
-        {
+        OPQ_UNROLL
+        for (int row = 0; row < 4; row++) {
             totals[row] =
                 vmladavaq_s16(totals[row], opq_block_levels(codes[row], levels, table, bits, affine), x);
             codes[row] += bits;
             __asm volatile("" : "+Te"(totals[row]), "+l"(codes[row]));
         }
     } while ((in += 4) != table);
-    OPQ_UNROLL for (int row = 0; row < 4; row++) { sums[row] = totals[row]; }
+    OPQ_UNROLL
+    for (int row = 0; row < 4; row++) {
+        sums[row] = totals[row];
+    }
 }
 #endif
 

@@ -23,10 +23,11 @@ OPQ_INLINE void opq_clamp_run(opq_u32_t *y, const opq_u32_t *x, uint32_t words, 
                               int bytes, int has_high)
 {
     (void)has_high;
-    if (bytes == 1)
+    if (bytes == 1) {
         OPQ_HELIUM_CLAMP("8");
-    else
+    } else {
         OPQ_HELIUM_CLAMP("16");
+    }
 }
 
 OPQ_INLINE void opq_lookup_run(int8_t *y, const uint8_t *x, uint32_t words, const int8_t *table)

@@ -16,10 +16,11 @@ OPQ_INLINE int32x4_t opq_load4(const void *x, int bytes)
 OPQ_INLINE void opq_saturate_store4(void *y, int32x4_t x, int bytes)
 {
     const int16x8_t halves = vqmovnbq_s32(vreinterpretq_s16_s32(x), x);
-    if (bytes == 1)
+    if (bytes == 1) {
         vstrbq_s32((int8_t *)y, vreinterpretq_s32_s8(vqmovnbq_s16(vreinterpretq_s8_s16(halves), halves)));
-    else
+    } else {
         vstrhq_s32((int16_t *)y, vreinterpretq_s32_s16(halves));
+    }
 }
 
 OPQ_INLINE int32x4_t opq_term4(const opq_term_t *term, int32x4_t wide)

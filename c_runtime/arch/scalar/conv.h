@@ -38,8 +38,8 @@ OPQ_INLINE void opq_scalar_unpack(const opq_weights_t *weights, uint32_t number,
                 OPQ_HIDE(pair);
             }
         } else {
-            OPQ_UNROLL for (int index = 0; index < 16; index += 2)
-            {
+            OPQ_UNROLL
+            for (int index = 0; index < 16; index += 2) {
                 const uint32_t a = opq_pair(&pairs, index, bits, mode),
                                b = opq_pair(&pairs, index + 1, bits, mode);
                 to = opq_put_pair(opq_put_pair(to, a * step, lowest, rows), b * step, lowest, rows);
@@ -112,10 +112,13 @@ OPQ_INLINE void opq_scalar_sums(const void *x, const opq_lanes_t *start, const u
             const uint32_t value = input == OPQ_SPARSE_BYTES
                                        ? ((const uint8_t *)x)[column]
                                        : (uint32_t)opq_load(x, column, input == OPQ_HALVES ? 2 : 1);
-            OPQ_UNROLL for (int index = 0; index < 4; index++) { words[index] += w[index] * value; }
+            OPQ_UNROLL
+            for (int index = 0; index < 4; index++) {
+                words[index] += w[index] * value;
+            }
         }
-        OPQ_UNROLL for (int index = 0; index < 4; index++)
-        {
+        OPQ_UNROLL
+        for (int index = 0; index < 4; index++) {
             sums->both[index] = start->both[index] + words[index];
             sums->high[index] = start->high[index] + (uint32_t)((int32_t)words[index] >> 16);
         }
@@ -166,10 +169,13 @@ OPQ_INLINE void opq_scalar_outputs(const opq_scalar_header_t *header, const opq_
         add_up(x, &header->start, chunks, sums, pitch);
         left -= (uint32_t)(end - sums);
         OPQ_HIDE(lowest);
-        OPQ_UNROLL for (int row = 0; row < rows; row++) { multipliers[row] = header->multipliers[row]; }
+        OPQ_UNROLL
+        for (int row = 0; row < rows; row++) {
+            multipliers[row] = header->multipliers[row];
+        }
         do {
-            OPQ_UNROLL for (int index = 0; index < 4; index++)
-            {
+            OPQ_UNROLL
+            for (int index = 0; index < 4; index++) {
                 const uint32_t high = sum->high[index], both = sum->both[index];
                 if (rows == 8) {
                     opq_scalar_store(out, 2 * index + 1, high, multipliers[2 * index + 1], lowest, 1);

@@ -16,7 +16,9 @@ typedef struct {
 OPQ_INLINE void opq_start_reader(opq_block_reader_t *reader, const opq_matvec_t *matvec,
                                  const uint32_t *codes, int bits, int has_table)
 {
-    reader->block = codes, reader->table = matvec->table, reader->mask = ((1u << bits) - 1) * 0x10001u;
+    reader->block = codes;
+    reader->table = matvec->table;
+    reader->mask = ((1u << bits) - 1) * 0x10001u;
     if (!has_table) {
         OPQ_HIDE(reader->mask);
     }
@@ -28,8 +30,8 @@ OPQ_INLINE void opq_take_plane(opq_block_reader_t *reader, int plane, int bits, 
 {
     const int width = bits << has_table, stored = plane >> has_table;
     if (!has_table || plane % 2 == 0) {
-        OPQ_UNROLL for (int word = 0; word < bits; word++)
-        {
+        OPQ_UNROLL
+        for (int word = 0; word < bits; word++) {
             if (word >= (stored ? opq_words_before(stored + 1, width) : 0) &&
                 word < opq_words_before(stored + 2, width)) {
                 reader->words[word] = reader->block[word];
@@ -45,8 +47,8 @@ OPQ_INLINE void opq_take_pairs(opq_block_reader_t *reader, int plane, uint32_t *
                                int has_table)
 {
     opq_take_plane(reader, plane, bits, has_table);
-    OPQ_UNROLL for (int index = 0; index < 2; index++)
-    {
+    OPQ_UNROLL
+    for (int index = 0; index < 2; index++) {
         pairs[index] =
             has_table ? reader->table[reader->plane >> (plane % 2 * 16 + index * 8) & ((1u << 2 * bits) - 1)]
                       : reader->plane >> 8 * index & reader->mask;
@@ -80,21 +82,26 @@ OPQ_INLINE void opq_crossed_tiles(const opq_matvec_t *matvec, const uint32_t *co
         totals[0] = totals[1] = totals[2] = totals[3] = 0; /* an initializer may call memset */
         do {
             const uint32_t words[2] = {in[0], in[1]};
-            OPQ_UNROLL for (int plane = 0; plane < 8; plane++)
-            {
+            OPQ_UNROLL
+            for (int plane = 0; plane < 8; plane++) {
                 if (plane % 4 == 0) {
                     const uint32_t word = words[plane / 4] ^ 0x80808080u;
-                    even = word & 0x00FF00FFu, odd = word >> 8 & 0x00FF00FFu;
+                    even = word & 0x00FF00FFu;
+                    odd = word >> 8 & 0x00FF00FFu;
                 }
                 opq_take_pairs(&reader, plane, pairs, bits, has_table);
                 const uint32_t a = pairs[0] * even, b = pairs[1] * odd;
                 opq_add_to_sum(totals + plane % 4,
                                has_table || bits > 6 ? (a >> 16) + (b >> 16) : (a + b) >> 16);
             }
-            reader.block += bits, in += 2;
+            reader.block += bits;
+            in += 2;
             OPQ_HIDE(reader.block);
         } while (in != end);
-        OPQ_UNROLL for (int row = 0; row < 4; row++) { sums[row] = totals[row]; }
+        OPQ_UNROLL
+        for (int row = 0; row < 4; row++) {
+            sums[row] = totals[row];
+        }
 #endif
     }
 }
@@ -117,28 +124,30 @@ OPQ_INLINE void opq_plain_tiles(const opq_matvec_t *matvec, const uint32_t *code
         const uint8_t *in = matvec->x;
         totals[0] = totals[1] = totals[2] = totals[3] = 0; /* an initializer may call memset */
         do {
-            OPQ_UNROLL for (int plane = 0; plane < 8; plane++)
-            {
+            OPQ_UNROLL
+            for (int plane = 0; plane < 8; plane++) {
                 const uint32_t x = (uint32_t)opq_load(in, (uint32_t)plane, input_bytes);
                 uint32_t pairs[2];
                 if (has_table) {
                     opq_take_pairs(&reader, plane, pairs, bits, has_table);
                 } else {
                     opq_take_plane(&reader, plane, bits, has_table);
-                    pairs[0] = reader.plane & reader.mask, pairs[1] = pairs[0] >> 8;
+                    pairs[0] = reader.plane & reader.mask;
+                    pairs[1] = pairs[0] >> 8;
                 }
-                OPQ_UNROLL for (int row = 0; row < 2; row++)
-                {
+                OPQ_UNROLL
+                for (int row = 0; row < 2; row++) {
                     opq_add_to_sum(totals + row + 2, (pairs[row] >> 16) * x);
                     opq_add_to_sum(totals + row, pairs[row] * x);
                 }
             }
-            reader.block += bits, in += 8 * input_bytes;
+            reader.block += bits;
+            in += 8 * input_bytes;
             OPQ_HIDE(reader.block);
         } while (in != end);
 #endif
-        OPQ_UNROLL for (int row = 0; row < 4; row++)
-        {
+        OPQ_UNROLL
+        for (int row = 0; row < 4; row++) {
             const int above = has_table ? 2 : 1;
             sums[row] = totals[row] - (row + above < 4 ? totals[(row + above) % 4] << 8 * above : 0);
         }
@@ -157,8 +166,8 @@ OPQ_INLINE void opq_skipping_tiles(const opq_matvec_t *matvec, const uint32_t *c
     opq_block_reader_t reader;
     (void)tiles;
     opq_start_reader(&reader, matvec, codes, bits, has_table);
-    OPQ_UNROLL for (int row = 0; row < 16; row++)
-    {
+    OPQ_UNROLL
+    for (int row = 0; row < 16; row++) {
         sums[2 * row] = sums[2 * row + 1] = 0;
         OPQ_IN_ORDER(); /* or this becomes memset */
     }
@@ -169,15 +178,18 @@ OPQ_INLINE void opq_skipping_tiles(const opq_matvec_t *matvec, const uint32_t *c
     do {
         int32_t room = most;
         uint32_t halves[16], pairs[2];
-        OPQ_UNROLL for (int pair = 0; pair < 16; pair++) { halves[pair] = 0; }
+        OPQ_UNROLL
+        for (int pair = 0; pair < 16; pair++) {
+            halves[pair] = 0;
+        }
         do {
             const uint32_t x = *in ^ 128u;
             if (x) {
                 if ((room -= (int32_t)x) < 0) {
                     break;
                 }
-                OPQ_UNROLL for (int plane = 0; plane < 8; plane++)
-                {
+                OPQ_UNROLL
+                for (int plane = 0; plane < 8; plane++) {
                     opq_take_pairs(&reader, plane, pairs, bits, has_table);
                     opq_add_to_sum(halves + 2 * plane, pairs[0] * x);
                     opq_add_to_sum(halves + 2 * plane + 1, pairs[1] * x);
@@ -185,10 +197,11 @@ OPQ_INLINE void opq_skipping_tiles(const opq_matvec_t *matvec, const uint32_t *c
             }
             reader.block += bits;
         } while (++in != end);
-        OPQ_UNROLL for (int pair = 0; pair < 16; pair++)
-        {
+        OPQ_UNROLL
+        for (int pair = 0; pair < 16; pair++) {
             uint32_t *const sum = sums + pair / 2 * 4 + pair % 2;
-            sum[0] += halves[pair] & 0xFFFF, sum[2] += halves[pair] >> 16;
+            sum[0] += halves[pair] & 0xFFFF;
+            sum[2] += halves[pair] >> 16;
             OPQ_IN_ORDER();
         }
     } while (in != end);

@@ -94,7 +94,7 @@ OPQ_INLINE void opq_thumb1_dense_tile(const uint32_t **block, uintptr_t key, con
         : [block] "+l"(*block), [even] "+l"(even), [odd] "+l"(odd), [key] "+l"(key), [word] "=&l"(word), [t] "=&l"(t), [u] "=&l"(u)
         : [width] "i"(bits << has_table), [table] "i"(has_table), [bytes] "i"(input_bytes)
         : "r8", "r10", "r11", "r12", "lr", "cc", "memory");
-    sums[0] = even, sums[1] = odd, sums[2] = word, sums[3] = t;
+    sums[0] = even; sums[1] = odd; sums[2] = word; sums[3] = t;
 }
 /* clang-format on */
 #else

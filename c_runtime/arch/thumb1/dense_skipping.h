@@ -85,7 +85,8 @@ OPQ_FUNCTION const uint8_t *opq_list_inputs(uint32_t *entry, const uint8_t *in, 
             if ((room -= (int32_t)x) < 0 || entry == last) {
                 break;
             }
-            *entry++ = distance + x, distance = 0;
+            *entry++ = distance + x;
+            distance = 0;
         }
         distance += step;
     } while (++in != end);
@@ -99,11 +100,14 @@ OPQ_INLINE void opq_thumb1_skipping_tiles(const uint32_t *codes, uintptr_t key, 
                                           int has_table)
 {
     opq_input_list_t list;
-    list.codes = codes, list.key = key, list.sums = sums;
+    list.codes = codes;
+    list.key = key;
+    list.sums = sums;
     do {
         const uint8_t *const next = opq_list_inputs(list.entries, in, end, most, 256 * 4 * (uint32_t)bits);
         opq_add_listed_inputs(&list, bits, has_table);
-        list.codes += (next - in) * bits, in = next;
+        list.codes += (next - in) * bits;
+        in = next;
     } while (in != end);
 }
 #endif
