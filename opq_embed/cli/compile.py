@@ -170,8 +170,12 @@ def _schedule_lines(folder: Folder) -> list[str]:
             f"cycles than the fastest schedule. --ram goes down to about {figures['least_ram']:,}."
         )
     if (share := figures["hop_share"]) is not None:
-        advice = " Few of its layers slide, so --hop saves little." if share > 0.8 else ""
-        lines.append(f"A hop takes about {share:.0%} of a whole window's cycles.{advice}")
+        lines.append(f"A hop takes about {share:.0%} of a whole window's cycles.")
+        if share > 0.8:
+            lines.append(
+                "Few of its layers slide, so --hop saves little. None does behind a recurrent layer, "
+                "attention or reflect padding, which torch.stft adds unless center=False."
+            )
     return lines
 
 

@@ -132,7 +132,7 @@ def _unjudged(planner: Planner, free: list[str]) -> tuple[Widths, list[str]]:
         weights = "have 8 bits" if rounded else "are the source model's own"
         weights += f", but for {len(harmed)} of the {len(free)} layers, which that might harm" * bool(harmed)
         gains = "fewer bits" if planner.encoder else "fewer bits, and fixed-point arithmetic"
-        note = f"The weights {weights}. Samples (--calibration) would allow {gains}."
+        note = f"The weights {weights}. Varied samples (--calibration) would allow {gains}."
         return widths | dict.fromkeys(harmed, UNQUANTIZED), [note]
     if not planner.trials:
         return widths, [

@@ -105,7 +105,7 @@ def _notes(choice: Choice) -> list[str]:
     ports = [name for name in (*planner.graph.inputs, *planner.graph.outputs) if encodings.get(name) == FLOAT]
     if ports:
         notes.append(
-            f"The type of {', '.join(map(repr, ports))} is float: one scale cannot serve all channels."
+            f"The type of {', '.join(map(repr, ports))} is float: one scale for it would lose too much."
         )
     if planner.trials and not planner.encoder and not (planner.options.arithmetic or planner.options.bits):
         notes.append(

@@ -20,7 +20,7 @@ EXPORT_LINES = {  # tests/readers/real_exports.py runs each of them
     "onnx_cut": "onnx.utils.extract_model('model.onnx', 'cut.onnx', ['input'], ['scores'])",
     "sklearn": "Path('model.onnx').write_bytes(skl2onnx.to_onnx(model, example).SerializeToString())",
 }
-_CHOOSING = "Choose among boxes or classes in the firmware, and cut the model at their scores:"
+_CHOOSING = "Sort and choose in the firmware, and cut the model at the scores:"
 _ADVICE = {  # by a pattern of a refusal's line
     r"\(custom '(Signal|AudioMicrofrontend|AudioSpectrogram|Mfcc)": (
         "Export the sound front end with {keras_stft} or {torch_stft}, which are compiled."
