@@ -186,7 +186,12 @@ def test_flags_that_the_compiler_refuses_are_traced_to_their_board(here, command
 @pytest.mark.parametrize(
     "number", [each for each in signal.Signals if each.name[3:] in ("INT", "TERM", "HUP")]
 )
-def test_a_signal_leaves_the_folder_alone(here, monkeypatch, number):
+def test_a_signal_leaves_the_folder_alone(here, monkeypatch, request, number):
+    # A background job, or one under nohup, starts with some of these ignored.
+    inherited = signal.signal(
+        number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL
+    )
+    request.addfinalizer(lambda: signal.signal(number, inherited))
     before = contents(here)
     monkeypatch.setattr(compiler, "save_folder", lambda folder: signal.raise_signal(number))
     with pytest.raises(SystemExit) as stop:
