@@ -1,7 +1,7 @@
 """Cycles, flash and RAM of many models in one table, to find the slow paths.
 
-Each PATH is a model, or a folder with a model and perhaps calibration.npz, which is compiled at default
-settings. So is a quantized model. A float model with no samples gets 4 bits and seeded random ones.
+Each PATH is a model or an output folder. A quantized model is compiled at default settings, and a float model
+with 4 bits and seeded random samples. Compile first any model that needs other options.
 """
 
 import argparse
@@ -12,6 +12,8 @@ from pathlib import Path
 import numpy as np
 from mlperf import command
 
+import opq_embed
+from opq_embed.errors import InputError
 from opq_embed.readers import MODEL_SUFFIXES, read_model
 
 SAMPLES = 8
@@ -19,9 +21,6 @@ SAMPLES = 8
 
 def options_for(source: Path, scratch: Path) -> list[object]:
     graph, made_up = read_model(source), scratch / "samples.npz"
-    if source.stem == "model":
-        samples = source.with_name("calibration.npz")
-        return ["--calibration", samples] * samples.exists()
     if any(tensor.source_encoding and tensor.constant is None for tensor in graph.tensors.values()):
         return []
     random = np.random.default_rng(0)
@@ -32,15 +31,17 @@ def options_for(source: Path, scratch: Path) -> list[object]:
     return ["--calibration", made_up, "--bits", 4]
 
 
+def compiled(source: Path, core: str, scratch: Path) -> Path:
+    board, folder = scratch / "board.toml", scratch / "out"
+    board.write_text(f'core = {json.dumps(core)}\nflash = "64M"\nram = "64M"\n', "utf-8")
+    command("compile", source, "--board", board, "--no-check", "-o", folder, *options_for(source, scratch))
+    return folder
+
+
 def row(path: Path, core: str) -> str:
-    source = next(path.glob("model.*")) if path.is_dir() else path
-    with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
-        board = scratch / "board.toml"
-        board.write_text(f'core = {json.dumps(core)}\nflash = "64M"\nram = "64M"\n', "utf-8")
-        options = options_for(source, scratch)
-        summary = command("compile", source, "--board", board, "--no-check", "-o", scratch / "out", *options)
-        profile = command("profile", scratch / "out")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = path if path.is_dir() else compiled(path, core, Path(scratch))
+        summary, profile = opq_embed.load(folder).summary, command("profile", folder)
     cycles, macs = profile["cycles"], profile["macs"]
     general = sum(layer["cycles"] for layer in profile["layers"] if "general" in layer["kernel"])
     return (
@@ -60,8 +61,8 @@ def main() -> None:
         if path.is_dir() or path.suffix in MODEL_SUFFIXES:
             try:
                 print(row(path, arguments.core), flush=True)
-            except SystemExit:
-                print(f"| {path.stem} | failed |", flush=True)
+            except (SystemExit, InputError) as error:
+                print(f"| {path.stem} | {error} |", flush=True)
 
 
 if __name__ == "__main__":
