@@ -9,7 +9,7 @@ import argparse
 
 import numpy as np
 
-from opq_embed.backend.lower import lower
+from opq_embed.backend.schedule import schedule
 from opq_embed.fit import fit
 from opq_embed.ir.builder import Builder
 from opq_embed.ir.window import Window
@@ -71,7 +71,7 @@ def main():
     for image, size, stride, rows in LAYERS:
         fitted, figures = fitted_layer(image, size, stride, rows, options), []
         for board in arguments.board:
-            program = lower(fitted.graph, fitted.plan, find_board(board).core)
+            program = schedule(fitted.graph, fitted.plan, find_board(board).core).program
             cycles = profile_program(program, board, flags=arguments.flag).cycles
             figures.append(f"{cycles / sum(call.macs for call in program.calls):.2f}")
         window = "x".join(map(str, size)) + (f", stride {stride}" if stride > 1 else "")

@@ -40,6 +40,27 @@ OPQ_INLINE float opq_product(float a, float b)
     return product;
 }
 
+/* Adds each of four values, times the factor, to its own sum. */
+OPQ_INLINE void opq_add_four_products(float *sums, const float *values, float factor)
+{
+    float products[4];
+    OPQ_UNROLL
+    for (int index = 0; index < 4; index++) {
+        products[index] = opq_product(values[index], factor);
+    }
+#if OPQ_HAS_ASSEMBLY && defined(__arm__) && defined(__ARM_FP)
+    /* Or each add would wait for the multiply just before it. */
+    __asm("" : "+t"(products[0]), "+t"(products[1]), "+t"(products[2]), "+t"(products[3]));
+#endif
+    OPQ_UNROLL
+    for (int index = 0; index < 4; index++) {
+        sums[index] += products[index];
+#if OPQ_HAS_ASSEMBLY && defined(__ARM_FEATURE_MVE) && defined(__ARM_FP)
+        __asm("" : "+t"(sums[index])); /* or GCC adds in lanes, which takes subnormal numbers for zero */
+#endif
+    }
+}
+
 /* NaN passes through. */
 OPQ_INLINE float opq_clampf(float x, float low, float high) { return x < low ? low : x > high ? high : x; }
 

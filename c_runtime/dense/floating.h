@@ -25,7 +25,7 @@ OPQ_INLINE void opq_sum_float_tile(const opq_float_matrix_t *matrix, uint32_t ti
     sums[0] = sums[1] = sums[2] = sums[3] = 0; /* an initializer may call memset */
     for (; x != end; x++) {
         uint32_t codes[4];
-        float products[4];
+        float weights[4];
         if (8 % bits) {
             opq_four_codes(bytes, position, (uint32_t)bits, codes);
             position += 4 * (uint32_t)bits;
@@ -38,20 +38,14 @@ OPQ_INLINE void opq_sum_float_tile(const opq_float_matrix_t *matrix, uint32_t ti
         }
         OPQ_UNROLL
         for (int row = 0; row < 4; row++) {
-            products[row] = (float)(has_levels ? levels[codes[row]]
-                                               : (int32_t)(codes[row] << (32 - bits)) >> (32 - bits));
+            weights[row] = (float)(has_levels ? levels[codes[row]]
+                                              : (int32_t)(codes[row] << (32 - bits)) >> (32 - bits));
         }
-        OPQ_UNROLL
-        for (int row = 0; row < 4; row++) {
-            products[row] = opq_product(products[row], *x);
-        }
-        OPQ_UNROLL
-        for (int row = 0; row < 4; row++) {
-            sums[row] += products[row];
-#if OPQ_HAS_HELIUM_FLOATS
-            __asm("" : "+t"(sums[row])); /* or GCC adds in lanes, which takes subnormal numbers for zero */
+#if OPQ_HAS_ASSEMBLY && defined(__arm__) && defined(__ARM_FP)
+        /* Or each multiply would wait for its conversion. */
+        __asm("" : "+t"(weights[0]), "+t"(weights[1]), "+t"(weights[2]), "+t"(weights[3]));
 #endif
-        }
+        opq_add_four_products(sums, weights, *x);
     }
 }
 

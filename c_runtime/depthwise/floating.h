@@ -11,24 +11,6 @@ typedef struct {
     float low, high;
 } opq_float_depthwise_t;
 
-/* Adds a tap's products to four sums. Compilers would have each add wait for the multiply just before it. */
-OPQ_INLINE void opq_add_float_tap(float *sums, const opq_f32_t *weight, const opq_f32_t *at, uint32_t stride)
-{
-#if OPQ_HAS_ASSEMBLY && defined(__thumb2__) && defined(__ARM_FP)
-    __asm("vldr s4, [%4]\n vldr s0, [%5]\n vldr s1, [%6]\n vldr s2, [%7]\n vldr s3, [%8]\n"
-          "vmul.f32 s0, s4, s0\n vmul.f32 s1, s4, s1\n vmul.f32 s2, s4, s2\n vmul.f32 s3, s4, s3\n"
-          "vadd.f32 %0, %0, s0\n vadd.f32 %1, %1, s1\n vadd.f32 %2, %2, s2\n vadd.f32 %3, %3, s3"
-          : "+t"(sums[0]), "+t"(sums[1]), "+t"(sums[2]), "+t"(sums[3])
-          : "r"(weight), "r"(at), "r"(at + stride), "r"(at + 2 * stride), "r"(at + 3 * stride)
-          : "s0", "s1", "s2", "s3", "s4", "memory");
-#else
-    OPQ_UNROLL
-    for (uint32_t index = 0; index < 4; index++) {
-        sums[index] += opq_product(*weight, at[index * stride]);
-    }
-#endif
-}
-
 OPQ_FUNCTION void opq_float_filter(const opq_float_depthwise_t *layer, void *arena,
                                    const opq_plane_tile_t *tile, uint32_t channel)
 {
@@ -46,7 +28,9 @@ OPQ_FUNCTION void opq_float_filter(const opq_float_depthwise_t *layer, void *are
             const uint8_t *at = start + 4 * x * stride;
             float sums[4] = {bias, bias, bias, bias};
             for (uint32_t tap = 0; tap < count; at += steps[tap++]) {
-                opq_add_float_tap(sums, taps + tap, (const void *)at, stride);
+                const opq_f32_t *const in = (const void *)at;
+                const float values[4] = {in[0], in[stride], in[2 * stride], in[3 * stride]};
+                opq_add_four_products(sums, values, taps[tap]);
             }
             OPQ_UNROLL
             for (uint32_t index = 0; index < 4; index++) {
