@@ -53,7 +53,7 @@ RECORDS = {
         "quant.matrix:QuantizedMatrix", "bits codes levels scales group_size zeros method alpha"
     ),
     "State": Record("ir.graph:State", "read write initial"),
-    "Tensor": Record("ir.graph:Tensor", "shape limits source_encoding constant"),
+    "Tensor": Record("ir.graph:Tensor", "shape limits source_encoding constant", is_whole=False),
     "Window": Record("ir.window:Window", "size stride dilation before after"),
     # Operators.
     "ArgMax": Record("ops.argmax:ArgMax", "last labels"),

@@ -40,9 +40,14 @@ class Builder:
         self._states: dict[str, State] = {}
 
     def input(
-        self, name: str, shape: Sequence[int], limits: Limits = UNLIMITED, encoding: Encoding | None = None
+        self,
+        name: str,
+        shape: Sequence[int],
+        limits: Limits = UNLIMITED,
+        encoding: Encoding | None = None,
+        is_whole: bool = False,
     ) -> str:
-        self.inputs.append(self._tensor(name, Tensor(_plain(shape), limits, encoding)))
+        self.inputs.append(self._tensor(name, Tensor(_plain(shape), limits, encoding, is_whole=is_whole)))
         return self.inputs[-1]
 
     def constant(self, array: Any, name: str = "constant") -> str:

@@ -37,6 +37,7 @@ class Tensor:
     limits: Limits = UNLIMITED
     source_encoding: Encoding | None = None  # of a quantized source; uint8 is shifted to int8
     constant: np.ndarray | None = None  # float32
+    is_whole: bool = False  # an input whose type in the source is bool, int32 or int64
 
     @property
     def size(self) -> int:
