@@ -46,11 +46,10 @@ OPQ_FUNCTION void opq_unpack_any(const opq_weights_t *weights, uint32_t number, 
 
 /* Four rows to three words a step, or without a `spacing`, to four. */
 OPQ_INLINE void opq_unpack_four_rows(const opq_weights_t *weights, uint32_t number, const void *table,
-                                     opq_u32_t *to, int bits, int mode, int spacing)
+                                     opq_u32_t *to, uint32_t step, int bits, int mode, int spacing)
 {
     opq_pairs_t pairs = opq_pairs(weights, number, table, bits, mode);
     const uint32_t lowest = opq_lowest_halves(weights, spacing);
-    const uint32_t step = spacing && (mode == OPQ_TABLE || bits == 8) ? 1 : (uint32_t)weights->step;
     const int words = spacing ? 3 : 4;
     uint32_t left = weights->tile_blocks;
     do {
@@ -72,32 +71,61 @@ OPQ_INLINE void opq_unpack_four_rows(const opq_weights_t *weights, uint32_t numb
     } while (--left);
 }
 
-/* Two columns of a row, from the codes in `word`. */
-OPQ_INLINE uint32_t opq_row_pair(uint32_t word, const opq_u32_t *table, uint32_t mask, int index, int bits,
-                                 int mode)
+/* The low half of a word, and above it the 16 bits from `apart` on: 8, 10, 12 or 16. */
+OPQ_INLINE uint32_t opq_parted(uint32_t word, int apart)
 {
-    return mode == OPQ_TABLE ? table[word >> 2 * bits * index & ((1u << 2 * bits) - 1)]
-                             : word >> bits * index & mask;
+#if OPQ_HAS_DSP
+    if (apart == 10 || apart == 12) {
+        if (apart == 10) {
+            __asm("pkhbt %0, %0, %0, lsl #6" : "+r"(word));
+        } else {
+            __asm("pkhbt %0, %0, %0, lsl #4" : "+r"(word));
+        }
+        return word;
+    }
+#endif
+    return apart == 16 ? word : opq_low_halves(word, word >> apart);
 }
 
-/* `count` steps from the words at `from`, of rows that are `bits` bytes apart. Evenly spaced codes are first
- * parted between the halves of their word, so that one mask takes out two. */
-OPQ_INLINE void opq_three_steps(opq_u32_t *to, const uint8_t *from, uint32_t shift, const opq_u32_t *table,
-                                uint32_t step, uint32_t lowest, uint32_t mask, int count, int bits, int mode)
+/* Two steps from the rows' bytes, which are indices as they are. All the loads then overlap. */
+OPQ_INLINE void opq_look_up_bytes(opq_u32_t *to, const uint8_t *from, const opq_u32_t *table, uint32_t lowest)
 {
-    uint32_t words[3], rows[4];
+    uint32_t rows[2][3];
+    OPQ_UNROLL
+    for (int index = 0; index < 6; index++) {
+        rows[index / 3][index % 3] = from[4 * (index % 3) + index / 3];
+    }
+    OPQ_IN_ORDER();
+    OPQ_UNROLL
+    for (int index = 0; index < 6; index++) {
+        rows[index / 3][index % 3] = table[rows[index / 3][index % 3]];
+    }
+    OPQ_IN_ORDER();
+    opq_put_step(to, rows[0], 1, lowest, 2, 10);
+    opq_put_step(to + 2, rows[1], 1, lowest, 2, 10);
+}
+
+/* `count` steps from bit `first` of the words at `from`, of rows that are `bits` bytes apart. Evenly spaced
+ * codes are first parted between the halves of their word, so that one mask takes out two. */
+OPQ_INLINE void opq_three_steps(opq_u32_t *to, const uint8_t *from, const opq_u32_t *table, uint32_t step,
+                                uint32_t lowest, uint32_t mask, int first, int count, int bits, int mode)
+{
+    uint32_t words[3], rows[3];
     OPQ_UNROLL
     for (int row = 0; row < 3; row++) {
-        words[row] = opq_unaligned_word(from + row * bits) >> shift;
-        if (mode == OPQ_LINEAR) {
-            words[row] = opq_low_halves(words[row], words[row] >> count * bits);
-        }
+        words[row] = opq_unaligned_word(from + row * bits);
     }
+    OPQ_IN_ORDER();
     OPQ_UNROLL
     for (int index = 0; index < count; index++) {
         OPQ_UNROLL
         for (int row = 0; row < 3; row++) {
-            rows[row] = opq_row_pair(words[row], table, mask, index, bits, mode);
+            if (mode == OPQ_TABLE) {
+                rows[row] = table[words[row] >> 2 * bits * index & ((1u << 2 * bits) - 1)];
+            } else {
+                words[row] = index ? words[row] : opq_parted(words[row], count * bits);
+                rows[row] = words[row] >> (first + bits * index) & mask;
+            }
         }
         OPQ_IN_ORDER();
         opq_put_step(to + 2 * index, rows, step, lowest, 2, 10);
@@ -105,41 +133,43 @@ OPQ_INLINE void opq_three_steps(opq_u32_t *to, const uint8_t *from, uint32_t shi
 }
 
 OPQ_INLINE void opq_unpack_three_rows(const opq_weights_t *weights, uint32_t number, const void *table,
-                                      opq_u32_t *to, int bits, int mode)
+                                      opq_u32_t *to, uint32_t step, int bits, int mode)
 {
     const uint32_t lowest = opq_lowest_halves(weights, 10),
-                   step = mode == OPQ_TABLE ? 1 : (uint32_t)weights->step;
-    const uint32_t bytes = weights->tile_blocks * 3u * (uint32_t)bits;
+                   bytes = weights->tile_blocks * 3u * (uint32_t)bits;
     const uint8_t *from = (const uint8_t *)weights->codes + number * bytes, *const end = from + bytes;
-    uint32_t is_second = 0, mask = ((1u << bits) - 1) * 0x10001u;
+    uint32_t mask = ((1u << bits) - 1) * 0x10001u;
     if (mode == OPQ_LINEAR) {
         OPQ_HIDE(mask);
     }
     do {
-        if (bits < 5) {
-            opq_three_steps(to, from, 0, table, step, lowest, mask, 4, bits, mode);
-            from += 3 * bits;
-            to += 8;
+        if (bits == 4 && mode == OPQ_TABLE) {
+            opq_look_up_bytes(to, from, table, lowest);
+            opq_look_up_bytes(to + 4, from + 2, table, lowest);
+        } else if (bits < 5) {
+            opq_three_steps(to, from, table, step, lowest, mask, 0, 4, bits, mode);
         } else { /* a row's eight codes pass a word, so half come at a time */
-            opq_three_steps(to, from, bits % 2 ? 4 * is_second : 0, table, step, lowest, mask, 2, bits, mode);
-            from += is_second ? 3 * bits - bits / 2 : bits / 2;
-            is_second ^= 1;
-            to += 4;
+            opq_three_steps(to, from, table, step, lowest, mask, 0, 2, bits, mode);
+            opq_three_steps(to + 4, from + bits / 2, table, step, lowest, mask, bits % 2 * 4, 2, bits, mode);
         }
+        from += 3 * bits;
+        to += 8;
         OPQ_HIDE(from);
         OPQ_HIDE(to);
     } while (from != end);
 }
 
+/* Without `has_step`, the weights' step is 1. */
 OPQ_INLINE void opq_dsp_unpack(const opq_weights_t *weights, uint32_t number, const void *table,
-                               opq_u32_t *to, int bits, int mode, int rows, int spacing)
+                               opq_u32_t *to, int bits, int mode, int has_step, int rows, int spacing)
 {
+    const uint32_t step = has_step ? (uint32_t)weights->step : 1;
     if (mode == OPQ_ANY) {
         opq_unpack_any(weights, number, to, (uint32_t)rows, spacing);
     } else if (rows == 3) {
-        opq_unpack_three_rows(weights, number, table, to, bits, mode);
+        opq_unpack_three_rows(weights, number, table, to, step, bits, mode);
     } else {
-        opq_unpack_four_rows(weights, number, table, to, bits, mode, spacing);
+        opq_unpack_four_rows(weights, number, table, to, step, bits, mode, spacing);
     }
 }
 
@@ -166,12 +196,13 @@ OPQ_INLINE void opq_dsp_fill_stage(const opq_weights_t *weights, uint32_t number
 }
 
 OPQ_INLINE void opq_dsp_decode(const opq_conv_t *conv, uint32_t number, const void *table, void *tile,
-                               int bits, int mode, int kind)
+                               int bits, int mode, int has_step, int kind)
 {
     const uint32_t words = (uint32_t)opq_dsp_words(kind);
     const int spacing = kind == OPQ_WIDE_ROWS ? 0 : opq_dsp_spacing(kind);
     opq_u32_t *const starts = tile;
-    opq_dsp_unpack(&conv->weights, number, table, starts + words, bits, mode, opq_dsp_rows(kind), spacing);
+    opq_dsp_unpack(&conv->weights, number, table, starts + words, bits, mode, has_step, opq_dsp_rows(kind),
+                   spacing);
     opq_dsp_fill_stage(&conv->weights, number, starts, opq_at(tile, words * (4 + conv->blocks.patches.pitch)),
                        opq_dsp_rows(kind), spacing);
 }

@@ -150,14 +150,14 @@ OPQ_FUNCTION void opq_winograd_fill_stage(const opq_weights_t *weights, uint32_t
 }
 
 OPQ_INLINE void opq_winograd_decode(const opq_conv_t *conv, uint32_t number, const void *table, void *tile,
-                                    int bits, int mode)
+                                    int bits, int mode, int has_step)
 {
     opq_winograd_stage_t *const stage = tile;
     const uint32_t steps = conv->blocks.patches.depth / 2;
     opq_u32_t *const first = (void *)(stage + 1), *const end = first + steps * OPQ_WINOGRAD_STEP,
                      *const taps = end - steps * 9 * 3;
     opq_winograd_fill_stage(&conv->weights, number, stage);
-    opq_dsp_unpack(&conv->weights, number, table, taps, bits, mode, 4, OPQ_WINOGRAD_SPACING);
+    opq_dsp_unpack(&conv->weights, number, table, taps, bits, mode, has_step, 4, OPQ_WINOGRAD_SPACING);
     opq_transform_weights(first, taps, end);
 }
 

@@ -73,6 +73,15 @@ def _three_rows_order(decoder: Decoder) -> tuple[int, ...]:
     return (0, 1, 4, 5, 2, 3, 6, 7) if decoder.bits < 5 else tuple(range(8))
 
 
+def decoder_variant(
+    decoder: Decoder, weights: SmallLevels, gain_up: int, step_is_one: bool
+) -> tuple[int, ...]:
+    """With whether it must multiply heights by a step. See `SmallLevels.fields`."""
+    if decoder.mode == Mode.LINEAR:
+        return *decoder.variant, int(gain_up * (weights.levels[1] - weights.levels[0]) != 1)
+    return *decoder.variant, int(decoder.mode == Mode.TABLE and not step_is_one and gain_up != 1)
+
+
 def offer_dsp_conv(layer: Layer) -> Offer | None:
     if (weights := weights_of(layer)) is None:
         return None
@@ -95,16 +104,19 @@ def offer_dsp_conv(layer: Layer) -> Offer | None:
         table_bytes=decoder.table_bytes,
         fills_tiles=True,
     )
+    is_packed = kind != Kind.WIDE_ROWS
+    shift = shift if shift and is_packed else 0
+    variant = decoder_variant(decoder, weights, weights.gain_up >> shift, step_is_one=is_packed)
     return FastConv(
         blocks=Blocks(layer, tiling),
         multiply=Function(
             "opq_dsp_multiply", "arch/dsp/conv_tile.h", (int(kind), layer.target.dtype.itemsize)
         ),
-        decode=Function("opq_dsp_decode", HEADER, (*decoder.variant, int(kind))),
+        decode=Function("opq_dsp_decode", HEADER, (*variant, int(kind))),
         weights=weights,
         decoder=decoder,
         layout=layout,
-        shift=0 if kind == Kind.WIDE_ROWS else shift or 0,
+        shift=shift,
         shifts_bias=True,
-        step_is_one=kind != Kind.WIDE_ROWS,
+        step_is_one=is_packed,
     ).offer()

@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from opq_embed.backend.conv.blocks import Blocks, Tiling
-from opq_embed.backend.conv.dsp import halves_fit
+from opq_embed.backend.conv.dsp import decoder_variant, halves_fit
 from opq_embed.backend.conv.fast import FastConv, tiled_rows, weights_of
 from opq_embed.backend.offers import Layer, Offer
 from opq_embed.backend.weights.decoding import choose_decoder
@@ -106,7 +106,11 @@ def offer_winograd_conv(layer: Layer) -> Offer | None:
     return FastConv(
         blocks=Squares(layer, tiling),
         multiply=Function("opq_winograd_multiply", HEADER),
-        decode=Function("opq_winograd_decode", HEADER, decoder.variant),
+        decode=Function(
+            "opq_winograd_decode",
+            HEADER,
+            decoder_variant(decoder, weights, weights.gain_up, step_is_one=True),
+        ),
         weights=weights,
         decoder=decoder,
         layout=decoder.layout(4, (0, 1)),
