@@ -36,6 +36,7 @@ struct opq_conv {
     uint8_t output_bytes;
     uint8_t shift;          /* see arch/helium/conv.h */
     uint8_t places_outputs; /* whether the panel says where each patch's outputs go */
+    uint8_t reads_bytes;    /* see arch/dsp/conv_tile.h */
 };
 
 /* The last tile ends on the last channel, so it may repeat rows of the one before. */

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from opq_embed.backend.conv.dsp import offer_dsp_conv
+from opq_embed.backend.conv.dsp import offer_dsp_conv, offer_dsp_conv_in_bytes
 from opq_embed.backend.conv.general import offer_float_conv, offer_general_conv
 from opq_embed.backend.conv.helium import offer_helium_conv
 from opq_embed.backend.conv.scalar import offer_scalar_conv
@@ -39,6 +39,7 @@ class Entry:
 KERNELS = (
     Entry(Conv, "fixed", offer_dense),
     Entry(Conv, "fixed", offer_dsp_conv, families=("dsp",)),
+    Entry(Conv, "fixed", offer_dsp_conv_in_bytes, families=("dsp",)),
     Entry(Conv, "fixed", offer_winograd_conv, families=("dsp",)),
     Entry(Conv, "fixed", offer_scalar_conv, families=("scalar",)),
     Entry(Conv, "fixed", offer_helium_conv, families=("helium",)),

@@ -43,9 +43,26 @@ class Layer:
         shape = self.lowering.shape(self.node.inputs[0])
         return Geometry.of(shape, op.window, is_depthwise=isinstance(op, Depthwise))
 
+    @property
+    def share(self) -> float:
+        """Of the model's multiplications. A band has its whole layer's."""
+        return self.lowering.once(_shares)[self.node.name]
+
     def cycles(self, kernel: str) -> float:
         """On a kernel of costs.toml whose time goes with the products alone."""
         return self.lowering.macs(self.node) * self.lowering.core.costs[kernel]["mac"]
+
+
+def _shares(lowering: Lowering) -> dict[str, float]:
+    macs = {
+        node.name: lowering.macs(node) for node in lowering.graph.nodes if node.name in lowering.weight_uses
+    }
+    total = sum(macs.values())
+    return {name: count / total for name, count in macs.items()}
+
+
+def convolutions(lowering: Lowering) -> list[Layer]:
+    return [Layer(node, lowering) for node in lowering.graph.nodes if isinstance(node.op, Conv)]
 
 
 @dataclass(frozen=True)

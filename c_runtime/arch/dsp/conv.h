@@ -203,7 +203,8 @@ OPQ_INLINE void opq_dsp_decode(const opq_conv_t *conv, uint32_t number, const vo
     opq_u32_t *const starts = tile;
     opq_dsp_unpack(&conv->weights, number, table, starts + words, bits, mode, has_step, opq_dsp_rows(kind),
                    spacing);
-    opq_dsp_fill_stage(&conv->weights, number, starts, opq_at(tile, words * (4 + conv->blocks.patches.pitch)),
+    opq_dsp_fill_stage(&conv->weights, number, starts,
+                       opq_at(tile, words * (4 + (conv->blocks.patches.pitch << conv->reads_bytes))),
                        opq_dsp_rows(kind), spacing);
 }
 

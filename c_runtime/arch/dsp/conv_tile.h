@@ -8,7 +8,10 @@
  *
  *     three rows: K = 10, two words by three pixels    18 products in 12 cycles
  *     four rows:  K = 8, three words by two pixels     16 products in 12 cycles
- *     wide:       a word a row, four by two pixels     16 products in 16 cycles */
+ *     wide:       a word a row, four by two pixels     16 products in 16 cycles
+ *
+ * The first two also read a panel of bytes, which is half the size. They then widen each word as they go, for
+ * two steps, and take an eighth longer. */
 #ifndef OPQ_DSP_CONV_TILE_H
 #define OPQ_DSP_CONV_TILE_H
 
@@ -30,19 +33,41 @@ OPQ_INLINE int opq_dsp_spacing(int kind) { return kind == OPQ_THREE_ROWS ? 10 : 
 #define OPQ_DSP_PRODUCTS(a, b, c, d, e, f) \
     "smlad r7, r4, r2, " a "\n smlad r9, r5, r2, " c "\n smlad r8, r4, r3, " b "\n" \
     "smlad r11, r6, r2, " e "\n smlad r10, r5, r3, " d "\n smlad r12, r6, r3, " f "\n"
+#define OPQ_THREE_STEP(...) OPQ_DSP_LOADS("r1", "12", "r0", "8") OPQ_DSP_PRODUCTS(__VA_ARGS__)
+#define OPQ_FOUR_STEP(...) OPQ_DSP_LOADS("r0", "12", "r1", "8") OPQ_DSP_PRODUCTS(__VA_ARGS__)
+#define OPQ_DSP_MORE_PRODUCTS OPQ_DSP_PRODUCTS("r7", "r8", "r9", "r10", "r11", "r12")
+
+/* Two steps from a panel of bytes, in 92 and 86 bytes. They need lr, so the loop's last two load it again. */
+#define OPQ_DSP_END_AT_LAST ".if .Lopq_left == 0\n ldr lr, [sp, #16]\n .endif\n"
+#define OPQ_THREE_STEPS_IN_BYTES(a, b, c, d, e, f) \
+    OPQ_DSP_LOADS("r1", "12", "r0", "8") \
+    "sxtb16 lr, r4\n smlad r7, lr, r2, " a "\n smlad r8, lr, r3, " b "\n" \
+    "sxtb16 lr, r5\n smlad r9, lr, r2, " c "\n smlad r10, lr, r3, " d "\n" \
+    "sxtb16 lr, r6\n smlad r11, lr, r2, " e "\n smlad r12, lr, r3, " f "\n" \
+    OPQ_DSP_END_AT_LAST "ldr.n r3, [r0, #4]\n ldr r2, [r0], #8\n" \
+    "sxtb16 r4, r4, ror #8\n sxtb16 r5, r5, ror #8\n sxtb16 r6, r6, ror #8\n" OPQ_DSP_MORE_PRODUCTS
+#define OPQ_FOUR_STEPS_IN_BYTES(a, b, c, d, e, f) \
+    OPQ_DSP_LOADS("r0", "12", "r1", "8") \
+    "sxtb16 lr, r2\n smlad r7, r4, lr, " a "\n smlad r9, r5, lr, " c "\n smlad r11, r6, lr, " e "\n" \
+    "sxtb16 lr, r3\n smlad r8, r4, lr, " b "\n smlad r10, r5, lr, " d "\n smlad r12, r6, lr, " f "\n" \
+    OPQ_DSP_END_AT_LAST "ldr.n r5, [r0, #4]\n ldr.n r6, [r0, #8]\n ldr r4, [r0], #12\n" \
+    "sxtb16 r2, r2, ror #8\n sxtb16 r3, r3, ror #8\n" OPQ_DSP_MORE_PRODUCTS
+
 /* Eight steps, which keeps a kernel and its decoder within a flash cache of 1 KB. lr is where the weights end. */
-#define OPQ_DSP_LOOP(loads) \
-    ".balign 4\n 2: .rept 8\n" loads OPQ_DSP_PRODUCTS("r7", "r8", "r9", "r10", "r11", "r12") ".endr\n" \
-    "cmp r0, lr\n bne 2b\n"
+#define OPQ_DSP_LOOP(step, in_bytes) \
+    ".balign 4\n .set .Lopq_left, 8 >> " #in_bytes "\n" \
+    "2: .rept .Lopq_left\n .set .Lopq_left, .Lopq_left - 1\n" step("r7", "r8", "r9", "r10", "r11", "r12") ".endr\n" \
+    "cmp r0, lr\n bne 2b\n .set .Lopq_left, 1\n"
 
 /* The first step, at 1, starts from the biases. The loop is then entered part of the way through, so that it ends
  * on the last column. The stack has: 0 the tile, 4 out, 8 its stride, 12 the last pixel's out, 16 where the
  * weights end, 20 the loop's entry. */
-#define OPQ_DSP_ENTER(words, step_bytes) \
+#define OPQ_DSP_ENTER(words, code_bytes, in_bytes) \
     "push {r4-r11, lr}\n" \
     "ldm r1, {r1, r3, r4, r6}\n add r4, r2\n" \
-    "adds r5, r6, #4\n movs r7, #" words "\n mla r5, r5, r7, r0\n" \
-    "rsb r6, r6, #4\n ubfx r6, r6, #2, #3\n movs r7, #" step_bytes "\n adr.w r8, 2f + 1\n mla r6, r6, r7, r8\n" \
+    "adds r5, r6, #4 >> " #in_bytes "\n movs r7, #" #words " << " #in_bytes "\n mla r5, r5, r7, r0\n" \
+    "rsb r6, r6, #4\n ubfx r6, r6, #2, #3 - " #in_bytes "\n" \
+    "movs r7, #" #code_bytes "\n adr.w r8, 2f + 1\n mla r6, r6, r7, r8\n" \
     "push {r0, r2-r6}\n" \
     "b 1f\n"
 #define OPQ_DSP_LEAVE "ldr pc, [sp, #20]\n 3: add sp, #24\n pop {r4-r11, pc}\n"
@@ -60,27 +85,27 @@ OPQ_INLINE int opq_dsp_spacing(int kind) { return kind == OPQ_THREE_ROWS ? 10 : 
     "sub " p ", " p ", r0, asr #12\n sub " q ", " q ", " p ", asr #10\n" \
     OPQ_DSP_OUTPUT("r0", "r2", "12", "0", bytes) OPQ_DSP_OUTPUT(p, "r3", "10", "1", bytes) \
     OPQ_DSP_OUTPUT(q, "r4", "10", "2", bytes)
-#define OPQ_THREE_ROWS_CODE(bytes) \
-    OPQ_DSP_ENTER("2", "38") OPQ_DSP_LOOP(OPQ_DSP_LOADS("r1", "12", "r0", "8")) \
+#define OPQ_THREE_ROWS_CODE(step, code_bytes, in_bytes, bytes) \
+    OPQ_DSP_ENTER(2, code_bytes, in_bytes) OPQ_DSP_LOOP(step, in_bytes) \
     "ldr r2, [r0]\n ldr r3, [r0, #4]\n ldr r4, [r0, #8]\n ldr r5, [sp, #4]\n ldr r6, [sp, #8]\n ldr lr, [sp, #12]\n" \
     OPQ_THREE_OUTPUTS("r7", "r8", bytes) "add r5, r6\n cmp r5, lr\n bhi 3f\n" \
     OPQ_THREE_OUTPUTS("r9", "r10", bytes) "beq 3f\n add r5, r6\n" \
     OPQ_THREE_OUTPUTS("r11", "r12", bytes) "cmp r5, lr\n beq 3f\n add r5, r6\n str r5, [sp, #4]\n" \
     "1: ldr r0, [sp]\n ldr lr, [sp, #16]\n ldr r12, [r0, #4]\n ldr r11, [r0], #8\n" \
-    OPQ_DSP_LOADS("r1", "12", "r0", "8") OPQ_DSP_PRODUCTS("r11", "r12", "r11", "r12", "r11", "r12") OPQ_DSP_LEAVE
+    step("r11", "r12", "r11", "r12", "r11", "r12") OPQ_DSP_LEAVE
 
 #define OPQ_FOUR_OUTPUTS(p, q, r, bytes) \
     "sub r0, " q ", " r ", lsl #8\n sub r0, " p ", r0, lsl #8\n lsl r0, r0, #8\n" \
     "sub " p ", " p ", r0, asr #8\n sub " q ", " q ", " p ", asr #8\n sub " r ", " r ", " q ", asr #8\n" \
     OPQ_DSP_OUTPUT("r0", "r2", "8", "0", bytes) OPQ_DSP_OUTPUT(p, "r3", "8", "1", bytes) \
     OPQ_DSP_OUTPUT(q, "r4", "8", "2", bytes) OPQ_DSP_OUTPUT(r, "r6", "8", "3", bytes)
-#define OPQ_FOUR_ROWS_CODE(bytes) \
-    OPQ_DSP_ENTER("3", "38") OPQ_DSP_LOOP(OPQ_DSP_LOADS("r0", "12", "r1", "8")) \
+#define OPQ_FOUR_ROWS_CODE(step, code_bytes, in_bytes, bytes) \
+    OPQ_DSP_ENTER(3, code_bytes, in_bytes) OPQ_DSP_LOOP(step, in_bytes) \
     "ldr r2, [r0]\n ldr r3, [r0, #4]\n ldr r4, [r0, #8]\n ldr r6, [r0, #12]\n ldr r5, [sp, #4]\n ldr lr, [sp, #8]\n" \
     OPQ_FOUR_OUTPUTS("r7", "r9", "r11", bytes) "ldr r7, [sp, #12]\n add r5, lr\n cmp r5, r7\n bhi 3f\n" \
     OPQ_FOUR_OUTPUTS("r8", "r10", "r12", bytes) "beq 3f\n add r5, lr\n str r5, [sp, #4]\n" \
     "1: ldr r0, [sp]\n ldr lr, [sp, #16]\n ldr r10, [r0, #4]\n ldr r12, [r0, #8]\n ldr r8, [r0], #12\n" \
-    OPQ_DSP_LOADS("r0", "12", "r1", "8") OPQ_DSP_PRODUCTS("r8", "r8", "r10", "r10", "r12", "r12") OPQ_DSP_LEAVE
+    step("r8", "r8", "r10", "r10", "r12", "r12") OPQ_DSP_LEAVE
 
 /* 50 bytes. r4 to r7 are the first pixel's sums, and r8 to r11 the second's. */
 #define OPQ_WIDE_STEP(a, b, c, d) \
@@ -93,7 +118,7 @@ OPQ_INLINE int opq_dsp_spacing(int kind) { return kind == OPQ_THREE_ROWS ? 10 : 
     ".if " #bytes " == 1\n strb r0, [r2, #.Lopq_at]\n .else\n strh r0, [r2, #.Lopq_at]\n .endif\n" \
     ".set .Lopq_at, .Lopq_at + " #bytes "\n .endr\n"
 #define OPQ_WIDE_ROWS_CODE(bytes) \
-    OPQ_DSP_ENTER("4", "50") ".balign 4\n 2: .rept 8\n" OPQ_WIDE_STEP("r8", "r9", "r10", "r11") ".endr\n" \
+    OPQ_DSP_ENTER(4, 50, 0) ".balign 4\n 2: .rept 8\n" OPQ_WIDE_STEP("r8", "r9", "r10", "r11") ".endr\n" \
     "ldr r2, [sp, #16]\n cmp r0, r2\n bne 2b\n" \
     "ldm r0, {r2, r3, r12, lr}\n" \
     "smmul r4, r4, r2\n smmul r5, r5, r3\n smmul r6, r6, r12\n smmul r7, r7, lr\n" \
@@ -103,17 +128,22 @@ OPQ_INLINE int opq_dsp_spacing(int kind) { return kind == OPQ_THREE_ROWS ? 10 : 
     OPQ_WIDE_OUTPUTS("r8, r9, r10, r11", bytes) "beq 3f\n add r2, r3\n str r2, [sp, #4]\n" \
     "1: ldr r0, [sp]\n ldm r0!, {r4-r7}\n" OPQ_WIDE_STEP("r4", "r5", "r6", "r7") OPQ_DSP_LEAVE
 
-OPQ_DSP_TILE(opq_three_rows_int8) { __asm volatile(OPQ_THREE_ROWS_CODE(1)); }
-OPQ_DSP_TILE(opq_three_rows_int16) { __asm volatile(OPQ_THREE_ROWS_CODE(2)); }
-OPQ_DSP_TILE(opq_four_rows_int8) { __asm volatile(OPQ_FOUR_ROWS_CODE(1)); }
-OPQ_DSP_TILE(opq_four_rows_int16) { __asm volatile(OPQ_FOUR_ROWS_CODE(2)); }
+OPQ_DSP_TILE(opq_three_rows_int8) { __asm volatile(OPQ_THREE_ROWS_CODE(OPQ_THREE_STEP, 38, 0, 1)); }
+OPQ_DSP_TILE(opq_three_rows_int16) { __asm volatile(OPQ_THREE_ROWS_CODE(OPQ_THREE_STEP, 38, 0, 2)); }
+OPQ_DSP_TILE(opq_three_rows_in_bytes) { __asm volatile(OPQ_THREE_ROWS_CODE(OPQ_THREE_STEPS_IN_BYTES, 92, 1, 1)); }
+OPQ_DSP_TILE(opq_four_rows_int8) { __asm volatile(OPQ_FOUR_ROWS_CODE(OPQ_FOUR_STEP, 38, 0, 1)); }
+OPQ_DSP_TILE(opq_four_rows_int16) { __asm volatile(OPQ_FOUR_ROWS_CODE(OPQ_FOUR_STEP, 38, 0, 2)); }
+OPQ_DSP_TILE(opq_four_rows_in_bytes) { __asm volatile(OPQ_FOUR_ROWS_CODE(OPQ_FOUR_STEPS_IN_BYTES, 86, 1, 1)); }
 OPQ_DSP_TILE(opq_wide_rows_int8) { __asm volatile(OPQ_WIDE_ROWS_CODE(1)); }
 OPQ_DSP_TILE(opq_wide_rows_int16) { __asm volatile(OPQ_WIDE_ROWS_CODE(2)); }
 /* clang-format on */
 
-OPQ_INLINE void opq_dsp_multiply(const void *tile, const opq_block_t *block, void *out, int kind, int bytes)
+OPQ_INLINE void opq_dsp_multiply(const void *tile, const opq_block_t *block, void *out, int kind, int bytes,
+                                 int in_bytes)
 {
-    if (kind == OPQ_THREE_ROWS) {
+    if (in_bytes) {
+        (kind == OPQ_THREE_ROWS ? opq_three_rows_in_bytes : opq_four_rows_in_bytes)(tile, block, out);
+    } else if (kind == OPQ_THREE_ROWS) {
         (bytes == 1 ? opq_three_rows_int8 : opq_three_rows_int16)(tile, block, out);
     } else if (kind == OPQ_FOUR_ROWS) {
         (bytes == 1 ? opq_four_rows_int8 : opq_four_rows_int16)(tile, block, out);
@@ -140,22 +170,25 @@ OPQ_INLINE void opq_separate_rows(uint32_t *sums, int words, int spacing)
     sums[words] = (uint32_t)row;
 }
 
-OPQ_INLINE void opq_dsp_multiply(const void *tile, const opq_block_t *block, void *out, int kind, int bytes)
+OPQ_INLINE void opq_dsp_multiply(const void *tile, const opq_block_t *block, void *out, int kind, int bytes,
+                                 int in_bytes)
 {
     const int words = opq_dsp_words(kind);
-    const uint32_t lanes = kind == OPQ_THREE_ROWS ? 3 : 2, steps = block->pitch / 4;
+    const uint32_t lanes = kind == OPQ_THREE_ROWS ? 3 : 2, length = block->pitch / 4;
     for (uint32_t pixel = 0; pixel < block->count; pixel++) {
         const opq_u32_t *w = tile,
-                        *x = (const opq_u32_t *)block->panel + pixel / lanes * lanes * steps + pixel % lanes;
+                        *x = (const opq_u32_t *)block->panel + pixel / lanes * lanes * length + pixel % lanes;
         uint32_t sums[5];
         OPQ_UNROLL
         for (int word = 0; word < words; word++) {
             sums[word] = *w++;
         }
-        for (uint32_t step = 0; step < steps; step++, w += words) {
+        for (uint32_t step = 0; step < length << in_bytes; step++, w += words) {
+            const uint32_t inputs = x[(step >> in_bytes) * lanes];
+            const uint32_t halves = in_bytes ? opq_signed_halves(inputs, (int)(step % 2)) : inputs;
             OPQ_UNROLL
             for (int word = 0; word < words; word++) {
-                sums[word] = opq_dot_halves(w[word], x[step * lanes], sums[word]);
+                sums[word] = opq_dot_halves(w[word], halves, sums[word]);
             }
         }
         if (kind != OPQ_WIDE_ROWS) {

@@ -164,6 +164,7 @@ OPQ_INLINE void opq_winograd_decode(const opq_conv_t *conv, uint32_t number, con
 /* The 16 products, each summed over `steps`: three words by two squares. */
 #if OPQ_HAS_DSP
 /* clang-format off */
+#define OPQ_WINOGRAD_STEP_CODE(...) OPQ_DSP_LOADS("r0", "192", "r1", "128") OPQ_DSP_PRODUCTS(__VA_ARGS__)
 /* The stack has: 0 and 4 what takes the tile and the patch to the next product, 8 the loop's entry, 12 where its sums
  * go, 16 their end. */
 OPQ_NAKED void opq_winograd_sums(OPQ_UNUSED const opq_u32_t *w, OPQ_UNUSED const opq_u32_t *x, OPQ_UNUSED uint32_t steps,
@@ -176,7 +177,7 @@ OPQ_NAKED void opq_winograd_sums(OPQ_UNUSED const opq_u32_t *w, OPQ_UNUSED const
         "mov r7, r3\n add r8, r3, #16 * 24\n"
         "push {r4-r8}\n"
         "b 1f\n"
-        OPQ_DSP_LOOP(OPQ_DSP_LOADS("r0", "192", "r1", "128"))
+        OPQ_DSP_LOOP(OPQ_WINOGRAD_STEP_CODE, 0)
         "ldr r2, [sp]\n ldr r3, [sp, #4]\n ldr r4, [sp, #12]\n ldr r5, [sp, #16]\n"
         "stm r4!, {r7-r12}\n cmp r4, r5\n beq 3f\n"
         "str r4, [sp, #12]\n add r0, r2\n add r1, r3\n add lr, lr, #12\n"

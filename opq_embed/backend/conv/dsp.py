@@ -17,6 +17,7 @@ from opq_embed.ir.program import Function
 
 HEADER = "arch/dsp/conv.h"
 THREE_ROWS_BITS = 6  # the widest codes that its decoder reads
+LEAST_SAVING = 0.007  # of the model's time, to earn the 800 bytes of code for a panel of bytes
 
 
 class Kind(IntEnum):
@@ -83,8 +84,27 @@ def decoder_variant(
 
 
 def offer_dsp_conv(layer: Layer) -> Offer | None:
-    if (weights := weights_of(layer)) is None:
+    weights = weights_of(layer)
+    return weights and _fast_conv(layer, weights, in_bytes=False).offer()
+
+
+def offer_dsp_conv_in_bytes(layer: Layer) -> Offer | None:
+    """Twice the patches fit its scratch, so where that is short, it decodes the weights half as often."""
+    if not layer.is_int8 or layer.geometry.columns <= 4 or (weights := weights_of(layer)) is None:
         return None
+    if _kind(layer, weights, 0) == Kind.WIDE_ROWS:
+        return None
+    offer, usual = (_fast_conv(layer, weights, in_bytes).offer() for in_bytes in (True, False))
+
+    def earns_its_code(scratch: int, cycles: float) -> bool:
+        other = min((time for size, time in usual.trades if size <= scratch), default=np.inf)
+        return (1 - cycles / other) * layer.share >= LEAST_SAVING
+
+    trades = offer.trades[:1] + tuple(each for each in offer.trades[1:] if earns_its_code(*each))
+    return replace(offer, cycles=trades[-1][1], trades=trades)
+
+
+def _fast_conv(layer: Layer, weights: SmallLevels, in_bytes: bool) -> FastConv:
     shift, costs = sum_shift(layer, weights), layer.lowering.core.costs
     kind, decoder = _kind(layer, weights, shift), choose_decoder(layer.node, layer.lowering)
     is_split, lanes, words = layer.source.type == "int8", 3 if kind == Kind.THREE_ROWS else 2, 2 + kind
@@ -93,13 +113,13 @@ def offer_dsp_conv(layer: Layer) -> Offer | None:
     else:
         layout = replace(decoder.layout(4, (0, 2, 1, 3) if is_split else (0, 1, 2, 3)), parts=2)
     tiling = Tiling(
-        change=Change.SPLIT if is_split else Change.COPIED,
+        change=Change.SPLIT if is_split and not in_bytes else Change.COPIED,
         lanes=lanes,
         rows=layout.rows,
         pixels=lanes,
         column_step=4,
         tile_bytes=words * (4 + 2 * round_up(layer.geometry.columns, 8)) + 4 * layout.rows,
-        costs=costs[kind.name.lower()],
+        costs=costs[kind.name.lower() + "_in_bytes" * in_bytes],
         decode_cycles=costs["decode"]["bytes" if decoder.bits == 8 else decoder.mode.name.lower()],
         table_bytes=decoder.table_bytes,
         fills_tiles=True,
@@ -110,7 +130,9 @@ def offer_dsp_conv(layer: Layer) -> Offer | None:
     return FastConv(
         blocks=Blocks(layer, tiling),
         multiply=Function(
-            "opq_dsp_multiply", "arch/dsp/conv_tile.h", (int(kind), layer.target.dtype.itemsize)
+            "opq_dsp_multiply",
+            "arch/dsp/conv_tile.h",
+            (int(kind), layer.target.dtype.itemsize, int(in_bytes)),
         ),
         decode=Function("opq_dsp_decode", HEADER, (*variant, int(kind))),
         weights=weights,
@@ -119,4 +141,5 @@ def offer_dsp_conv(layer: Layer) -> Offer | None:
         shift=shift,
         shifts_bias=True,
         step_is_one=is_packed,
-    ).offer()
+        extra={"reads_bytes": 1} if in_bytes else {},
+    )

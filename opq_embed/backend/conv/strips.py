@@ -7,12 +7,11 @@ import numpy as np
 
 from opq_embed.backend.conv.blocks import Blocks, Tiling
 from opq_embed.backend.conv.fast import FastConv
-from opq_embed.backend.offers import Layer
+from opq_embed.backend.offers import Layer, convolutions
 from opq_embed.ir.arith import round_up
 from opq_embed.ir.lowering import Lowering
 from opq_embed.ir.program import Function
 from opq_embed.ir.window import Window
-from opq_embed.ops.conv import Conv
 
 HEADER = "conv/strips.h"
 LEAST_SHARE = 0.2  # of the model's multiplications, to earn 500 bytes of code
@@ -64,9 +63,7 @@ def _overlaps(layer: Layer) -> bool:
 
 
 def _earned(lowering: Lowering) -> bool:
-    layers = [Layer(node, lowering) for node in lowering.graph.nodes if node.name in lowering.weight_uses]
-    suited = [each.node for each in layers if isinstance(each.node.op, Conv) and _overlaps(each)]
-    return sum(map(lowering.macs, suited)) >= LEAST_SHARE * sum(lowering.macs(each.node) for each in layers)
+    return sum(each.share for each in convolutions(lowering) if _overlaps(each)) >= LEAST_SHARE
 
 
 def takes_strips(layer: Layer, tiling: Tiling) -> bool:

@@ -7,12 +7,11 @@ import numpy as np
 from opq_embed.backend.conv.blocks import Blocks, Tiling
 from opq_embed.backend.conv.dsp import decoder_variant, halves_fit
 from opq_embed.backend.conv.fast import FastConv, tiled_rows, weights_of
-from opq_embed.backend.offers import Layer, Offer
+from opq_embed.backend.offers import Layer, Offer, convolutions
 from opq_embed.backend.weights.decoding import choose_decoder
 from opq_embed.backend.weights.small_levels import CACHED_LAYERS, SmallLevels
 from opq_embed.ir.lowering import Lowering
 from opq_embed.ir.program import Function
-from opq_embed.ops.conv import Conv
 
 HEADER = "arch/dsp/winograd.h"
 SPACING = 7
@@ -79,10 +78,8 @@ def _suits(layer: Layer) -> bool:
 
 def _worthwhile(lowering: Lowering) -> set[str]:
     """The layers that suit, if together they earn the code."""
-    layers = [Layer(node, lowering) for node in lowering.graph.nodes if node.name in lowering.weight_uses]
-    suited = [each.node for each in layers if isinstance(each.node.op, Conv) and _suits(each)]
-    earns = sum(map(lowering.macs, suited)) >= LEAST_SHARE * sum(lowering.macs(each.node) for each in layers)
-    return {node.name for node in suited if earns}
+    suited = [each for each in convolutions(lowering) if _suits(each)]
+    return {each.node.name for each in suited} if sum(each.share for each in suited) >= LEAST_SHARE else set()
 
 
 def offer_winograd_conv(layer: Layer) -> Offer | None:
