@@ -90,11 +90,34 @@ def test_windows_of_three_by_three_take_fewer_products_with_dsp(need_board, monk
 
     multiplies(WINOGRAD_SHAPES[:1])
     # Shapes that it serves badly must still be right.
-    monkeypatch.setitem(support_table("costs")["m4"]["three_rows"], "mac", 100)
+    for kernel in ("three_rows", "three_rows_in_bytes"):
+        monkeypatch.setitem(support_table("costs")["m4"][kernel], "mac", 100)
     program, inputs = multiplies(WINOGRAD_SHAPES)
     assert check_program(program, inputs=inputs, flags=SANITIZERS)
     need_board("cortex-m4f")
     assert check_program(program, "cortex-m4f", inputs)
+
+
+def test_a_panel_of_bytes_gives_the_same_bits_with_dsp(need_board, need_tool, monkeypatch):
+    # Every entry into the unrolled loop, and tiles of three rows and of four.
+    lengths = [
+        Case((1, 1, 7, 4 * words), 7, window((1, 1)), Recipe(bits))
+        for words in range(2, 7)
+        for bits in (3, 8)
+    ]
+    graph, plan, inputs, _ = build(lengths + CONV_SHAPES)
+    usual = lower(graph, plan)
+    monkeypatch.setattr("opq_embed.backend.conv.dsp.LEAST_SAVING", 0)
+    for kernel in ("three_rows_in_bytes", "four_rows_in_bytes"):
+        monkeypatch.setitem(support_table("costs")["m4"][kernel], "mac", 0)
+    program = lower(graph, plan)
+    assert all(call.fields.get("reads_bytes") for call in program.calls[: len(lengths)])
+    found, expected = (Reference(each, len(inputs[0])).run(inputs) for each in (program, usual))
+    assert all(np.array_equal(a, b) for a, b in zip(found, expected, strict=True))
+    assert check_program(program, inputs=inputs, flags=SANITIZERS)
+    need_board("cortex-m4f")
+    for compiler in (None, need_tool("clang")):
+        assert check_program(program, "cortex-m4f", inputs, STRICT, compiler)
 
 
 @pytest.mark.parametrize("name", ["cortex-m0plus", "rv32imc", "cortex-m55"])

@@ -141,6 +141,17 @@ def test_bands_compute_nothing_twice_and_share_their_weights(chain):
     )
 
 
+@pytest.mark.parametrize("core", CORES[:2])
+def test_a_residual_block_in_bands_overwrites_its_own_input(core):
+    net, same = Network(0), Window((3, 3), before=(1, 1), after=(1, 1))
+    net.wide_share = 0
+    x = net.input((1, 40, 12, 8))
+    model = *net.finish([net.add(Binary("add"), x, net.conv(net.conv(x, 8, same), 8, same))]), core
+    program = smallest(*model)
+    assert program.address(program.outputs[0].place) == program.address(program.inputs[0].place)
+    assert check_program(program, flags=SANITIZERS)
+
+
 def test_more_ram_is_never_much_slower(chain):
     least = least_ram(*chain, "cortex-m4f")
     cycles = [schedule(*chain, request=Request(ram=least * times)).chosen.cycles for times in (1, 2, 4, 16)]

@@ -85,7 +85,7 @@ def decoder_variant(
 
 def offer_dsp_conv(layer: Layer) -> Offer | None:
     weights = weights_of(layer)
-    return weights and _fast_conv(layer, weights, in_bytes=False).offer()
+    return _fast_conv(layer, weights, in_bytes=False).offer() if weights else None
 
 
 def offer_dsp_conv_in_bytes(layer: Layer) -> Offer | None:

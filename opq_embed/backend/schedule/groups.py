@@ -78,7 +78,7 @@ class Groups:
         paces: list[Pace] = []
         rings: dict[str, Ring] = {}
         reads: dict[str, list[tuple[int, int, int | None]]] = {}  # by tensor: low, high and advance in band 0
-        transient, lasting, written = np.zeros(last + 1, np.int64), 0, (0, 0)
+        transient, lasting, written = np.zeros(last + 1, np.int64), 0, 0
         for index in range(last, max(last - MOST_STAGES, -1), -1):
             stage, name = stages[index], stages[index].output
             own, rest = divmod(height * self._rates[index], self._rates[last])
@@ -102,7 +102,7 @@ class Groups:
                     transient[dies] -= self._saved(dies, name, rings, target)
             else:
                 lasting += stages.sizes[name] * (5 if stage.collects else 1)
-                written = max(written, (stages.sizes[name], new))
+                written = max(written, stages.sizes[name])
             for read in stage.reads:
                 low, high = read.reach.of(ahead - own, ahead) if read.reach else (0, 0)
                 reads.setdefault(read.root, []).append(
@@ -136,17 +136,17 @@ class Groups:
             return 0
         return _shared(leads, target.new, {name: sum(rings[name])})
 
-    def _trailed(self, first: int, last: int, written: tuple[int, int]) -> int:
-        """The bytes that a group's largest output shares with an input that the group uses up."""
-        stages, (size, new) = self.stages, written
-        used_up = [
-            stages.sizes[read.root]
+    def _trailed(self, first: int, last: int, size: int) -> int:
+        """The bytes that a group's output of that size shares with an input that the group uses up."""
+        stages = self.stages
+        freed = [
+            min(
+                stages[first].rows * read.reach.step, stages.sizes[read.root]
+            )  # one plane, if channels are first
             for read in stages[first].reads
-            if stages.dies[read.root] <= last
-            and read.reach
-            and read.reach.length < stages.sizes[read.root] // 2
+            if stages.dies[read.root] <= last and read.reach
         ]
-        return max(min(size, max(used_up, default=0)) - new, 0)
+        return min(size, max(freed, default=0))
 
     def _find_rates(self) -> list[int]:
         """Each stage's rows for a unit of the input, so that readers keep up with writers."""

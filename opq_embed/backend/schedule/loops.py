@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
+from opq_embed.backend.arena import whole_words
 from opq_embed.backend.assembly import Assembly, Draft
+from opq_embed.backend.fragments import strictest_lead
 from opq_embed.backend.schedule.groups import Group
 from opq_embed.backend.schedule.layouts import Chosen
 from opq_embed.backend.schedule.skew import calls_on_rows
 from opq_embed.backend.schedule.stages import Option, Stage, Stages
 from opq_embed.backend.titles import title_of
-from opq_embed.ir.program import Call, Function, Place, Step
+from opq_embed.ir.program import SAME_START, Call, Function, Place, Step
 from opq_embed.ir.twins import Memory, twin
 from opq_embed.ir.twins import Step as Fields
 
@@ -41,12 +43,13 @@ class LoopWriter:
         spans = [pace.bands(stage.rows) for stage, pace in self._paces.items()]
         self._bands = range(min(span.start for span in spans), max(span.stop for span in spans))
         self._transient: set[str] = set()
+        self._steps_of: dict[Stage, list[Step]] = {}
 
     def add(self, options: Sequence[Option]) -> None:
         steps: list[Step] = []
         for stage, option in zip(self._paces, options, strict=True):
-            steps += self._steps(stage, option)
-            steps += self._carry(stage)
+            self._steps_of[stage] = self._steps(stage, option)
+            steps += self._steps_of[stage] + self._carry(stage)
         self._assembly.add_loop(steps, len(self._bands), self._transient, list(self._leads()))
 
     def _rows(self, stage: Stage, band: int) -> tuple[int, int]:
@@ -98,18 +101,28 @@ class LoopWriter:
         for writer in order:
             if writer.output in self._group.rings or writer.collects:
                 continue
-            leads = dict.fromkeys((read.root for _, read in reads), 0)
+            output, leads = self._assembly.place(writer.output).buffer, dict[str, int]()
             for reader, read in reads:
-                has_run = order.index(reader) < order.index(writer)
+                source = self._assembly.place(read.root).buffer
+                own = self._kernel_lead(writer, output, source) if reader is writer else None
+                has_run = own is not None or order.index(reader) < order.index(writer)
+                leads[source] = max(leads.get(source, 0), own or 0)
                 for band in self._paces[writer].bands(writer.rows):
                     start = self._rows(reader, band + has_run)[0]
                     if start < reader.rows:
-                        written = self._rows(writer, band)[1] * writer.pitch + 3  # with its last word
-                        leads[read.root] = max(leads[read.root], written - read.of(start, start + 1)[0])
-            place = self._assembly.place
-            yield from (
-                (place(writer.output).buffer, place(root).buffer, lead) for root, lead in leads.items()
-            )
+                        written = whole_words(self._rows(writer, band)[1] * writer.pitch)
+                        leads[source] = max(leads[source], written - read.of(start, start + 1)[0])
+            yield from ((output, source, lead) for source, lead in leads.items())
+
+    def _kernel_lead(self, stage: Stage, output: str, source: str) -> int | None:
+        """Within any one band, if the stage's first call does all its reading and says so."""
+        first, *others = self._steps_of[stage]
+        if any(source in call.buffers for step in others for call in step.calls):
+            return None
+        lead = strictest_lead(
+            [{each[:2]: each[2] for each in call.overlaps}.get((output, source)) for call in first.calls]
+        )
+        return None if lead == SAME_START else lead
 
 
 @twin("opq_carry")
