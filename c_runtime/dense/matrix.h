@@ -5,10 +5,8 @@
 #define OPQ_DENSE_MATRIX_H
 
 #include "core/halves.h"
+#include "dense/outputs.h"
 #include "weights/codes.h"
-#include "weights/weights.h"
-
-#define OPQ_BATCH_ROWS 32
 
 typedef struct opq_matrix opq_matrix_t;
 

@@ -15,7 +15,7 @@ typedef struct {
     int32_t lowest, step;
     uint16_t tile_blocks; /* blocks of codes in a tile of rows */
     uint8_t bits;
-    uint8_t has_short_biases; /* never in a dense layer */
+    uint8_t has_short_biases;
 } opq_weights_t;
 
 OPQ_INLINE int32_t opq_bias_in(const void *biases, uint32_t row, int is_short)

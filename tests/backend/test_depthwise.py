@@ -148,13 +148,16 @@ def test_a_window_that_is_the_whole_input(need_board, name):
     cases = [
         Case((images, *size, channels), None, window(size), Recipe(bits), TYPES[bits - 3])
         for bits, images, size, channels in (
+            (2, 1, (3, 1), 5),
             (3, 1, (15, 1), 9),
+            (4, 1, (4, 1), 101),
             (5, 2, (3, 3), 4),
             (6, 1, (1, 8), 7),
             (7, 1, (7, 7), 1),
             (8, 1, (2, 1), 6),
         )
     ]
+    cases += [replace(case, linear=True) for case in cases[:3]]
     graph, plan, inputs, _ = build(cases)
     program = lower(graph, plan, need_board(name).core if name else "cortex-m4f")
     assert sum(call.kernel.name == "opq_single_depthwise" for call in program.calls) == len(cases) + 1

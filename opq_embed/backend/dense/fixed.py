@@ -15,7 +15,7 @@ from opq_embed.ir.twins import ELEMENT_TYPES, Memory, Step, twin
 from opq_embed.ops.axes import Axis
 from opq_embed.ops.copying import strided_copy
 
-UNROLLED_ROWS = 96  # a layer with fewer does not earn an unrolled output stage
+MANY_ROWS = 96  # a layer with fewer does not earn an output stage of its own, unrolled or for short biases
 
 
 def offer_dense(layer: Layer) -> Offer | None:
@@ -51,17 +51,25 @@ def _cycles(layer: Layer, matrix: Matrix, stage: str) -> float:
     return costs["call"] + matrix.fill_cycles + matrix.cycles + costs[stage] * layer.channels
 
 
-def _lower(layer: Layer, matrix: Matrix, small: SmallLevels) -> None:
-    fields = _fields(layer, matrix)
-    fields["matrix"]["weights"] |= {
-        "biases": Constant("biases", (small.biases.astype(np.int64) - matrix.excess).astype(np.int32)),
-        "gains": Constant("gains", small.gains.astype(np.int16)),
+def output_stage(
+    layer: Layer, biases: np.ndarray, gains: np.ndarray, unrolls: bool
+) -> tuple[Fields, Function]:
+    """The members of the layer's weights that it reads, and its function."""
+    is_large = layer.channels >= MANY_ROWS and layer.lowering.core.family != "helium"
+    is_short = is_large and np.abs(biases).max() < 2**15
+    unrolled = TILE_ROWS if unrolls and is_large and layer.channels % TILE_ROWS == 0 else 1
+    members = {
+        "biases": Constant("biases", biases.astype(np.int16 if is_short else np.int32)),
+        "gains": Constant("gains", gains.astype(np.int16)),
     }
-    is_large = layer.channels >= UNROLLED_ROWS and layer.channels % TILE_ROWS == 0
-    unrolled = TILE_ROWS if is_large and layer.lowering.core.family != "helium" else 1
-    fields["outputs"] = Function(
-        "opq_dense_outputs", "dense/dense.h", (layer.target.dtype.itemsize, unrolled)
-    )
+    variant = layer.target.dtype.itemsize, unrolled, int(is_short)
+    return members, Function("opq_dense_outputs", "dense/outputs.h", variant)
+
+
+def _lower(layer: Layer, matrix: Matrix, small: SmallLevels) -> None:
+    fields, biases = _fields(layer, matrix), small.biases.astype(np.int64) - matrix.excess
+    members, fields["outputs"] = output_stage(layer, biases, small.gains, unrolls=True)
+    fields["matrix"]["weights"] |= members
     fields["output_bytes"] = Implied(layer.target.dtype.itemsize)
     _call(layer, "opq_dense", "dense/dense.h", fields)
 

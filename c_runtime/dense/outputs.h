@@ -1,0 +1,74 @@
+/* The output stage of layers that use each weight once, for a batch of rows. */
+#ifndef OPQ_DENSE_OUTPUTS_H
+#define OPQ_DENSE_OUTPUTS_H
+
+#include "core/scaling.h"
+#include "weights/weights.h"
+
+#define OPQ_BATCH_ROWS 32
+
+typedef struct {
+    void *out;     /* of row 0 */
+    uint32_t base; /* the inputs' total times the lowest level */
+    uint32_t row, count, sums[OPQ_BATCH_ROWS];
+} opq_dense_batch_t;
+
+typedef void opq_dense_outputs_t(const opq_weights_t *weights, const opq_dense_batch_t *batch);
+
+#if OPQ_HAS_HELIUM
+/* Saturates by shifting left until the output's bits are the highest. */
+/* clang-format off */
+#define OPQ_DENSE_OUTPUTS(store, unused_bits) \
+    __asm volatile("vmov.i32 q3, #15\n vmov.i32 q5, #" #unused_bits "\n dlstp.32 lr, %[count]\n" \
+        "1: vldrh.s32 q0, [%[gains]], #8\n vand q1, q0, q3\n vbic q0, q0, q3\n vldrw.32 q2, [%[biases]], #16\n" \
+        "vsub.i32 q1, q5, q1\n vldrw.32 q4, [%[sums]], #16\n vadd.i32 q2, q2, %[base]\n vmla.s32 q2, q4, %[step]\n" \
+        "vshl.i32 q0, q0, #16\n vmulh.s32 q2, q2, q0\n vqshl.s32 q2, q2, q1\n vshr.s32 q2, q2, #" #unused_bits "\n" \
+        store "\n letp lr, 1b" \
+        : [gains] "+l"(gains), [biases] "+r"(biases), [sums] "+r"(sums), [to] "+l"(to) \
+        : [count] "r"(count), [step] "r"(step), [base] "r"(base) \
+        : "lr", "q0", "q1", "q2", "q3", "q4", "q5", "memory")
+/* clang-format on */
+#endif
+
+/* The count is a multiple of `unrolled`. */
+OPQ_INLINE void opq_dense_outputs(const opq_weights_t *weights, const opq_dense_batch_t *batch, int bytes,
+                                  int unrolled, int has_short_biases)
+{
+    const uint32_t bias_bytes = has_short_biases ? 2 : 4;
+    const void *biases = (const uint8_t *)weights->biases + batch->row * bias_bytes;
+    const int16_t *gains = weights->gains + batch->row;
+    const uint32_t step = (uint32_t)weights->step, base = batch->base, count = batch->count,
+                   *sums = batch->sums;
+    uint8_t *to = (uint8_t *)batch->out + batch->row * (uint32_t)bytes;
+#if OPQ_HAS_HELIUM
+    if (!has_short_biases) {
+        if (bytes == 1) {
+            OPQ_DENSE_OUTPUTS("vstrb.32 q2, [%[to]], #4", 24);
+        } else {
+            OPQ_DENSE_OUTPUTS("vstrh.32 q2, [%[to]], #8", 16);
+        }
+        return;
+    }
+#endif
+    const uint32_t *const end = sums + count;
+    unrolled = OPQ_IS_THUMB1 ? 1 : unrolled; /* which has too few registers */
+    do {
+        OPQ_UNROLL
+        for (int row = 0; row < unrolled; row++) {
+            const uint32_t sum = sums[row],
+                           bias = (uint32_t)opq_bias_in(biases, (uint32_t)row, has_short_biases);
+            const int32_t gain = gains[row];
+            OPQ_IN_ORDER();
+            const int32_t total = (int32_t)(sum * step + bias + base);
+            const int32_t value = OPQ_HAS_DSP ? opq_scale_high(total, gain & ~15) >> (gain & 15)
+                                              : opq_scale(total, opq_multiplier(gain));
+            opq_store(to, (uint32_t)row, opq_saturate(value, bytes), bytes);
+            OPQ_IN_ORDER();
+        }
+        biases = (const uint8_t *)biases + (uint32_t)unrolled * bias_bytes;
+        gains += unrolled;
+        to += unrolled * bytes;
+    } while ((sums += unrolled) != end);
+}
+
+#endif
