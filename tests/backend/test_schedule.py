@@ -22,6 +22,7 @@ from opq_embed.ops.axes import row_major
 from opq_embed.ops.binary import Binary
 from opq_embed.ops.concat import Concat
 from opq_embed.ops.depthwise import Depthwise
+from opq_embed.ops.interpolate import ONE, Interpolate
 from opq_embed.ops.reshape import Reshape
 from opq_embed.ops.take import Take
 from opq_embed.ops.unary import Unary
@@ -150,6 +151,25 @@ def test_a_residual_block_in_bands_overwrites_its_own_input(core):
     program = smallest(*model)
     assert program.address(program.outputs[0].place) == program.address(program.inputs[0].place)
     assert check_program(program, flags=SANITIZERS)
+
+
+@pytest.mark.parametrize(
+    "arithmetic, factor, has_corners_aligned", [("fixed", 2, 0), ("float", 4, 0), ("fixed", 2, 1)]
+)
+def test_bilinear_upsampling_runs_in_bands_if_its_rows_repeat(arithmetic, factor, has_corners_aligned):
+    def places(size):
+        centres = np.clip((np.arange(size * factor) + 0.5) / factor - 0.5, 0, size - 1)
+        return np.rint(
+            ONE * (np.linspace(0, size - 1, size * factor) if has_corners_aligned else centres)
+        ).astype(np.uint32)
+
+    net = Network(0, arithmetic)
+    x = net.add(Interpolate(places(20), places(6)), net.conv(net.input((1, 20, 6, 1)), 12, Window()))
+    model = *net.finish([net.conv(x, 1, Window((3, 3)))]), "cortex-m4f"
+    program = assert_bands_keep_the_bits(*model)[2]
+    assert (program.arena_bytes < lower(*model).arena_bytes / 2) != has_corners_aligned
+    assert check_program(program, flags=SANITIZERS)
+    assert_hops_keep_the_bits(*model, least_hop(*model))
 
 
 def test_more_ram_is_never_much_slower(chain):

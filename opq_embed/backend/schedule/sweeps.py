@@ -16,6 +16,7 @@ import numpy as np
 from opq_embed.ir.graph import Graph, Node, Op, Shape
 from opq_embed.ir.window import Window
 from opq_embed.ops.concat import Concat
+from opq_embed.ops.interpolate import ONE, Interpolate
 from opq_embed.ops.linear import SlidingOp
 from opq_embed.ops.pad import Pad
 from opq_embed.ops.rescale import Rescale
@@ -193,6 +194,28 @@ def _pad(op: Pad, node: Node, graph: Graph) -> Sweep | None:
         return Cut(Pad(resized(op.before, axis, before), resized(op.after, axis, after), op.value), shapes)
 
     return Sweep(target[axis], {x: Reach(-top * pitch, pitch, pitch)}, cut, takes_skew=True)
+
+
+@_sweep.register
+def _interpolate(op: Interpolate, node: Node, graph: Graph) -> Sweep | None:
+    """By a whole factor, if the output rows about each inner input row lie alike. Those make one row here."""
+    (x,), (y,) = node.inputs, node.outputs
+    source, target = graph.shapes([x, y])
+    height, pitch = source[1], math.prod(source[2:])
+    if source[0] > 1 or len(op.down) % height:
+        return None
+    places = op.down.astype(np.int64).reshape(height, -1)
+    offsets = places - ONE * np.arange(height)[:, None]
+    if np.abs(offsets).max() > ONE or (offsets[1:-1] != offsets[1:2]).any():
+        return None
+
+    def cut(start: int, stop: int) -> Cut:
+        low, high = max(start - 1, 0), min(stop + 1, height)
+        down = (places[start:stop].ravel() - low * ONE).astype(np.uint32)
+        shapes = {x: resized(source, 1, high - low), y: resized(target, 1, len(down))}
+        return Cut(Interpolate(down, op.across), shapes)
+
+    return Sweep(height, {x: Reach(-pitch, pitch, 3 * pitch)}, cut)
 
 
 @_sweep.register(SlidingOp)
