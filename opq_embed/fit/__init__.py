@@ -10,7 +10,7 @@ from opq_embed.errors import CheckError, InputError
 from opq_embed.fit import policy
 from opq_embed.fit.calibration import Calibration
 from opq_embed.fit.choose import best_case, choose
-from opq_embed.fit.encodings import Encoder, has_own_ranges
+from opq_embed.fit.encodings import MASK, Encoder, has_own_ranges
 from opq_embed.fit.equalise import equalise
 from opq_embed.fit.fidelity import Judge
 from opq_embed.fit.planner import Planner
@@ -21,6 +21,7 @@ from opq_embed.fit.state import Pairs, closed, evident_pairs
 from opq_embed.fit.summary import summarise
 from opq_embed.fit.widths import LinkedBytes
 from opq_embed.ir.core import DEFAULT_CORE
+from opq_embed.ir.encoding import FLOAT
 from opq_embed.ir.graph import Graph
 from opq_embed.ir.plan import Plan
 from opq_embed.options import UNQUANTIZED, WIDTHS, Options
@@ -85,7 +86,16 @@ def fit(
             "not even float32 keeps this model's results on the samples: they hang on the order of its "
             "sums. Check the samples' scale, or take it as it is with --bits 32"
         )
-    return Fitted(reopened(choice.planner.graph), choice.attempt.plan, summary)
+    return Fitted(reopened(_with_tokens_marked(choice.planner)), choice.attempt.plan, summary)
+
+
+def _with_tokens_marked(planner: Planner) -> Graph:
+    """A float input that is stored as tokens would round a fraction, where its source drops it."""
+    tensors, surveys = dict(planner.graph.tensors), planner.calibration.inputs if planner.calibration else {}
+    for name in planner.encoder.counted if planner.encoder else ():
+        if name in surveys and surveys[name].is_whole:
+            tensors[name] = replace(tensors[name], is_whole=True)
+    return replace(planner.graph, tensors=tensors)
 
 
 def _calibrate(
@@ -104,7 +114,9 @@ def _calibrate(
 def _what_samples_lack(calibration: Calibration) -> str | None:
     if not calibration.trials:
         return f"fewer than {policy.FEWEST_SAMPLES} of them differ"
-    constant = [name for name, survey in calibration.inputs.items() if survey.is_constant]
+    constant = [
+        name for name, survey in calibration.inputs.items() if survey.is_constant and not survey.is_mask
+    ]
     return f"input {constant[0]!r} is the same in all of them" if constant else None
 
 
@@ -133,7 +145,8 @@ def _stages(
             ranges = None
             if calibration and judge:
                 ranges = partial(SampledRanges, graph, calibration, judge.quantities, progress)
-            encoder = Encoder(graph, floats, ranges)
+            masks = [name for name, each in calibration.inputs.items() if each.is_mask] if calibration else []
+            encoder = Encoder(graph, dict.fromkeys(masks, MASK) | dict.fromkeys(floats, FLOAT), ranges)
             graph = remove_dead_channels(graph, encoder.widest_ranges())
         return Planner(graph, options, core, calibration, judge and judge.of(graph), encoder, progress)
 

@@ -6,11 +6,10 @@ import numpy as np
 
 from opq_embed.fit.calibration import Calibration, affordable_probes
 from opq_embed.fit.fidelity import Judge
+from opq_embed.fit.ranges import reaches
 from opq_embed.fit.simulate import Runs, Simulation
-from opq_embed.ir.graph import Graph
 from opq_embed.ir.plan import Plan
 from opq_embed.progress import Progress
-from opq_embed.readers.samples import Samples
 
 ACTIVATIONS = "(rounded activations)"
 _SIMULATED_SAMPLES = 256
@@ -45,10 +44,27 @@ def loss_shares(judge: Judge, plan: Plan, trials: list[Runs], progress: Progress
 
 
 def simulated_loss(
-    graph: Graph, plan: Plan, samples: Samples, stream: bool, progress: Progress
+    plan: Plan, calibration: Calibration, progress: Progress
 ) -> tuple[float, dict[str, float]]:
     """What a stored plan loses on some of the samples, and the share of each cause."""
-    calibration = Calibration(graph, samples, stream)
+    graph = calibration.graph
     judge, trials = Judge(graph, calibration), calibration.for_probes(_SIMULATED_SAMPLES)
     (score,) = judge.measure(trials, [Simulation(graph, plan.weights, plan.encodings)])
     return score.loss, loss_shares(judge, plan, trials, progress)
+
+
+def saturated_shares(plan: Plan, calibration: Calibration) -> dict[str, float]:
+    """For each computed tensor, in running order: the share of the float model's values that it cannot hold.
+
+    An end past which nothing changes anyway, as before a tanh, does not count.
+    """
+    graph, runs = calibration.graph, calibration.chosen.first(_SIMULATED_SAMPLES)
+    names = [name for name in graph.writers if name in plan.encodings]
+    shares, matters = dict.fromkeys(names, 0.0), reaches(graph, is_wide=False)
+    for part in runs.split(graph):
+        (values,) = Simulation(graph).trace(part, names)
+        for name, x in values.items():
+            (low, high), step = plan.encodings[name].storable, plan.encodings[name].scale
+            x = np.clip(x, -matters[name], matters[name])
+            shares[name] += float(np.mean((x < low - step) | (x > high + step))) * len(part) / len(runs)
+    return shares

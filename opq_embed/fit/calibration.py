@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,6 +11,7 @@ import numpy as np
 from opq_embed.fit import policy
 from opq_embed.fit.inputs import survey_inputs
 from opq_embed.fit.simulate import Runs, Simulation, joined
+from opq_embed.fit.variants import at_other_loudness, is_logarithmic, sound_inputs, with_other_masks
 from opq_embed.ir.execute import Values
 from opq_embed.ir.graph import Graph
 from opq_embed.readers.samples import SampleArray, Samples
@@ -41,11 +42,12 @@ def affordable_probes(graph: Graph, probes: int) -> int:
     return int(np.clip(_PROBING_WORK / (work(graph) * max(probes, 1)), *_PROBING_COUNTS))
 
 
-def _live_elements(graph: Graph) -> int:
+def live_elements(graph: Graph, doubled: Collection[str] = ()) -> int:
+    """The most that are needed at once."""
     live, most = set(graph.sources), 1
     for node in graph.nodes:
         live |= set(node.outputs)
-        most = max(most, sum(graph.tensors[name].size for name in live))
+        most = max(most, sum(graph.tensors[name].size * (1 + (name in doubled)) for name in live))
         live -= graph.last_used_by(node)
     return most
 
@@ -54,18 +56,24 @@ class Calibration:
     """`fitting` is one step, with the float model's state. `trials` are kept back, if there are enough.
 
     A model with state is fitted and judged on the samples as a stream. Unless `stream` says that they are
-    one, it also meets each of them afresh, or with the state that `states` gives for it.
+    one, it also meets each of them afresh, or with the state that `states` gives for it. Unless `varies`
+    is false, the samples' variants count too.
     """
 
     is_made_up = False
 
     def __init__(
-        self, graph: Graph, samples: Samples, stream: bool, states: Mapping[str, SampleArray] | None = None
+        self,
+        graph: Graph,
+        samples: Samples,
+        stream: bool,
+        states: Mapping[str, SampleArray] | None = None,
+        varies: bool = True,
     ) -> None:
         self.graph, self.samples, self.stream, self._states = graph, samples, stream, states or {}
         self.inputs, self._oddness = survey_inputs(graph, samples)
         affordable = int(np.clip(_FITTING_WORK / work(graph), *_SAMPLE_COUNTS))
-        count = min(affordable, max(2 * policy.FEWEST_SAMPLES, _HELD_ELEMENTS // _live_elements(graph)))
+        count = min(affordable, max(2 * policy.FEWEST_SAMPLES, _HELD_ELEMENTS // live_elements(graph)))
         self.trials: list[Runs] = []
         self._others = np.zeros(0, int)  # samples that only ranges see
         splits = [self._split_stream] * bool(graph.states) + [self._split_samples] * (not stream)
@@ -76,6 +84,26 @@ class Calibration:
         runs, _, indices = parts[0 if not self._states else -1]
         labels, targets = (None if y is None else y[indices] for y in (samples.labels, samples.targets))
         self.labelled = runs, labels, targets
+        self.fitted_count, self.kept_count = len(self.fitting), sum(map(len, self.trials))  # of real samples
+        self._other_loudness: list[Runs] = []
+        if varies:
+            self._add_variants()
+
+    def _add_variants(self) -> None:
+        graph = self.graph
+        if masks := [name for name, each in self.inputs.items() if each.is_mask and each.is_constant]:
+            self.chosen, self.fitting = (
+                _side_by_side([each, with_other_masks(graph, masks, each)])
+                for each in (self.chosen, self.fitting)
+            )
+            self.trials += [with_other_masks(graph, masks, each) for each in self.trials]
+        if sounds := sound_inputs(graph):
+            self._other_loudness = [at_other_loudness(graph, self.inputs, self.chosen)]
+            for name in sounds:
+                self.inputs[name].observer.add(self._other_loudness[0].steps[0][graph.inputs.index(name)])
+            if is_logarithmic(graph):  # otherwise the loudest would drown all others in the fit
+                some = self.fitting.first(len(self.fitting) // 4)
+                self.fitting = _side_by_side([self.fitting, at_other_loudness(graph, self.inputs, some)])
 
     def _take(self, indices: np.ndarray) -> Runs:
         """Each with the state that it is given, or else the first."""
@@ -140,6 +168,7 @@ class Calibration:
 
     def for_ranges(self) -> Iterator[Runs]:
         yield self.chosen
+        yield from self._other_loudness
         size = max(self.chosen.lanes, 2 * policy.FEWEST_SAMPLES)
         for start in range(0, len(self._others), size):
             yield self._take(self._others[start : start + size])

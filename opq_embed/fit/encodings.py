@@ -1,8 +1,8 @@
 """How each activation is stored in fixed point."""
 
 import math
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from opq_embed.ir.encoding import FLOAT, Encoding
 from opq_embed.ir.graph import UNLIMITED, Graph, Interval
 from opq_embed.passes.bounds import channel_bounds
 
+MASK = Encoding("int8")  # firmware writes 0 and 1 as they are
 _UNBOUNDED = 1e20
 
 
@@ -30,9 +31,11 @@ class Group:
         return not (self.is_wide or self.is_exact or (self.given and self.given.type == "int16"))
 
 
-def group_tensors(graph: Graph, floats: Collection[str] = ()) -> list[Group]:
+def group_tensors(graph: Graph, ports: Mapping[str, Encoding] | None = None) -> list[Group]:
+    """`ports` are encodings to keep to."""
+    ports = ports or {}
     groups = {
-        name: Group([name], FLOAT if name in floats else tensor.source_encoding, is_exact=name in floats)
+        name: Group([name], ports.get(name, tensor.source_encoding), is_exact=name in ports)
         for name, tensor in graph.tensors.items()
         if tensor.constant is None
     }
@@ -41,6 +44,8 @@ def group_tensors(graph: Graph, floats: Collection[str] = ()) -> list[Group]:
             if group := groups.get((*node.inputs, *node.outputs)[position]):
                 if isinstance(need, Encoding):
                     group.given, group.is_exact = need, True
+                elif need == "int16" and group.is_exact and group.given == MASK:
+                    group.given = replace(MASK, type="int16")
                 else:
                     group.is_wide |= need == "int16"
                     group.is_exact |= need == "int8"
@@ -121,10 +126,13 @@ class Encoder:
     """Gives the encodings for any choice of which groups are int16."""
 
     def __init__(
-        self, graph: Graph, floats: Collection[str], ranges_of: Callable[[set[str]], SampledRanges] | None
+        self,
+        graph: Graph,
+        ports: Mapping[str, Encoding],
+        ranges_of: Callable[[set[str]], SampledRanges] | None,
     ) -> None:
         """`ranges_of` measures tensors on samples. Without any, ranges are proved from the source's."""
-        self.graph, self.groups = graph, group_tensors(graph, floats)
+        self.graph, self.groups = graph, group_tensors(graph, ports)
         free = {group: self._origins(group) for group in self.groups if group.given is None}
         self._sampled = ranges_of({name for names in free.values() for name in names}) if ranges_of else None
         self._bounds = _proven_bounds(graph) if free and not ranges_of else {}
@@ -132,6 +140,12 @@ class Encoder:
             group.is_wide |= not self._sampled or any(map(self._sampled.needs_int16, names))
         self._reaches = {is_wide: reaches(graph, is_wide) for is_wide in (False, True)}
         self._known: dict[tuple[Group, bool], Encoding] = {}
+
+    @property
+    def counted(self) -> list[str]:
+        """The tensors that must be stored in steps of one, as tokens are."""
+        exact = (each for each in self.groups if each.is_exact and each.given and not each.given.is_float)
+        return [name for each in exact if each.given and each.given.scale == 1 for name in each.tensors]
 
     def encodings(self, wide: Collection[Group] = ()) -> dict[str, Encoding]:
         for key in ((group, group in wide) for group in self.groups):

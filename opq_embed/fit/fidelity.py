@@ -12,7 +12,7 @@ from opq_embed.fit import policy
 from opq_embed.fit.calibration import Calibration
 from opq_embed.fit.heads import heads_of, settled
 from opq_embed.fit.measures import Evidence, Logits, Measure, Quantities
-from opq_embed.fit.simulate import Runs, Simulation, with_weights
+from opq_embed.fit.simulate import Runs, Simulation, joined, with_weights
 from opq_embed.ir.execute import Values
 from opq_embed.ir.graph import Graph, Meaning
 from opq_embed.progress import Progress, quietly
@@ -119,9 +119,11 @@ class Judge:
         self._measurers = [
             Quantities(graph, head, evidence, asked)
             if head.meaning is Meaning.VALUES
-            else Logits(graph, head, seen, asked or policy.ALLOWED_LOSS)
+            else Logits(graph, head, seen, asked)
             for head in self.heads
         ]
+        copied = (each.reconstructed for each in self._measurers if isinstance(each, Quantities))
+        self._compared = [*self.watched, *filter(None, copied)]
 
     @property
     def readings(self) -> int:
@@ -138,6 +140,13 @@ class Judge:
             each.head.output
             for each in self._measurers
             if isinstance(each, Quantities) and each.strictness > 1
+        ]
+
+    @property
+    def rare_logits(self) -> list[str]:
+        """The tensors that decide on classes which the samples show to be rare."""
+        return [
+            each.head.judged for each in self._measurers if isinstance(each, Logits) and each.has_rare_classes
         ]
 
     def of(self, graph: Graph) -> "Judge":
@@ -159,17 +168,17 @@ class Judge:
         parts = [(trial, part) for trial, runs in enumerate(trials) for part in runs.split(self.graph)]
         for trial, part in progress(parts, label):
             wanted = (
-                {*used, *self.graph.sources, *self.graph.results} if len(part.steps) == 1 else self.watched
+                {*used, *self.graph.sources, *self.graph.results} if len(part.steps) == 1 else self._compared
             )
             steps = list(Simulation(self.graph).trace(part, wanted))
-            exact = self._joined(steps)
+            exact = _joined(steps, self._compared)
             for subject, found in zip(subjects, tallies, strict=True):
-                rough = self._joined(subject.follow(part, steps, self.watched))
+                rough = _joined(subject.follow(part, steps, self.watched), self.watched)
                 measures = (each for measurer in self._measurers for each in measurer.measures(exact, rough))
                 for index, measure in enumerate(measures):
                     found.setdefault((trial, index), _Tally(measure)).add(measure)
         return [_worst([tally.score() for tally in found.values()]) for found in tallies]
 
-    def _joined(self, steps: Iterable[Values]) -> Values:
-        parts = list(steps)
-        return {name: np.concatenate([part[name] for part in parts]) for name in self.watched}
+
+def _joined(steps: Iterable[Values], names: list[str]) -> Values:
+    return joined([{name: step[name] for name in names} for step in steps])

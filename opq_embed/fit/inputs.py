@@ -22,6 +22,7 @@ class InputSurvey:
     bounds: Interval  # that its values evidently cannot pass, as a pixel's
     is_whole: bool
     is_constant: bool
+    is_mask: bool  # of a type for whole numbers, with only zeros and ones
 
     @property
     def widest(self) -> Interval:
@@ -62,6 +63,13 @@ def survey_inputs(graph: Graph, samples: Samples) -> tuple[dict[str, InputSurvey
         if tensor.source_encoding:
             _check_scale(samples.name, name, tensor.source_encoding, (low, high), saturated[position].mean())
         observer = RangeObserver()
+        if tensor.is_whole and not is_whole[position]:
+            raise InputError(
+                f"{samples.name}: input {name!r} takes whole numbers, and some samples have fractions. "
+                "Give its tokens, counts or truth values as they are, with no scaling"
+            )
+        # A lone number that is always 0 or 1 may be a mode or a length, which can be anything.
+        is_mask = tensor.is_whole and low >= 0 and high <= 1 and (low < high or tensor.size > 1)
         ends = np.clip(np.stack([lows[position], highs[position]], axis=1), *tensor.limits)
         observer.add(ends, count=len(ends) * tensor.size)
         # One column that is a flag says nothing of the others.
@@ -73,9 +81,10 @@ def survey_inputs(graph: Graph, samples: Samples) -> tuple[dict[str, InputSurvey
         )
         surveys[name] = InputSurvey(
             observer,
-            bounds=(low, high) if is_bounded else UNLIMITED,
+            bounds=(0, 1) if is_mask else (low, high) if is_bounded else UNLIMITED,
             is_whole=bool(is_whole[position]),
             is_constant=bool(is_constant[position]),
+            is_mask=is_mask,
         )
     return surveys, oddness.max(axis=0)
 

@@ -37,12 +37,12 @@ class Measure:
 
 
 class Logits:
-    def __init__(self, graph: Graph, head: Head, seen: Values, allowed: float) -> None:
-        self.graph, self.head, self.allowed = graph, head, allowed
+    def __init__(self, graph: Graph, head: Head, seen: Values, asked: float | None) -> None:
+        self.graph, self.head, self.allowed = graph, head, asked or policy.ALLOWED_LOSS
         y = self._informative(seen)
         self._centre, variance = _spread(y)
         self._signal = float(variance.mean()) or float(np.square(y).mean()) + _TINY
-        self._tail_signal = max(float(seen[head.output].var(axis=0).mean()), allowed**2)
+        self._tail_signal = max(float(seen[head.output].var(axis=0).mean()), self.allowed**2)
         # The classes that few samples show, or none.
         columns = y.shape[-1]
         if head.meaning is Meaning.DETECTIONS:
@@ -50,6 +50,9 @@ class Logits:
         else:
             shares = np.bincount(y.argmax(axis=-1).ravel(), minlength=columns) * columns / y[..., 0].size / 2
         self._rare = np.flatnonzero(shares < policy.RARE_CLASS)
+        # Noise moves every boundary towards the rarer side. With too few samples, any class may be missing.
+        is_shown = y[..., 0].size >= policy.FEWEST_SAMPLES * columns and not asked
+        self.has_rare_classes = is_shown and len(self._rare) > 0
 
     def _informative(self, values: Values) -> np.ndarray:
         y = values[self.head.judged].astype(np.float64)
@@ -75,7 +78,9 @@ class Logits:
             if self.head.meaning is not Meaning.DETECTIONS:
                 errors -= np.take_along_axis(errors, wanted.argmax(axis=-1)[..., None], axis=-1)
             lost = _by_sample(_on_boundary(errors[..., self._rare]))
-            yield Measure(f"the rare classes of {name}", lost, policy.WORST_CHANNEL * self.allowed)
+            allowed = policy.WORST_CHANNEL * self.allowed
+            strictness = allowed / policy.RARE_AIM if self.has_rare_classes else 1
+            yield Measure(f"the rare classes of {name}", lost, allowed, strictness=strictness)
         if self.head.tail:
             errors = rough[self.head.output] - self._finished(rough[self.head.judged])
             lost = errors != 0 if self.head.is_label else np.square(errors) / self._tail_signal
@@ -135,31 +140,46 @@ class Quantities:
         )
         # A filter is there for how it differs from its input, and a skip connection for what is added to it.
         learnt = (y - self._by_channel(evidence.unweighted[head.output])).var(axis=0).mean(axis=0)
-        self._signal = np.clip(
-            np.fmin(residual, np.where(learnt > 0, learnt, variance)), 1e-10 * variance, variance
-        )
+        varying = np.fmin(np.where(learnt > 0, learnt, variance), variance)
+        self._signal = np.maximum(np.fmin(residual, varying), 1e-10 * variance)
         self._base, self.strictness = asked or policy.ALLOWED_LOSS, 1.0
         self._allowed: np.ndarray | float = self._base
         self._own_error = None if asked else self._distance(y, evidence.targets)
-        self._least = np.full(len(variance), np.inf)
-        if asked or self._own_error is not None or (copied and _has_bottleneck(graph, copied, head.output)):
+        is_map, self._least = y[0].size > policy.MAP_VALUES, np.full(len(variance), np.inf)
+        if not (asked or is_map or head.is_bounded):
+            # Where positive values span decades, as a count's or a price's do, the small ones matter too.
+            low, middle = np.quantile(y, (0.1, 0.5), axis=(0, 1))
+            self._least = np.where((y.min(axis=(0, 1)) > 0) & (middle**2 < variance), low**2, np.inf)
+        if self._own_error is not None:
+            assert evidence.targets is not None
+            errors = np.square(y - self._by_channel(evidence.targets))
+            self._own_relative_error = np.mean(errors / self._squared_sizes(y), axis=(0, 1)) + _TINY
+        self._worst_channel: np.ndarray | float = policy.WORST_CHANNEL
+        self.reconstructed: str | None = None  # the input, for an autoencoder
+        if asked or self._own_error is not None:
             return
-        is_map, is_alarm = y[0].size > policy.MAP_VALUES, self._is_alarm(y, evidence.unusual)
+        if copied and _has_bottleneck(graph, copied, head.output):
+            # Its score adds up the channels' errors. Each alone is held only to what a regressor's is.
+            self.reconstructed = copied
+            self._signal = np.full_like(variance, min(residual.mean(), varying.mean()))
+            self._worst_channel *= policy.OWN_ERROR_SHARE * residual / (self._base * self._signal)
+            self._score = _spread(_by_sample(np.square(y - self._by_channel(evidence.seen[copied]))))
+            return
         share = (
             policy.MAP_LOSS
             if is_map
             else self._base
-            if is_alarm or head.is_bounded
+            if head.is_bounded or self._is_alarm(y, evidence.unusual)
             else policy.REGRESSOR_LOSS
         )
         self._allowed = np.minimum(
             share * variance / self._signal, self._base if is_map else max(share, policy.SKIP_LOSS)
         )
         self.strictness = 1.0 if is_map else share / policy.REGRESSOR_AIM
-        if not (is_map or is_alarm or head.is_bounded):
-            # Where positive values span decades, as a count's or a price's do, the small ones matter too.
-            low, middle = np.quantile(y, (0.1, 0.5), axis=(0, 1))
-            self._least = np.where((y.min(axis=(0, 1)) > 0) & (middle**2 < variance), low**2, np.inf)
+
+    def _squared_sizes(self, y: np.ndarray) -> np.ndarray:
+        """Infinite for the channels that do not span decades."""
+        return np.maximum(np.square(y), self._least)
 
     def _distance(self, y: np.ndarray, other: np.ndarray | None) -> np.ndarray | None:
         """The usual mean square, if the output follows `other` more closely than chance would have it."""
@@ -186,15 +206,21 @@ class Quantities:
     def measures(self, exact: Values, rough: Values) -> Iterator[Measure]:
         name = f"output {self.head.output!r}"
         wanted, given = (self._by_channel(each[self.head.output]) for each in (exact, rough))
-        signal = np.minimum(self._signal, np.maximum(np.square(wanted), self._least))
+        signal = np.minimum(self._signal, self._squared_sizes(wanted))
         noise = _noise(wanted, given, self._centre, signal, signal / self._variance).mean(axis=1)
         yield Measure(name, noise.mean(axis=1), self._base, is_fidelity=True)
         shares = noise / self._allowed
         if self._own_error is not None:  # which counts a large value's error in full
-            added = np.fmin(np.square(given - wanted).mean(axis=1) / self._own_error, _TOTAL_LOSS)
+            own = np.minimum(self._own_error, self._own_relative_error * self._squared_sizes(wanted))
+            added = np.fmin((np.square(given - wanted) / own).mean(axis=1), _TOTAL_LOSS)
             shares = np.maximum(shares, added / policy.OWN_ERROR_SHARE)
         yield Measure(name, shares.mean(axis=1), 1, strictness=self.strictness, minds_each_sample=True)
-        yield Measure(name, shares, policy.WORST_CHANNEL, strictness=self.strictness)
+        yield Measure(name, shares, self._worst_channel, strictness=self.strictness)
+        if self.reconstructed:
+            x, (centre, variance) = self._by_channel(exact[self.reconstructed]), self._score
+            right, scored = (_by_sample(np.square(each - x)) for each in (wanted, given))
+            lost = _noise(right, scored, centre, variance + _TINY)
+            yield Measure(f"the reconstruction error of {name}", lost, policy.SCORE_LOSS)
 
 
 def _has_bottleneck(graph: Graph, source: str, output: str) -> bool:

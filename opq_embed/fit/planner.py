@@ -140,7 +140,9 @@ class Planner:
         if len(self.rounder.ties[name]) > 1:  # what suits one step's inputs would not suit the others'
             return self.rounder.round(name, bits)
         matrix = compensate(objective, self.rounder.scheme(name, bits), thorough)
-        return LayerWeights(matrix, objective.bias(matrix.dequantize()))
+        return LayerWeights(
+            matrix, objective.bias(matrix.dequantize()), objective.mean_outputs.astype(np.float32)
+        )
 
     def sensitivities(self, layers: list[str]) -> list[float]:
         """The strain for each unit of a layer's `Rounder.error`, with all the other layers exact."""

@@ -8,6 +8,10 @@ REGRESSOR_AIM = 2e-5  # and for as long as integers can give it, under half a pe
 SKIP_LOSS = 1e-3  # of what the weights add, where a skip connection carries most of an output
 MAP_LOSS = 1e-3  # for an output of more than MAP_VALUES, whose errors later steps average or threshold
 MAP_VALUES = 256
+SCORE_LOSS = (
+    0.02  # of the variance of an autoencoder's error on a sample: at most a quarter of a point of AUC
+)
+RARE_AIM = 0.002  # on the boundary of a class that the samples show to be rare: a logit's error of 0.18
 WORST_CHANNEL = 2.0  # times the allowed loss, for any one channel
 WORST_SAMPLE = 32.0  # and for any one sample
 
@@ -18,7 +22,7 @@ SMALL_MACS = 1_000_000
 # What an output is taken to be.
 TEMPERATURE = 2.0  # few samples lie near a decision boundary; softer probabilities let more speak for it
 CONFIDENT_LOGIT = 2.0  # the lead that a classifier usually gives its answer
-RARE_CLASS = 0.05  # the share of a two-class model's samples, and less in proportion for more classes
+RARE_CLASS = 0.1  # the share of a two-class model's samples, and less in proportion for more classes
 ALARM_GAIN = 8.0  # an output that unusual inputs move this much further than the samples do is a detector's
 
 # Samples.
@@ -31,6 +35,8 @@ INPUT_HEADROOM = 1.125  # the least, for an input with no evident bounds
 STRETCH = 2.0  # how much further from their mean the unusual inputs lie
 INT8_HEADROOM = 2.0  # the most that int8 gives up to them. A tensor that needs twice that is int16
 INT16_HEADROOM = 128.0
+LOUDER = 64.0  # times a sample of sound, or up to full scale if that is less
+QUIETER = 8.0
 CERTAIN_LOGIT = 6.0  # that a detector can always reach
 
 # A scale for each channel.

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class SampledRanges:
         self,
         graph: Graph,
         calibration: Calibration,
-        quantities: Iterable[str],
+        quantities: Collection[str],
         progress: Progress,
         names: set[str],
     ) -> None:
@@ -32,6 +32,7 @@ class SampledRanges:
         self._shown = set(graph.outputs)  # with what is only moved there
         for node in (node for node in reversed(graph.nodes) if node.op.passes_values):
             self._shown.update(node.inputs if node.outputs[0] in self._shown else ())
+        self._final = _after_the_layers(graph, quantities)
         self._detectors = _logits_of_detectors(graph)
         self._observers = {name: survey.observer for name, survey in calibration.inputs.items()}
         inner = {name: RangeObserver() for name in names - self._observers.keys()}
@@ -78,7 +79,9 @@ class SampledRanges:
             most = (
                 np.abs(seen).max() * (policy.INT16_HEADROOM if is_wide else policy.INT8_HEADROOM) or math.inf
             )
-            ends.append(np.clip(2 * beyond if is_wide else seen + (beyond - seen) / 4, -most, most))
+            # One clipped value among a layer's many inputs matters little, but nothing dilutes a result.
+            narrow = beyond if name in self._final else seen + (beyond - seen) / 4
+            ends.append(np.clip(2 * beyond if is_wide else narrow, -most, most))
         if name in self._detectors:  # it must be able to fire, even if no sample made it
             ends.append((-policy.CERTAIN_LOGIT, policy.CERTAIN_LOGIT))
         survey = self._inputs.get(name)
@@ -129,6 +132,15 @@ def _logits_of_detectors(graph: Graph) -> set[str]:
         elif node.op.meaning is Meaning.DETECTIONS and result in final:
             logits.update(node.inputs)
     return logits
+
+
+def _after_the_layers(graph: Graph, outputs: Iterable[str]) -> set[str]:
+    """The outputs of few values, and what lies between them and the last layers with weights."""
+    found = {name for name in outputs if graph.tensors[name].size <= policy.MAP_VALUES}
+    for node in reversed(graph.nodes):
+        if node.name not in graph.layers and found.intersection(node.outputs):
+            found.update(x for x in node.inputs if graph.tensors[x].size <= policy.MAP_VALUES)
+    return found
 
 
 def _follows_float(graph: Graph, name: str) -> bool:

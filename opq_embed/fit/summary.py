@@ -41,8 +41,8 @@ def summarise(choice: Choice, keeps_state: bool) -> dict[str, Any]:
         "samples": calibration
         and {
             "given": len(calibration.samples),
-            "fitted": len(calibration.fitting),
-            "kept_back": sum(map(len, planner.trials)),
+            "fitted": calibration.fitted_count,
+            "kept_back": calibration.kept_count,
             "stream": calibration.stream,
         },
         "fidelity": max(1 - verdict.score.loss, 0) if verdict else None,

@@ -2,6 +2,7 @@
 
 import bisect
 import functools
+from dataclasses import replace
 
 import numpy as np
 
@@ -31,7 +32,9 @@ def harmed_layers(graph: Graph, rounder: Rounder, layers: list[str]) -> list[str
         if node.name in errors and _may_meet_own_units(graph, node, errors[node.name])
     ]
 
-    calibration = Calibration(graph, _made_up(graph, first), stream=bool(graph.states))
+    # Made-up inputs are real numbers, whatever type the source gives them.
+    graph = replace(graph, tensors={name: replace(x, is_whole=False) for name, x in graph.tensors.items()})
+    calibration = Calibration(graph, _made_up(graph, first), stream=bool(graph.states), varies=False)
     calibration.is_made_up = True
     judge, trials = Judge(graph, calibration), calibration.for_probes(_COUNTS[1])
     harm = _local_harm(graph, calibration.chosen.first(2), errors)

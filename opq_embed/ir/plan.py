@@ -12,6 +12,7 @@ from opq_embed.quant.matrix import QuantizedMatrix
 class LayerWeights:
     matrix: QuantizedMatrix
     bias: np.ndarray  # float32 [rows]
+    means: np.ndarray | None = None  # float32 [rows]: of the outputs on the samples, before any clamp
 
 
 @dataclass(frozen=True, eq=False)

@@ -77,12 +77,15 @@ def _best_scales(
 
 
 def _refit_scales(objective: Objective, matrix: QuantizedMatrix, scheme: Scheme) -> QuantizedMatrix:
-    """Least squares, with the codes held."""
+    """With the codes held, so that outputs follow the target's with a slope of one.
+
+    Least squares would draw them all towards their mean, and so away from every rare class.
+    """
     weights = matrix.dequantize().astype(np.float64)
-    weighed = objective.weigh(weights)
+    weighed = objective.weigh(objective.target)
     axis = None if scheme.recipe.granularity == "tensor" else 1
-    along, energy = ((weighed * each).sum(axis=axis, keepdims=True) for each in (objective.target, weights))
-    factors = np.divide(along, energy, out=np.ones_like(along), where=energy > 0)
+    energy, along = ((weighed * each).sum(axis=axis, keepdims=True) for each in (objective.target, weights))
+    factors = np.divide(energy, along, out=np.ones_like(along), where=2 * along > np.abs(energy))
     return replace(matrix, scales=(matrix.scales * factors).astype(np.float32))
 
 

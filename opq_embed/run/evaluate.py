@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from opq_embed.errors import InputError
-from opq_embed.fit.blame import simulated_loss
+from opq_embed.fit.blame import saturated_shares, simulated_loss
+from opq_embed.fit.calibration import Calibration
 from opq_embed.fit.comparison import Comparison
 from opq_embed.fit.simulate import Runs, Simulation, one_thread
 from opq_embed.folder.index import ModelFolder, open_model
 from opq_embed.ir.execute import Values, run_graph
 from opq_embed.ir.graph import Graph
+from opq_embed.ir.plan import Plan
 from opq_embed.ir.sample_format import NO_OPTIONS, SampleFormat
 from opq_embed.progress import Progress, quietly
 from opq_embed.readers.samples import Samples, read_samples
@@ -43,11 +45,13 @@ def evaluate(
     )
     plan = opened.plan
     with one_thread():
+        calibration = Calibration(opened.graph, samples, stream, varies=False)
         outputs, saturated = _compare(opened, samples, stream, progress)
         unused = _unused_answers(opened, samples, outputs)
         if unused and format.labels:
             raise InputError(f"{samples.name}: {unused}. Give --labels a column for each, or one of classes.")
-        loss, shares = simulated_loss(opened.graph, plan, samples, stream, progress)
+        loss, shares = simulated_loss(plan, calibration, progress)
+        inner = _saturation_notes(plan, saturated_shares(plan, calibration))
     return {
         "name": opened.name,
         "samples": len(samples),
@@ -64,6 +68,7 @@ def evaluate(
             if share > 0
         ],
         "notes": _notes(opened, samples, saturated, outputs)
+        + inner
         + ([f"The labels were not used: {unused}."] if unused else []),
     }
 
@@ -123,6 +128,19 @@ def _unused_answers(folder: ModelFolder, samples: Samples, outputs: list[dict[st
     width = 1 if samples.targets is None else samples.targets.shape[1]
     sizes = " and ".join(f"{port.size:,}" for port in folder.contract.outputs)
     return f"each sample has {width:,} of them, and the model gives {sizes} values"
+
+
+def _saturation_notes(plan: Plan, shares: dict[str, float]) -> list[str]:
+    """The first tensor that saturates is the cause, and the later ones may only follow from it."""
+    names = [name for name, share in shares.items() if share > _NOTABLE_SATURATION]
+    if not names:
+        return []
+    low, high = plan.encodings[names[0]].storable
+    later = f", and so do some of {len(names) - 1} more" * (len(names) > 1)
+    return [
+        f"{shares[names[0]]:.0%} of the values of tensor {names[0]!r} lie outside its range, "
+        f"{low:.4g} to {high:.4g}{later}. Calibrate on samples like these."
+    ]
 
 
 def _notes(

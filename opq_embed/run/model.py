@@ -122,6 +122,11 @@ class Model:
         contract, ports = self.folder.contract, list(self.inputs)
         window = contract.feed.shape if contract.feed and contract.feed.hop else None
         real = [_real(ports[i], values, batched, None if i else window) for i, values in enumerate(inputs)]
+        for port, values in zip(ports, real, strict=True):
+            if self.folder.graph.tensors[port.name].is_whole and (values != np.rint(values)).any():
+                raise InputError(
+                    f"input {port.name!r} takes whole numbers, such as tokens, and these have fractions"
+                )
         if real and real[0].shape[1] > ports[0].size:  # whole windows, which the instance cuts into hops
             stored = [port.encoding.encode(values) for port, values in zip(ports, real, strict=True)]
         else:

@@ -120,6 +120,52 @@ def test_float_ports_keep_a_graphs_meaning():
     np.testing.assert_allclose(run_graph(rewritten, x)[0], run_graph(graph, x)[0], atol=2e-4)
 
 
+def test_a_large_intercept_leaves_no_offset():
+    b, (weights, bias) = Builder(), matrix(6, 24)
+    graph = b.finish(b.add(Conv(20 * weights, bias + 1000), b.input("x", (1, 24))))
+    x = vectors(400)
+    (exact,), _ = run_graph(graph, [x])
+    result = fitted(graph, {"x": x, "y": exact + np.random.default_rng(0).normal(0, 2, exact.shape)})
+    assert port_types(result)[1] == "int16"
+    assert np.abs((outputs_of(result, x) - exact).mean(axis=0)).max() < 0.03
+
+
+def test_a_rare_class_keeps_its_recall():
+    graph, fresh = mlp(Softmax(), outputs=3), vectors(20_000, seed=1)
+    (logits,), _ = run_graph(replace(graph, outputs=("last[0]",)), [fresh])
+    graph.layers["last[0]"].bias[2] -= np.quantile(logits[..., 2] - logits[..., :2].max(-1), 0.98)
+    rare = fresh[run_graph(graph, [fresh])[0][0].argmax(-1).ravel() == 2]
+    assert np.mean(outputs_of(fitted(graph, vectors(300)), rare).argmax(-1) == 2) > 0.96
+
+
+def autoencoder(size=320):
+    """It keeps eight of the directions that its samples vary in. Also gives a source of samples."""
+    b, random = Builder(), np.random.default_rng(0)
+    basis = np.linalg.qr(random.normal(size=(size, 8)))[0].astype(np.float32)
+    basis *= np.geomspace(0.02, 2, size, dtype=np.float32)[:, None]
+    centre = np.linspace(-30, 0, size, dtype=np.float32)
+    inverse = np.linalg.pinv(basis)
+    code = b.add(Conv(inverse, -inverse @ centre), b.input("x", (1, size)))
+
+    def samples(count):
+        return np.float32(
+            centre + random.normal(0, 12, (count, 8)) @ basis.T + random.normal(size=(count, size))
+        )
+
+    return b.finish(b.add(Conv(basis, centre), code)), samples
+
+
+def test_an_autoencoder_keeps_its_score_in_int8_though_some_channels_hardly_vary():
+    graph, samples = autoencoder()
+    result, fresh = fitted(graph, samples(300)), samples(300)[:, None]
+    assert port_types(result) == ["int8", "int8"]
+    exact, rough = (
+        np.square(y - fresh).mean(axis=-1)
+        for y in (run_graph(graph, [fresh])[0][0], outputs_of(result, fresh))
+    )
+    assert np.square(rough - exact).mean() < 0.02 * exact.var()
+
+
 def test_a_regressor_is_judged_strictly_or_by_its_own_error():
     graph, x, fresh = mlp(outputs=1), vectors(600), vectors(500, seed=1)
     (exact,), _ = run_graph(graph, [x])
@@ -202,10 +248,23 @@ def test_a_small_correction_on_a_skip_connection_survives():
     assert error.std() < 0.04 * (exact.ravel() - fresh[:, 0]).std()
 
 
-def test_small_values_of_an_output_that_spans_decades_survive():
-    graph, fresh = mlp(Unary("exp"), outputs=1), 2 * vectors(300, seed=1)
+@pytest.mark.parametrize(("spread", "has_targets"), [(2, False), (5, False), (5, True)])
+def test_small_values_of_an_output_that_spans_decades_survive(spread, has_targets):
+    graph, x, fresh = mlp(Unary("exp"), outputs=1), spread * vectors(300), spread * vectors(300, seed=1)
+    y = run_graph(graph, [x])[0][0] * np.random.default_rng(0).lognormal(0, 0.1, (300, 1, 1))
+    result = fitted(graph, {"x": x, "y": y} if has_targets else x)
+    errors = np.abs(outputs_of(result, fresh) / run_graph(graph, [fresh])[0][0] - 1)
+    assert np.median(errors) < 0.01 * spread and np.quantile(errors, 0.8) < 0.1
+
+
+def test_an_int8_result_has_room_for_its_tail():
+    graph, x, fresh = mlp(outputs=1), vectors(300), 1.6 * vectors(300, seed=1)
+    y = run_graph(graph, [x])[0][0]
+    result = fitted(graph, {"x": x, "y": y + np.random.default_rng(0).normal(0, y.std(), y.shape)})
+    assert port_types(result)[1] == "int8"
+    low, high = result.plan.encodings[result.graph.outputs[0]].storable
     (exact,), _ = run_graph(graph, [fresh])
-    assert np.median(np.abs(outputs_of(fitted(graph, 2 * vectors(300)), fresh) / exact - 1)) < 0.02
+    assert low < exact.min() and exact.max() < high
 
 
 @pytest.mark.parametrize("labels", [None, np.zeros(300)], ids=["unlabelled", "all normal"])

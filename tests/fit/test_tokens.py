@@ -56,3 +56,14 @@ def test_a_value_that_is_never_chosen_may_be_nan(tmp_path):
     y = m.Where(m.Greater(x, 0.0), m.Log(x), 0.0)
     samples, unseen = random.normal(size=(64, 1, 4)), np.float32([[-1, 0, 0.5, 2]])
     assert_right_in_fixed_point(m, y, [samples], [unseen], tmp_path)
+
+
+def test_a_fraction_is_not_rounded_into_another_token(tmp_path):
+    m = OnnxModel()
+    path = m.save(tmp_path, m.Gather(TABLE, m.Cast(m.input([1, 4]), to=7)))
+    samples = np.float32(random.integers(0, 1000, (64, 1, 4)))
+    model = opq_embed.compile(
+        path, tmp_path / "out", calibration=samples, arithmetic="fixed", bits=8, check=False
+    )
+    with pytest.raises(opq_embed.InputError, match="takes whole numbers"):
+        model.run([[1, 2.7, 3, 4]])

@@ -43,6 +43,8 @@ def test_samples_outside_the_calibrated_range_are_pointed_out(tiny):
     evaluation = evaluate(tiny / "out put", tiny_model.samples() * 255)
     assert evaluation["outputs"][0]["top1"] is None
     assert "outside its range" in evaluation["notes"][0]
+    first = opq_embed.load(tiny / "out put").folder.graph.nodes[0].outputs[0]
+    assert f"tensor {first!r} lie outside" in evaluation["notes"][1]
     assert not evaluate(tiny / "out put", tiny_model.samples())["notes"]
 
 

@@ -166,7 +166,7 @@ def _raised(
 
     weight = magnitudes.sum(axis=1)
     swing = (steps - 1) * weight
-    if (stage := _output_stage(gains, layer.bias, swing, target, bias_step)) is None:
+    if (stage := _output_stage(gains, layer, swing, target, bias_step)) is None:
         return None
     packed_gains, centred_biases = stage
     biases = centred_biases - (source.zero_point + input_offset) * integers.sum(axis=1)
@@ -207,14 +207,15 @@ def _louder_rows(
 
 
 def _output_stage(
-    gains: np.ndarray, real_biases: np.ndarray, swing: np.ndarray, target: Encoding, bias_step: int
+    gains: np.ndarray, layer: LayerWeights, swing: np.ndarray, target: Encoding, bias_step: int
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """Each row's packed gain and B, if the error is small. No family bears on that."""
     steps = 256**target.dtype.itemsize
-    offsets = real_biases.astype(np.float64) / target.scale + target.zero_point + 0.5
+    offsets = layer.bias.astype(np.float64) / target.scale + target.zero_point + 0.5
     # The error grows away from the pivot. In int16 it reaches many steps, which would drown a quiet channel
-    # unless that pivot is real zero. In int8 it stays far below a step.
-    exact_at = target.zero_point if target.type == "int16" else 0
+    # unless that pivot is where its values lie. In int8 it stays far below a step.
+    usual = 0.0 if layer.means is None else layer.means
+    exact_at = target.encode(usual).astype(np.int64) if target.type == "int16" else 0
     pivots = np.clip((exact_at - offsets) / np.where(gains == 0, np.inf, gains), -swing, swing)
     at_pivots = np.clip(offsets + gains * pivots, -steps, steps)
     largest_biases = np.where(swing == 0, 2**16 * bias_step, LARGEST_BIAS)
