@@ -4,7 +4,7 @@
  *     m0 = g0 (d0 - d2),   m1 = (g0 + g1 + g2) (d1 + d2),   2 y0 = 2 m0 + m1 + m2,
  *     m3 = g2 (d3 - d1),   m2 = (g0 - g1 + g2) (d2 - d1),   2 y1 = 2 m3 + m1 - m2.
  *
- * Each transform is applied across, then down. All are linear, so they act on words that hold two rows as in
+ * Each transform is applied down and across. All are linear, so they act on words that hold two rows as in
  * conv_tile.h, with K = 7, and only the outputs are separated.
  *
  * The driver's pixels are squares; at an odd size, the last overlaps the one before it. Two squares share a
@@ -27,50 +27,50 @@ OPQ_INLINE void opq_transform_inputs(opq_u32_t *to, int apart, uint32_t d0, uint
     OPQ_IN_ORDER();
 }
 
-/* One row of a square's inputs, which starts at column `x` of `line`. Null is a line of padding. */
-OPQ_INLINE void opq_transform_across(const opq_patches_t *patches, const uint8_t *line, int32_t x,
-                                     const opq_u32_t *padding, opq_u32_t *to)
+/* Transforms two columns of a square's inputs down, from `at` on. */
+OPQ_FUNCTION void opq_transform_down(const opq_patches_t *patches, const uint8_t *input,
+                                     const opq_cursor_t *at, const opq_u32_t *padding, opq_u32_t *square)
 {
-    const uint32_t depth = patches->depth;
-    const opq_u32_t *d0 = padding, *d1 = padding, *d2 = padding, *d3 = padding;
-    if (line) {
-        d1 = (const void *)(line + (uint32_t)(x + 1) * depth);
-        d2 = d1 + depth / 4;
-        d0 = x >= 0 ? d1 - depth / 4 : padding;
-        d3 = x + 3 < patches->width ? d2 + depth / 4 : padding;
-    }
-    const opq_u32_t *const end = d0 + depth / 4;
-    do {
-        const uint32_t a = *d0++, b = *d1++, c = *d2++, d = *d3++;
-        OPQ_IN_ORDER();
+    for (uint32_t column = 0; column < 2; column++) {
+        const uint32_t x = (uint32_t)at->x + column, depth = patches->depth, width = (uint32_t)patches->width;
+        const uint32_t height = x < width ? (uint32_t)patches->height : 0;
+        const opq_u32_t *d[4];
         OPQ_UNROLL
-        for (int odd = 0; odd < 2; odd++, to += OPQ_SQUARES_STEP) {
-            opq_transform_inputs(to, 2, opq_signed_halves(a, odd), opq_signed_halves(b, odd),
-                                 opq_signed_halves(c, odd), opq_signed_halves(d, odd));
+        for (uint32_t row = 0; row < 4; row++) {
+            const uint32_t y = (uint32_t)at->y + row;
+            d[row] = y < height ? (const void *)(input + (y * width + x) * depth) : padding;
         }
-        OPQ_HIDE(to);
-    } while (d0 != end);
+        const opq_u32_t *const end = d[0] + depth / 4;
+        opq_u32_t *to = square + 2 * column;
+        do {
+            const uint32_t a = *d[0]++, b = *d[1]++, c = *d[2]++, e = *d[3]++;
+            OPQ_IN_ORDER();
+            OPQ_UNROLL
+            for (int odd = 0; odd < 2; odd++, to += OPQ_SQUARES_STEP) {
+                opq_transform_inputs(to, 8, opq_signed_halves(a, odd), opq_signed_halves(b, odd),
+                                     opq_signed_halves(c, odd), opq_signed_halves(e, odd));
+            }
+            OPQ_HIDE(to);
+        } while (d[0] != end);
+        OPQ_HIDE(column);
+    }
 }
 
-OPQ_FUNCTION void opq_transform_square(const opq_patches_t *patches, const uint8_t *input,
-                                       const opq_cursor_t *at, const opq_u32_t *padding, opq_u32_t *to)
+/* Completes a square from its own first two columns, and the two at `right`. */
+OPQ_INLINE void opq_transform_across(opq_u32_t *square, const opq_u32_t *right, uint32_t depth)
 {
-    for (uint32_t row = 0; row < 4; row++) {
-        const uint32_t y = (uint32_t)at->y + row, line = (uint32_t)patches->width * patches->depth;
-        opq_transform_across(patches, y < (uint32_t)patches->height ? input + y * line : NULL, at->x, padding,
-                             to + 8 * row);
-    }
-    const opq_u32_t *const end = to + patches->depth / 2 * OPQ_SQUARES_STEP;
+    const opq_u32_t *const end = square + depth / 2 * OPQ_SQUARES_STEP;
     do {
         OPQ_UNROLL
-        for (int column = 0; column < 8; column += 2) {
-            const uint32_t a = to[column], b = to[column + 8], c = to[column + 16], d = to[column + 24];
+        for (int row = 0; row < 32; row += 8) {
+            const uint32_t a = square[row], b = square[row + 2], c = right[row], d = right[row + 2];
             OPQ_IN_ORDER();
-            opq_transform_inputs(to + column, 8, a, b, c, d);
+            opq_transform_inputs(square + row, 2, a, b, c, d);
         }
-        to += OPQ_SQUARES_STEP;
-        OPQ_HIDE(to);
-    } while (to != end);
+        right += OPQ_SQUARES_STEP;
+        square += OPQ_SQUARES_STEP;
+        OPQ_HIDE(square);
+    } while (square != end);
 }
 
 /* The outputs in a row. */
@@ -79,23 +79,34 @@ OPQ_INLINE uint32_t opq_winograd_width(const opq_patches_t *patches)
     return (uint32_t)(patches->last_x + patches->left + 2);
 }
 
-/* A pixel of padding lies below the panel. */
+/* A pixel of padding lies below the panel. A square's last two columns are the first two of its neighbour, so
+ * if that comes next, they are transformed down only once, in the neighbour's place. */
 OPQ_FUNCTION void opq_winograd_pack(const opq_patches_t *patches, const uint8_t *input, opq_cursor_t *cursor,
                                     uint32_t count, uint8_t *panel)
 {
     uint8_t *const padding = panel - patches->depth;
+    opq_u32_t *square = (void *)panel;
+    int is_begun = 0;
     opq_fill_run(padding, patches->padding, patches->depth, 1);
-    for (uint32_t index = 0; index < count; index++) {
-        opq_u32_t *const square = opq_at(panel, index / 2 * 2 * patches->pitch + index % 2 * 4);
+    for (uint32_t index = 1;; index++) {
         *square = (uint32_t)(cursor->y + patches->top) * opq_winograd_width(patches) +
                   (uint32_t)(cursor->x + patches->left);
-        opq_transform_square(patches, input, cursor, (void *)padding, square + 2);
-        if (cursor->x == patches->last_x) {
-            cursor->x = -(int32_t)patches->left;
-            cursor->y = opq_min(cursor->y + 2, patches->last_y);
-        } else {
-            cursor->x = opq_min(cursor->x + 2, patches->last_x);
+        if (!is_begun) {
+            opq_transform_down(patches, input, cursor, (void *)padding, square + 2);
         }
+        const int ends_row = cursor->x == patches->last_x;
+        cursor->x += 2;
+        is_begun = index < count && cursor->x <= patches->last_x;
+        const uint32_t next = index % 2 ? 1 : patches->pitch / 2 - 1;
+        opq_u32_t *const right = square + 2 + (is_begun ? next : 4);
+        opq_transform_down(patches, input, cursor, (void *)padding, right);
+        opq_transform_across(square + 2, right, patches->depth);
+        cursor->x = ends_row ? -(int32_t)patches->left : opq_min(cursor->x, patches->last_x);
+        cursor->y = ends_row ? opq_min(cursor->y + 2, patches->last_y) : cursor->y;
+        if (index == count) {
+            break;
+        }
+        square += next;
     }
 }
 
