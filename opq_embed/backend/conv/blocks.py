@@ -177,6 +177,10 @@ class Blocks:
             )
         return copying + padding + (costs["run"] if self.small_patch[0] else whole)
 
+    def block_cycles(self) -> float:
+        """To start gathering one."""
+        return self.layer.lowering.core.costs["block"]["gather"]
+
     @property
     def patch_cycles(self) -> float:
         """To multiply one by all the tiles."""
@@ -215,7 +219,9 @@ class Blocks:
             pixels = round_up(-(-count // blocks), tiling.pixels)
             calls, patches = self.sweeps(pixels)
             sweeping = (
-                blocks * costs["gather"] + calls * self.tiles * costs["tile"] + patches * self.patch_cycles
+                blocks * self.block_cycles()
+                + calls * self.tiles * costs["tile"]
+                + patches * self.patch_cycles
             )
             for is_kept in (False, True):
                 cycles = self.layer.geometry.images * (

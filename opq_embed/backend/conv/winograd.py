@@ -44,6 +44,10 @@ class Squares(Blocks):
     def gather_cycles(self) -> float:
         return self.depth * self.tiling.costs["gather"] + self.tiling.costs["square"]
 
+    def block_cycles(self) -> float:
+        """Its first square shares no columns."""
+        return super().block_cycles() + self.gather_cycles() * self.tiling.costs["unshared"]
+
 
 @lru_cache(CACHED_LAYERS)
 def _cannot_overflow(weights: SmallLevels) -> bool:
