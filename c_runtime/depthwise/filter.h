@@ -31,13 +31,18 @@ OPQ_INLINE void opq_start_filter(opq_filter_t *job, const opq_planes_t *planes, 
                                  const opq_plane_tile_t *tile, uint32_t stride)
 {
     job->plane = opq_at(arena, planes->plane);
-    job->out = tile->out;
     job->taps = opq_at(arena, planes->taps);
     job->steps = planes->steps;
     job->out_step = planes->channels * planes->output_bytes;
     job->out_skip = (planes->across.outputs - tile->columns.outputs) * job->out_step;
     job->row_bytes = tile->columns.outputs * stride;
     job->row_step = planes->down.stride * planes->pitch;
+}
+
+/* `offset` is the bytes to the group's first channel. */
+OPQ_INLINE void opq_aim_filter(opq_filter_t *job, const opq_plane_tile_t *tile, uint32_t offset)
+{
+    job->out = tile->out + offset;
     job->all_rows = tile->rows.outputs * job->row_step;
 }
 

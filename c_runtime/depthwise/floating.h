@@ -12,10 +12,9 @@ typedef struct {
 } opq_float_depthwise_t;
 
 OPQ_FUNCTION void opq_float_filter(const opq_float_depthwise_t *layer, void *arena,
-                                   const opq_plane_tile_t *tile, uint32_t channel)
+                                   const opq_plane_tile_t *tile, uint32_t channel, const opq_f32_t *taps)
 {
     const opq_planes_t *const planes = &layer->planes;
-    const opq_f32_t *const taps = opq_decode_float_row(&layer->rows, channel, opq_at(arena, planes->taps));
     const int32_t *const steps = planes->steps;
     const uint32_t count = layer->rows.columns, stride = planes->across.stride;
     const uint32_t width = tile->columns.outputs, channels = planes->channels;
@@ -43,17 +42,20 @@ OPQ_FUNCTION void opq_float_filter(const opq_float_depthwise_t *layer, void *are
     }
 }
 
-OPQ_FUNCTION void opq_float_depthwise_tile(const void *step, void *arena, const opq_plane_tile_t *tile)
+OPQ_FUNCTION void opq_float_depthwise(const opq_float_depthwise_t *layer, void *arena)
 {
-    for (uint32_t channel = 0; channel < ((const opq_planes_t *)step)->channels; channel++) {
-        opq_load_plane(step, arena, tile, channel, 4);
-        opq_float_filter(step, arena, tile, channel);
+    const opq_planes_t *const planes = &layer->planes;
+    opq_plane_tile_t tile;
+    for (opq_start_tiles(&tile); opq_next_tile(planes, arena, &tile);) {
+        for (uint32_t channel = 0; channel < planes->channels; channel++) {
+            const opq_f32_t *const taps =
+                opq_decode_float_row(&layer->rows, channel, opq_at(arena, planes->taps));
+            do {
+                opq_load_plane(planes, arena, &tile, channel, 4);
+                opq_float_filter(layer, arena, &tile, channel, taps);
+            } while (opq_slide_down(planes, arena, &tile));
+        }
     }
-}
-
-OPQ_FUNCTION void opq_float_depthwise(const opq_float_depthwise_t *step, void *arena)
-{
-    opq_filter_tiles(&step->planes, arena, opq_float_depthwise_tile);
 }
 
 #endif

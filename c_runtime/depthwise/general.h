@@ -15,8 +15,7 @@ OPQ_FUNCTION void opq_general_filter(const opq_general_depthwise_t *layer, void 
                                      const opq_plane_tile_t *tile, uint32_t channel)
 {
     const opq_planes_t *const planes = &layer->planes;
-    opq_i16_t *const taps = opq_at(arena, planes->taps);
-    opq_decode_row(&layer->rows, channel, taps);
+    const opq_i16_t *const taps = opq_at(arena, planes->taps);
     for (uint32_t y = 0; y < tile->rows.outputs; y++) {
         const uint8_t *const start = opq_at(arena, planes->plane + y * planes->down.stride * planes->pitch);
         for (uint32_t x = 0; x < tile->columns.outputs; x++) {
@@ -32,22 +31,23 @@ OPQ_FUNCTION void opq_general_filter(const opq_general_depthwise_t *layer, void 
     }
 }
 
-OPQ_FUNCTION void opq_general_depthwise_tile(const void *step, void *arena, const opq_plane_tile_t *tile)
+OPQ_FUNCTION void opq_general_depthwise(const opq_general_depthwise_t *layer, void *arena)
 {
-    const opq_planes_t *const planes = step;
-    for (uint32_t channel = 0; channel < planes->channels; channel++) {
-        if (planes->input_bytes == 1) {
-            opq_load_plane(planes, arena, tile, channel, 1);
-        } else {
-            opq_load_plane(planes, arena, tile, channel, 2);
+    const opq_planes_t *const planes = &layer->planes;
+    opq_plane_tile_t tile;
+    for (opq_start_tiles(&tile); opq_next_tile(planes, arena, &tile);) {
+        for (uint32_t channel = 0; channel < planes->channels; channel++) {
+            opq_decode_row(&layer->rows, channel, opq_at(arena, planes->taps));
+            do {
+                if (planes->input_bytes == 1) {
+                    opq_load_plane(planes, arena, &tile, channel, 1);
+                } else {
+                    opq_load_plane(planes, arena, &tile, channel, 2);
+                }
+                opq_general_filter(layer, arena, &tile, channel);
+            } while (opq_slide_down(planes, arena, &tile));
         }
-        opq_general_filter(step, arena, tile, channel);
     }
-}
-
-OPQ_FUNCTION void opq_general_depthwise(const opq_general_depthwise_t *step, void *arena)
-{
-    opq_filter_tiles(&step->planes, arena, opq_general_depthwise_tile);
 }
 
 #endif

@@ -34,15 +34,12 @@ OPQ_INLINE void opq_decode_group(const opq_pair_depthwise_t *layer, uint32_t cha
     }
 }
 
-OPQ_INLINE void opq_start_pair_rows(opq_pair_rows_t *rows, const opq_pair_depthwise_t *layer, void *arena,
+OPQ_INLINE void opq_start_pair_rows(opq_pair_rows_t *rows, const opq_pair_depthwise_t *layer,
                                     const opq_plane_tile_t *tile)
 {
     const opq_planes_t *const planes = &layer->planes;
     const uint32_t pixel = planes->channels * planes->input_bytes, spread = layer->is_spread;
     const uint32_t before = tile->columns.before << spread, inside = tile->columns.inside << spread;
-    rows->rows = inside ? tile->rows.inside : 0;
-    rows->to =
-        opq_at(arena, planes->plane + (rows->rows ? tile->rows.before * planes->pitch + before / 2 * 16 : 0));
     rows->has_head = before % 2;
     rows->tail_bytes = (before + inside) % 2 * 16;
     rows->row_bytes = (before % 2 + inside + 1) / 2 * 16;
@@ -64,38 +61,40 @@ OPQ_INLINE void opq_fill_pair_stages(const opq_pair_depthwise_t *layer, uint32_t
     }
 }
 
-OPQ_INLINE void opq_pair_depthwise_tile(const void *step, void *arena, const opq_plane_tile_t *tile)
+OPQ_FUNCTION void opq_pair_depthwise(const opq_pair_depthwise_t *layer, void *arena)
 {
-    const opq_pair_depthwise_t *const layer = step;
-    const opq_planes_t *const planes = step;
+    const opq_planes_t *const planes = &layer->planes;
+    opq_plane_tile_t tile;
     opq_pair_stage_t stages[4];
     opq_pair_rows_t rows;
     opq_filter_t job;
-    opq_start_pair_rows(&rows, layer, arena, tile);
-    opq_start_filter(&job, planes, arena, tile, 8u * planes->across.stride << layer->is_spread);
     job.stages = stages;
     job.slots = layer->slots;
-    for (uint32_t channel = 0; channel < planes->channels; channel += 4) {
-        if (rows.rows) {
-            layer->load(&rows, tile->in + channel * planes->input_bytes);
+    for (opq_start_tiles(&tile); opq_next_tile(planes, arena, &tile);) {
+        uint8_t *const left =
+            opq_at(arena, planes->plane + (tile.columns.before << layer->is_spread) / 2 * 16);
+        opq_start_pair_rows(&rows, layer, &tile);
+        opq_start_filter(&job, planes, arena, &tile, 8u * planes->across.stride << layer->is_spread);
+        for (uint32_t channel = 0; channel < planes->channels; channel += 4) {
+            opq_decode_group(layer, channel, opq_at(arena, planes->taps));
+            if (OPQ_IS_THUMB1) { /* its stage is too long to have twice */
+                opq_fill_pair_stages(layer, channel, stages, layer->weights.has_short_biases);
+            } else if (layer->weights.has_short_biases) {
+                opq_fill_pair_stages(layer, channel, stages, 1);
+            } else {
+                opq_fill_pair_stages(layer, channel, stages, 0);
+            }
+            job.lanes = (uint32_t)opq_min(4, (int32_t)(planes->channels - channel));
+            do {
+                if ((rows.rows = tile.rows.inside)) {
+                    rows.to = left + tile.rows.before * rows.pitch;
+                    layer->load(&rows, tile.in + channel * planes->input_bytes);
+                }
+                opq_aim_filter(&job, &tile, channel * planes->output_bytes);
+                layer->filter(&job);
+            } while (opq_slide_down(planes, arena, &tile));
         }
-        opq_decode_group(layer, channel, opq_at(arena, planes->taps));
-        if (OPQ_IS_THUMB1) { /* its stage is too long to have twice */
-            opq_fill_pair_stages(layer, channel, stages, layer->weights.has_short_biases);
-        } else if (layer->weights.has_short_biases) {
-            opq_fill_pair_stages(layer, channel, stages, 1);
-        } else {
-            opq_fill_pair_stages(layer, channel, stages, 0);
-        }
-        job.out = tile->out + channel * planes->output_bytes;
-        job.lanes = (uint32_t)opq_min(4, (int32_t)(planes->channels - channel));
-        layer->filter(&job);
     }
-}
-
-OPQ_FUNCTION void opq_pair_depthwise(const opq_pair_depthwise_t *step, void *arena)
-{
-    opq_filter_tiles(&step->planes, arena, opq_pair_depthwise_tile);
 }
 
 #endif

@@ -14,7 +14,7 @@ OPQ_INLINE void opq_load_plane(const opq_planes_t *planes, void *arena, const op
                                uint32_t channel, int bytes)
 {
     const uint32_t step = planes->channels * (uint32_t)bytes, width = tile->columns.inside;
-    for (uint32_t y = 0; width && y < tile->rows.inside; y++) {
+    for (uint32_t y = 0; y < tile->rows.inside; y++) {
         const uint8_t *in = tile->in + y * planes->across.inputs * step + channel * (uint32_t)bytes;
         opq_u32_t *to =
             opq_at(arena, planes->plane + (tile->rows.before + y) * planes->pitch + 4 * tile->columns.before);

@@ -13,6 +13,7 @@ from opq_embed.backend.depthwise import fast, tiles, variants
 from opq_embed.backend.lower import lower
 from opq_embed.backend.reference import Reference
 from opq_embed.ir.plan import LayerWeights
+from opq_embed.ir.program import SAME_START
 from opq_embed.quant.methods import Recipe
 from opq_embed.run.compare import SANITIZERS, check_program
 
@@ -81,6 +82,28 @@ def test_variants_follow_twins_on_their_cores(monkeypatch, need_board, name):
 @pytest.mark.parametrize("core", ["cortex-m0plus", "cortex-m55"])
 def test_variants_stay_in_the_arena(monkeypatch, core):
     check_random_variants(monkeypatch, None, core, seed=1, flags=[*SANITIZERS, "-O0"])
+
+
+@pytest.mark.parametrize(
+    ("name", "arithmetic"),
+    [("cortex-m4f", "fixed"), ("cortex-m55", "fixed"), (None, "fixed"), (None, "float")],
+)
+def test_a_plane_that_slides_runs_in_place(monkeypatch, need_board, name, arithmetic):
+    monkeypatch.setattr(tiles, "PLANE_BYTES", 400)
+    shapes = [
+        SAME,
+        window((3, 3), (2, 2), after=(1, 1)),
+        window((5, 5), before=(2, 2)),
+        window((2, 2), (3, 1)),
+        window((3, 3), before=(7, 1), after=(1, 1)),
+        window((3, 3), before=(0, 1), after=(7, 1)),
+    ]
+    graph, plan, inputs, _ = build([Case((1, 23, 5, 19), None, shape) for shape in shapes], arithmetic)
+    program = lower(graph, plan, need_board(name).core if name else "cortex-m0plus")
+    calls = [call for call in program.calls if "planes" in call.fields]
+    assert all(call.fields["planes"]["slides"] for call in calls[:4])
+    assert all(call.overlaps[0][2] == SAME_START for call in calls[:4])
+    assert check_program(overlapped(program), name, inputs, () if name else SANITIZERS)
 
 
 @pytest.mark.parametrize("name", ["cortex-m0plus", "rv32imc", "cortex-m55"])

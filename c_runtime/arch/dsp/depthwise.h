@@ -57,17 +57,20 @@
 #define OPQ_FILTER_OUTPUT \
     "smmul r\\n, r\\n, r6\n ssat r\\n, #8 * .Lopq_bytes, r\\n\n" \
     ".if .Lopq_bytes == 1\n strb r\\n, [r10]\n .else\n strh r\\n, [r10]\n .endif\n add r10, r7\n"
+#define OPQ_FILTER_OUTPUTS ".irp n, 0, 1, 2, 3, 4, 5\n .if \\n < .Lopq_block\n" OPQ_FILTER_OUTPUT ".endif\n .endr\n"
 
 #define OPQ_FILTER_BODY \
     ".set .Lopq_gap, 2 - (.Lopq_stride & 1)\n" \
     ".set .Lopq_pairs, (.Lopq_width + 1) / 2\n" \
     ".if .Lopq_gap == 1 && .Lopq_width > 1\n .set .Lopq_pairs, .Lopq_width - 1\n .endif\n" \
+    /* A block that ends within a word of the plane is a whole row of the image. */ \
+    ".set .Lopq_is_row, (.Lopq_block * .Lopq_stride & 1) && .Lopq_block > 1\n" \
     "push {r0, r4-r11}\n ldm %0, {r0-r11}\n push {r0-r11}\n sub sp, #16\n" \
     ".if .Lopq_height\n ldr lr, [r5]\n .endif\n" \
     /* A channel, with the job's first four members in r0 to r3. */ \
     "1: mov r11, r0\n mov r10, r1\n mov r12, r2\n" \
     "ldr r0, [r3]\n ldr r1, [r3, #4]\n ldr r2, " OPQ_FILTER_JOB(8) "ldr r3, " OPQ_FILTER_JOB(10) \
-    "add r2, r11\n add r3, r2\n stm sp, {r0-r3}\n" \
+    "add r2, r11\n .if .Lopq_is_row\n add r3, r11\n .else\n add r3, r2\n .endif\n stm sp, {r0-r3}\n" \
     /* A block. */ \
     "2: ldr r5, [sp]\n" \
     ".if .Lopq_height\n" \
@@ -84,17 +87,23 @@
     "  3:" OPQ_FILTER_SEGMENT \
     "  ldr r8, [lr], #4\n add r12, #4 * .Lopq_width\n add r11, r8\n cmp r8, #0\n bgt 3b\n" \
     ".endif\n" \
-    "ldr r6, [sp, #4]\n ldr r7, " OPQ_FILTER_JOB(6) "ldr r8, [sp, #8]\n" \
-    ".if .Lopq_block > 1\n add r11, #8 * .Lopq_block * .Lopq_stride\n subs r9, r11, r8\n bhi 5f\n .endif\n" \
-    ".irp n, 0, 1, 2, 3, 4, 5\n .if \\n < .Lopq_block\n" OPQ_FILTER_OUTPUT ".endif\n .endr\n" \
-    ".if .Lopq_block > 1\n bne 2b\n .endif\n" \
-    /* The next row, and then the next channel. */ \
-    "4: ldr r0, " OPQ_FILTER_JOB(7) "ldr r1, " OPQ_FILTER_JOB(8) "ldr r2, " OPQ_FILTER_JOB(9) "ldr r3, [sp, #12]\n" \
-    "add r10, r0\n add r8, r2\n sub r11, r8, r1\n str r8, [sp, #8]\n cmp r8, r3\n bne 2b\n" \
+    "ldr r6, [sp, #4]\n ldr r7, " OPQ_FILTER_JOB(6) \
+    ".if .Lopq_is_row\n" \
+    "  ldr r8, " OPQ_FILTER_JOB(9) "ldr r9, [sp, #12]\n add r11, r8\n cmp r11, r9\n" OPQ_FILTER_OUTPUTS "bne 2b\n" \
+    ".else\n" \
+    "  ldr r8, [sp, #8]\n" \
+    "  .if .Lopq_block > 1\n add r11, #8 * .Lopq_block * .Lopq_stride\n subs r9, r11, r8\n bhi 5f\n .endif\n" \
+       OPQ_FILTER_OUTPUTS \
+    "  .if .Lopq_block > 1\n bne 2b\n .endif\n" \
+    /* The next row. */ \
+    "  4: ldr r0, " OPQ_FILTER_JOB(7) "ldr r1, " OPQ_FILTER_JOB(8) "ldr r2, " OPQ_FILTER_JOB(9) "ldr r3, [sp, #12]\n" \
+    "  add r10, r0\n add r8, r2\n sub r11, r8, r1\n str r8, [sp, #8]\n cmp r8, r3\n bne 2b\n" \
+    ".endif\n" \
+    /* The next channel. */ \
     "add r6, sp, #16\n ldm r6, {r0-r4}\n ldr r5, " OPQ_FILTER_JOB(11) \
     "adds r0, #4\n adds r1, #.Lopq_bytes\n add r2, r2, r5, lsl #2\n adds r3, #8\n subs r4, #1\n" \
     "stm r6, {r0-r4}\n bne 1b\n" \
-    ".if .Lopq_block > 1\n" \
+    ".if .Lopq_block > 1 && !.Lopq_is_row\n" \
     "  b 6f\n" \
     /* A block that passes the row's end by r9. */ \
     "  5: .irp n, 0, 1, 2, 3, 4\n" \

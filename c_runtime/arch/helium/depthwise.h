@@ -17,19 +17,14 @@ typedef struct {
 
 /* The part of a tile that is in the image. Distances are in bytes. */
 typedef struct {
-    uint8_t *to;
-    uint32_t rows, pixels, bytes; /* the last is of an input */
+    uint32_t pixels, bytes;       /* the latter is of an input */
     uint32_t step, in_skip, skip; /* to the next pixel, and from a row's end to the next row */
 } opq_lane_rows_t;
 
-OPQ_INLINE void opq_start_lane_rows(opq_lane_rows_t *job, const opq_planes_t *planes, void *arena,
+OPQ_INLINE void opq_start_lane_rows(opq_lane_rows_t *job, const opq_planes_t *planes,
                                     const opq_plane_tile_t *tile)
 {
     job->pixels = tile->columns.inside;
-    job->rows = job->pixels ? tile->rows.inside : 0;
-    job->to =
-        opq_at(arena, planes->plane +
-                          (job->rows ? tile->rows.before * planes->pitch + 16 * tile->columns.before : 0));
     job->bytes = planes->input_bytes;
     job->step = planes->channels * job->bytes;
     job->in_skip = (planes->across.inputs - job->pixels) * job->step;
@@ -37,11 +32,9 @@ OPQ_INLINE void opq_start_lane_rows(opq_lane_rows_t *job, const opq_planes_t *pl
 }
 
 /* Lanes past the last channel read the next pixel, and are not stored. */
-OPQ_INLINE void opq_helium_load(const opq_lane_rows_t *job, const uint8_t *in)
+OPQ_INLINE void opq_helium_load(const opq_lane_rows_t *job, const uint8_t *in, uint8_t *to, uint32_t rows)
 {
-    uint8_t *to = job->to;
 #if OPQ_HAS_HELIUM
-    uint32_t rows = job->rows;
     /* clang-format off */
 #define OPQ_LANE_FILTER_LOAD(load) \
     __asm volatile("1: dls lr, %3\n 2: " load " q0, [%1]\n add %1, %4\n vstrh.16 q0, [%0], #16\n le lr, 2b\n" \
@@ -57,7 +50,7 @@ OPQ_INLINE void opq_helium_load(const opq_lane_rows_t *job, const uint8_t *in)
     }
 #else
     const uint32_t in_row = job->pixels * job->step + job->in_skip, pitch = 16 * job->pixels + job->skip;
-    for (uint32_t row = 0; row < job->rows; row++) {
+    for (uint32_t row = 0; row < rows; row++) {
         for (uint32_t index = 0; index < 8 * job->pixels; index++) {
             const uint8_t *const pixel = in + row * in_row + index / 8 * job->step;
             opq_store(to + row * pitch, index, opq_load(pixel, index % 8, (int)job->bytes), 2);
@@ -91,32 +84,33 @@ OPQ_INLINE void opq_helium_taps(const opq_helium_depthwise_t *layer, void *arena
     }
 }
 
-OPQ_INLINE void opq_helium_depthwise_tile(const void *step, void *arena, const opq_plane_tile_t *tile)
+OPQ_FUNCTION void opq_helium_depthwise(const opq_helium_depthwise_t *layer, void *arena)
 {
-    const opq_helium_depthwise_t *const layer = step;
-    const opq_planes_t *const planes = step;
+    const opq_planes_t *const planes = &layer->planes;
+    opq_plane_tile_t tile;
     opq_helium_filter_stage_t stage;
     opq_filter_t job;
     opq_lane_rows_t rows;
-    opq_start_lane_rows(&rows, planes, arena, tile);
-    opq_start_filter(&job, planes, arena, tile, 16u * planes->across.stride);
     job.stages = &stage;
     job.slots = layer->slots;
-    for (uint32_t channel = 0; channel < planes->channels; channel += 8) {
-        if (rows.rows) {
-            opq_helium_load(&rows, tile->in + channel * rows.bytes);
+    for (opq_start_tiles(&tile); opq_next_tile(planes, arena, &tile);) {
+        uint8_t *const left = opq_at(arena, planes->plane + 16 * tile.columns.before);
+        opq_start_lane_rows(&rows, planes, &tile);
+        opq_start_filter(&job, planes, arena, &tile, 16u * planes->across.stride);
+        for (uint32_t channel = 0; channel < planes->channels; channel += 8) {
+            opq_helium_taps(layer, arena, channel / 8 * layer->slots);
+            opq_helium_fill_filter_stage(&layer->weights, channel, &stage, layer->is_narrow);
+            job.lanes = (uint32_t)opq_min(8, (int32_t)(planes->channels - channel));
+            do {
+                if (tile.rows.inside) {
+                    opq_helium_load(&rows, tile.in + channel * rows.bytes,
+                                    left + tile.rows.before * planes->pitch, tile.rows.inside);
+                }
+                opq_aim_filter(&job, &tile, channel * planes->output_bytes);
+                layer->filter(&job);
+            } while (opq_slide_down(planes, arena, &tile));
         }
-        opq_helium_taps(layer, arena, channel / 8 * layer->slots);
-        opq_helium_fill_filter_stage(&layer->weights, channel, &stage, layer->is_narrow);
-        job.out = tile->out + channel * planes->output_bytes;
-        job.lanes = (uint32_t)opq_min(8, (int32_t)(planes->channels - channel));
-        layer->filter(&job);
     }
-}
-
-OPQ_FUNCTION void opq_helium_depthwise(const opq_helium_depthwise_t *step, void *arena)
-{
-    opq_filter_tiles(&step->planes, arena, opq_helium_depthwise_tile);
 }
 
 #endif

@@ -23,9 +23,8 @@ def _offer(layer: Layer, name: str, kernel: Function, block: int) -> Offer:
     costs, taps = lowering.core.costs[name], geometry.window.taps
 
     def cycles(tiling: Tiling) -> float:
-        work = taps * (
-            tiling.blocks * block * costs["mac"] + tiling.counts[0] * tiling.counts[1] * costs["decode"]
-        )
+        work = taps * (tiling.blocks * block * costs["mac"] + tiling.decodes * costs["decode"])
+        work += tiling.counts[0] * tiling.counts[1] * costs["tile"] + tiling.slid_bytes
         return (
             geometry.images
             * geometry.channels

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -28,7 +28,6 @@ class Shape:
     pixel_bytes: int
     block: int = 1  # outputs of a row that are summed together
     width: int = 1  # taps in a segment
-    pixels_together: int = 1  # a row holds a multiple of this
     has_one_block: bool = False  # a tile may be no wider
 
 
@@ -38,6 +37,7 @@ class Tiling:
     shape: Shape
     rows: int  # of outputs in a tile
     columns: int
+    slides: bool = False  # see depthwise/driver.h
 
     @property
     def counts(self) -> tuple[int, int]:
@@ -58,19 +58,31 @@ class Tiling:
         geometry, window, tiles = self.geometry, self.geometry.window, self.counts[axis]
         covered = (geometry.output[axis] - 1) * window.stride[axis] + window.span[axis] - window.before[axis]
         shared = (tiles - 1) * (window.span[axis] - window.stride[axis])
+        shared = min(shared, 0) if self.slides else shared
         return max(min(covered, (geometry.height, geometry.width)[axis]) + shared, 0)
+
+    @property
+    def decodes(self) -> int:
+        """How often each tap is decoded."""
+        return 1 if self.slides else self.counts[0] * self.counts[1]
+
+    @property
+    def slid_bytes(self) -> int:
+        """For each group of channels."""
+        window = self.geometry.window
+        return self.slides * (self.counts[0] - 1) * max(window.span[0] - window.stride[0], 0) * self.pitch
 
     @cached_property
     def pitch(self) -> int:
         window, shape = self.geometry.window, self.shape
         span = (round_up(window.size[1], shape.width) - 1) * window.dilation[1] + 1
         pixels = (round_up(self.columns, shape.block) - 1) * window.stride[1] + span
-        return round_up(pixels, shape.pixels_together) * shape.pixel_bytes
+        return round_up(pixels * shape.pixel_bytes, 16)
 
     @property
     def plane_bytes(self) -> int:
         window = self.geometry.window
-        return round_up(((self.rows - 1) * window.stride[0] + window.span[0]) * self.pitch, 16)
+        return ((self.rows - 1) * window.stride[0] + window.span[0]) * self.pitch
 
     @property
     def steps(self) -> np.ndarray:
@@ -82,10 +94,15 @@ class Tiling:
         return np.diff(offsets.ravel(), append=0).astype(np.int32)
 
     def lead(self, input_bytes: int, output_bytes: int) -> int | None:
-        if self.counts == (1, 1):
-            return SAME_START if input_bytes == output_bytes else None
-        # A tile's output must end before all input that is still to be read, by its own later channels too.
         geometry, (height, width) = self.geometry, self.geometry.output
+        if self.decodes == 1:
+            # A tile's output must end before the first row that the next one copies.
+            stride, span = geometry.window.stride[0], geometry.window.span[0]
+            done = np.arange(self.rows, height, self.rows)
+            unread = np.maximum(geometry.starts(0)[done] + max(span - stride, 0), 0)
+            is_safe = (unread >= geometry.height) | (done * width <= unread * geometry.width)
+            return SAME_START if input_bytes == output_bytes and is_safe.all() else None
+        # A tile's output must end before all input that is still to be read, by its own later channels too.
         top, left = (
             np.maximum(geometry.starts(0)[:: self.rows], 0),
             np.maximum(geometry.starts(1)[:: self.columns], 0),
@@ -99,18 +116,43 @@ class Tiling:
         return int((ends * output_bytes - unread * input_bytes).max()) * geometry.channels
 
 
+def _tallest(geometry: Geometry, shape: Shape, columns: int, plane_bytes: int) -> Tiling:
+    """The tallest tile that fits and divides the image evenly, or else one row."""
+    height, window = geometry.output[0], geometry.window
+    pitch = Tiling(geometry, shape, 1, columns).pitch
+    rows = (plane_bytes // pitch - window.span[0]) // window.stride[0] + 1
+    return Tiling(geometry, shape, -(-height // -(-height // max(rows, 1))), columns)
+
+
 def _tilings(geometry: Geometry, shape: Shape, plane_bytes: int) -> Iterator[Tiling]:
-    """For some widths the tallest tile that fits, or else the smallest. Each divides the image evenly."""
-    (height, width), window = geometry.output, geometry.window
+    """For some widths, each of which divides the image evenly."""
+    width, window = geometry.output[1], geometry.window
     blocks = -(-width // shape.block)
     widths = {1} if shape.has_one_block else {-(-blocks // -(-blocks // most)) for most in _ladder(blocks)}
     for count in sorted(widths):
-        columns = min(count * shape.block, width)
-        pitch = Tiling(geometry, shape, 1, columns).pitch
+        tiling = _tallest(geometry, shape, min(count * shape.block, width), plane_bytes)
         # A window that outgrows the plane still gets as many outputs as it is wide, to share its copy.
-        rows = (plane_bytes // pitch - window.span[0]) // window.stride[0] + 1
-        if rows > 0 or count == 1 or columns * window.stride[1] <= window.span[1]:
-            yield Tiling(geometry, shape, -(-height // -(-height // max(rows, 1))), columns)
+        if (
+            tiling.plane_bytes <= plane_bytes
+            or count == 1
+            or tiling.columns * window.stride[1] <= window.span[1]
+        ):
+            yield tiling
+
+
+def _in_place(layer: Layer, shape: Shape, plane_bytes: int, rival: Tiling) -> Tiling | None:
+    """Tiles of whole rows, if running in place makes up for any larger plane."""
+    geometry, name, size = layer.geometry, layer.node.outputs[0], layer.source.dtype.itemsize
+    is_band = layer.lowering.shape(name) != layer.lowering.whole.shape(
+        name
+    )  # which starts anywhere in a ring
+    if is_band or geometry.images > 1 or (shape.has_one_block and geometry.output[1] > shape.block):
+        return None
+    tiling = _tallest(geometry, shape, geometry.output[1], plane_bytes)
+    tiling = replace(tiling, slides=tiling.counts[0] > 1)
+    lead = (rival.rows - 1) * geometry.output[1] + rival.columns
+    is_leaner = tiling.plane_bytes < rival.plane_bytes + lead * geometry.channels * size
+    return tiling if is_leaner and tiling.lead(size, layer.target.dtype.itemsize) else None
 
 
 def _ladder(top: int) -> Iterator[int]:
@@ -126,14 +168,16 @@ def is_short_of_ram(layer: Layer) -> bool:
 
 
 def best_tiling(layer: Layer, shape: Shape, cycles: Callable[[Tiling], float]) -> tuple[Tiling, float]:
-    """The smallest plane of those that are nearly the fastest."""
+    """In place if that saves RAM, or else the smallest plane of those that are nearly the fastest."""
     ample = max(
         PLANE_BYTES, int(INPUT_SHARE * layer.lowering.nbytes(layer.node.inputs[0])) // layer.geometry.images
     )
     allowed = LEAST_PLANE_BYTES if is_short_of_ram(layer) else ample
     timed = [(each, cycles(each)) for each in _tilings(layer.geometry, shape, allowed)]
     limit = NEARLY_AS_FAST * min(time for _, time in timed)
-    return min((each for each in timed if each[1] <= limit), key=lambda each: each[0].plane_bytes)
+    best = min((each for each in timed if each[1] <= limit), key=lambda each: each[0].plane_bytes)
+    sliding = _in_place(layer, shape, allowed, best[0]) if best[0].decodes > 1 else None
+    return (sliding, cycles(sliding)) if sliding else best
 
 
 def lower_tiles(
@@ -177,6 +221,7 @@ def lower_tiles(
         "padding": padding_word(source, "int16") if padding is None else padding,
         "input_bytes": source.dtype.itemsize,
         "output_bytes": target.dtype.itemsize,
+        "slides": int(tiling.slides),
     }
     fields = {"planes": planes, **fields, **{name: taps.moved(at) for name, at in (parts or {}).items()}}
     lead = tiling.lead(source.dtype.itemsize, target.dtype.itemsize)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -51,6 +52,14 @@ def is_spread(layer: Layer) -> bool:
     )
 
 
+def _suits(layer: Layer, stride: int, block: int) -> bool:
+    """A block that ends within a pair of pixels must be its row's only one. On `dsp`, it must be the row."""
+    family, width = layer.lowering.core.family, layer.geometry.output[1]
+    if family == "helium" or block == 1 or block * stride % 2 == 0:
+        return True
+    return block == width if family == "dsp" else block >= width
+
+
 def _variants(layer: Layer, weights: SmallLevels) -> Iterator[Variant]:
     family, window = layer.lowering.core.family, layer.geometry.window
     (height, size), stride = window.size, window.stride[1] << is_spread(layer)
@@ -71,7 +80,7 @@ def _variants(layer: Layer, weights: SmallLevels) -> Iterator[Variant]:
             is_unrolled = (
                 family != "helium" and width == size and (height == 1 or (height == 3 and width <= 3))
             )
-            for block in blocks:
+            for block in filter(partial(_suits, layer, stride), blocks):
                 if block == 1 or (block - 1) * stride + max(width, stride) <= FARTHEST_PIXEL:
                     for unrolled in {0, height * is_unrolled}:
                         yield Variant(
@@ -85,8 +94,7 @@ def _shape(layer: Layer, variant: Variant) -> Shape:
         pixel_bytes=8 if in_pairs else 16,
         block=variant.block,
         width=variant.width,
-        pixels_together=1 + in_pairs,
-        has_one_block=variant.block == 1 or (in_pairs and variant.block * variant.stride % 2 == 1),
+        has_one_block=variant.block == 1,
     )
 
 
@@ -109,6 +117,11 @@ def _segment_work(family: str, variant: Variant) -> tuple[int, int]:
     return multiplies, weights + passes_count * ((block - 1) * stride + -(-width // passes_count) + 1) // 2
 
 
+def _is_row(family: str, variant: Variant) -> bool:
+    """Whether its loop has a whole row to a block."""
+    return family == "dsp" and variant.block > 1 and variant.block * variant.stride % 2 == 1
+
+
 def _cycles(layer: Layer, variant: Variant, tiling: Tiling) -> float:
     core, geometry = layer.lowering.core, layer.geometry
     costs, (height, size) = {**core.costs["depthwise"], **core.costs["depthwise_tile"]}, geometry.window.size
@@ -124,20 +137,24 @@ def _cycles(layer: Layer, variant: Variant, tiling: Tiling) -> float:
     each = (
         tiling.blocks * block
         + geometry.pixels * costs["narrow_output" if variant.narrow else "output"]
-        + (geometry.output[0] * costs["row"] + down * setup) * across
+        + geometry.output[0] * across * costs["whole_row" if _is_row(core.family, variant) else "row"]
+        + tiling.decodes * setup
+        + tiling.slides * down * costs["slide"]
+        + tiling.slid_bytes * costs["slid_byte"]
         + tiling.loaded(0) * (tiling.loaded(1) << is_spread(layer)) * costs["pixel"]
         + copied_rows * costs["copied_row"]
     )
     # Helium's costs are for a vector of channels.
     lanes = -(-geometry.channels // 8) if core.family == "helium" else geometry.channels
     return geometry.images * (
-        lanes * each + down * across * (costs["tile"] + tiling.plane_bytes * costs["pad"])
+        lanes * each + tiling.decodes * costs["tile"] + across * tiling.plane_bytes * costs["pad"]
     )
 
 
 def _code_bytes(family: str, variant: Variant) -> float:
     multiplies, loads = _segment_work(family, variant)
-    return 140 + max(variant.height, 1) * (6 * multiplies + 4 * loads) + 26 * variant.block
+    outputs = (14 if _is_row(family, variant) else 26) * variant.block
+    return 140 + max(variant.height, 1) * (6 * multiplies + 4 * loads) + outputs
 
 
 def _timed(layer: Layer, variant: Variant) -> tuple[Tiling, float]:
