@@ -249,7 +249,7 @@ def test_sound_is_scaled_cut_and_padded(tmp_path, subtype):
     samples = SOUND / 32768 if subtype == "FLOAT" else SOUND
     soundfile.write(tmp_path / "1.wav", samples, 8000, subtype)
     soundfile.write(tmp_path / "2.WAV", samples[:60], 8000, subtype)
-    windows = np.stack([SOUND[:100], SOUND[100:200], np.pad(SOUND[:60], ((0, 40), (0, 0)))])
+    windows = np.stack([SOUND[:100], SOUND[100:200], SOUND[150:], np.pad(SOUND[:60], ((0, 40), (0, 0)))])
     mono = values(read(tmp_path, (1, 100), sample_rate=8000, full_scale=1))
     np.testing.assert_array_equal(mono, windows.mean(2) / 32768)
     stereo = values(read(tmp_path, (1, 2, 100), sample_rate=8000, full_scale=32768))
@@ -351,5 +351,5 @@ def test_a_missing_label_is_named_by_its_file_and_line(saved, pictures):
 def test_what_fills_no_window_is_counted(saved, tmp_path):
     assert "left out 1 row " in read(saved("1,2\n3,4\n5,6\n7,8\n"), (1, 3, 2)).notes[0]
     soundfile.write(tmp_path / "a.wav", SOUND, 8000)
-    notes = read(tmp_path / "a.wav", (1, 100), sample_rate=8000, full_scale=1).notes
-    assert "left out 20% of the sound" in notes[0] and "No labels were found" in notes[1]
+    notes = read(tmp_path / "a.wav", (1, 124), sample_rate=8000, full_scale=1).notes
+    assert "left out 0.00025 s of" in notes[0] and "No labels were found" in notes[1]

@@ -48,13 +48,14 @@ def read(files: list[Path], shapes: list[Shape], format: SampleFormat, progress:
         if (missing := first_row + length - spool.rows) > 0:
             spool.write(np.zeros((missing, channels), np.float32))
             padded += 1
-        counts.append(len(spool.cut(first_row, format.window_step)))
+        counts.append(len(spool.cut(first_row, format.window_step, to_the_end=True)))
     note = f"Read {counted(len(files), 'sound file')} as {counted(len(spool), 'window')}"
     note += f" of {length / rate:.3g} s, with a full scale of {full_scale:g}"
     note += f"; {resampled:,} resampled to {rate} Hz" if resampled else ""
     note += f"; {padded:,} padded with silence" if padded else ""
-    if (share := spool.left_out / spool.rows) >= 0.01:
-        note += f"; left out {share:.0%} of the sound, at the files' ends (a --window-step would cover more)"
+    if spool.left_out:
+        note += f"; left out {spool.left_out / rate:.3g} s of {spool.rows / rate:,.6g} s at the files' ends"
+        note += " (a shorter --window-step would cover more)"
     is_planar = axes[0] != length
     array = SpooledArray(spool, shape, lambda windows: windows.swapaxes(1, 2) if is_planar else windows)
     return Recording((array,), files, counts, f"{note}.")

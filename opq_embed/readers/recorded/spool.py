@@ -38,9 +38,15 @@ class Spool:
         self._file.write(np.ascontiguousarray(rows, self.dtype).tobytes())
         self.rows += rows.size // self.width
 
-    def cut(self, first_row: int, step: int | None = None) -> np.ndarray:
-        """Make windows of the rows from `first_row` on, and return where each starts."""
-        starts = np.arange(first_row, self.rows - self.length + 1, step or self.length, dtype=np.int64)
+    def cut(self, first_row: int, step: int | None = None, to_the_end: bool = False) -> np.ndarray:
+        """Make windows of the rows from `first_row` on, and return where each starts.
+
+        With `to_the_end`, a rest of half a step or more gets a window too, which ends with the rows.
+        """
+        step, last = step or self.length, self.rows - self.length
+        starts = np.arange(first_row, last + 1 + step // 2 * to_the_end, step, dtype=np.int64).clip(
+            None, last
+        )
         self._starts.frombytes(starts.tobytes())
         self.left_out += self.rows - (int(starts[-1]) + self.length if len(starts) else first_row)
         return starts
