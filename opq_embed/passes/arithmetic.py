@@ -78,6 +78,8 @@ def fold_into_previous_layer(editor: Editor, node: Node) -> bool:
         assert isinstance(layer.op, LinearOp)
         if not affine.is_uniform and editor.tensors[affine.source].shape[-1] != len(layer.op.bias):
             return False
+        if np.ptp(affine.factors) == 0 and (affine.factors != 1).any() and editor.shares_weights(layer):
+            return False
         editor.change(
             layer, op=layer.op.scale_rows(affine.factors, layer.op.bias * affine.factors + affine.offsets)
         )
@@ -90,7 +92,7 @@ def fold_scale_into_next_layer(editor: Editor, node: Node) -> bool:
     if not isinstance(node.op, LinearOp):
         return False
     affine = Affine.of(editor, editor.unclamped_producer(node.inputs[0], Binary))
-    if affine is None or affine.factors.size > 1 or affine.offsets.any():
+    if affine is None or affine.factors.size > 1 or affine.offsets.any() or editor.shares_weights(node):
         return False
     editor.change(node, op=node.op.scale_rows(affine.factors, node.op.bias), inputs=(affine.source,))
     return True

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opq_embed.ir.builder import Names
-from opq_embed.ir.graph import UNLIMITED, Graph, Interval, Limits, Node, Op, Tensor
+from opq_embed.ir.graph import UNLIMITED, Graph, Interval, Limits, Node, Op, Tensor, WeightedOp
 from opq_embed.ops.reshape import Reshape
 
 
@@ -56,6 +56,13 @@ class Editor:
     def is_private(self, tensor: str) -> bool:
         """One node reads it and nothing else does, so its values may change along with that node."""
         return tensor not in self.results and len(self.readers[tensor]) == 1
+
+    def shares_weights(self, node: Node) -> bool:
+        """Whether another layer has the same weights, which are stored once for as long as they stay so."""
+        layers = [each.op for each in self._places if isinstance(each.op, WeightedOp)]
+        return isinstance(op := node.op, WeightedOp) and (
+            sum(np.array_equal(each.weights, op.weights) for each in layers) > 1
+        )
 
     def unclamped_producer(self, tensor: str, *kinds: type[Op]) -> Node | None:
         node = self.producers.get(tensor)

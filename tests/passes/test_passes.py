@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from source_graphs import RandomGraph
-from source_models import kinds, read
+from source_models import OnnxModel, kinds, read
 
 from opq_embed.ir.builder import Builder
 from opq_embed.ir.encoding import Encoding
@@ -169,3 +169,11 @@ def test_bounds_hold_at_the_corners_of_the_input(seed, tmp_path):
     values = Execution(graph, start, graph.tensors).finish({})
     for name, x in values.items():
         assert (bounds[name][0] - 1e-4 <= x).all() and (x <= bounds[name][1] + 1e-4).all(), name
+
+
+def test_a_factor_is_not_folded_into_weights_that_another_layer_shares(tmp_path):
+    m, weights = OnnxModel(), np.arange(12.0).reshape(3, 4)
+    x = m.input([1, 3])
+    outputs = m.MatMul(x, weights), m.MatMul(m.Mul(x, 2.0), weights), m.Mul(m.MatMul(m.Tanh(x), weights), 3.0)
+    layers = read(m.save(tmp_path, *outputs)).layers.values()
+    assert [np.array_equal(op.weights, weights.T) for op in layers] == [True] * 3
