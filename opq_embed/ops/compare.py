@@ -59,9 +59,10 @@ def _thresholds(constant: np.ndarray, source: Encoding) -> Operand:
     """Twice the stored value that means each constant, or an odd number between two. So none is rounded."""
     info = np.iinfo(source.type)
     meanings = source.decode(np.arange(info.min, info.max + 1))
-    halves = (
-        sum(meanings.searchsorted(constant.ravel(), side) for side in ("left", "right")) - 1 + 2 * info.min
-    )
+    # A scale is rounded, so 7 may be stored as 91 thirteenths that miss it by a bit.
+    slack = np.nan_to_num(np.abs(values := constant.ravel()) * 2.0**-22)
+    places = meanings.searchsorted(values - slack, "left") + meanings.searchsorted(values + slack, "right")
+    halves = places - 1 + 2 * info.min
     fields = {"constant": Constant("thresholds", np.asarray(halves, np.int32)), "offset": 0}
     return Operand(fields, Encoding("int32"), constant.shape)
 
