@@ -69,6 +69,12 @@ class Unary(Op):
             lowering.clamped.add(y)
             lowering.alias(y, x)
             return
+        if (constant := lowering.graph.tensors[x].constant) is not None:  # an output, such as anchor boxes
+            stored = Operand.stored_as(target, self.run(constant)[0]).fields
+            lowering.call(
+                node, *strided_copy(node.name, stored, target, lowering.place(y), target, [Axis(count)])
+            )
+            return
         if lowering.is_float:
             if FUNCTIONS[self.function].float_twin is None:
                 raise InputError(f"node {node.name!r}: {self.function} needs --arithmetic fixed")
