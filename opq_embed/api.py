@@ -56,6 +56,7 @@ def compile(
     dimensions: Mapping[str, int] | None = None,
     constants: Mapping[str, float] | None = None,
     signature: str | None = None,
+    cut_at: Iterable[str] = (),
     ram: int | str | None = None,
     rows: bool = False,
     hop: int | None = None,
@@ -85,6 +86,7 @@ def compile(
         check,
         constants=constants,
         signature=signature,
+        cut_at=(cut_at,) if isinstance(cut_at, str) else tuple(cut_at),
         sample_format=SampleFormat.of(locals()),
         request=request_from(locals()),
     )

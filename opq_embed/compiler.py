@@ -14,6 +14,7 @@ from typing import Any
 from opq_embed import __version__
 from opq_embed.backend.schedule import Request, check_before_fitting, schedule
 from opq_embed.emit.camera import camera_helper
+from opq_embed.emit.classes import class_names
 from opq_embed.emit.library import Library, rendered, scratch_folder, write_files
 from opq_embed.emit.model import ModelPrinter, Origin
 from opq_embed.emit.names import check_name, default_name
@@ -63,6 +64,7 @@ class Job:
     check: bool = True
     constants: Mapping[str, float] | None = None
     signature: str | None = None
+    cut_at: tuple[str, ...] = ()
     sample_format: SampleFormat = NO_OPTIONS
     request: Request = field(default_factory=Request)
 
@@ -90,7 +92,7 @@ def compile_folder(job: Job, progress: Progress = quietly) -> tuple[Folder, str]
     """The folder, and a line on how its C was checked."""
     is_model = _is_model(job)
     if job.calibration is None:
-        job.sample_format.check_without_samples("a model with --calibration", for_a_camera=is_model)
+        job.sample_format.check_without_samples("a model with --calibration", is_model)
     stem = job.source.stem if isinstance(job.source, Path) else "tensors"
     name = default_name(stem) if job.name is None else check_name(job.name)
     board = None if job.board is None else find_board(job.board)
@@ -129,6 +131,7 @@ def _is_model(job: Job) -> bool:
             ("--dimension", job.dimensions or None),
             ("--constant", job.constants or None),
             ("--signature", job.signature),
+            ("--cut-at", job.cut_at or None),
             ("--ram", job.request.ram),
             ("--rows", job.request.rows or None),
             ("--hop", job.request.hop),
@@ -168,6 +171,7 @@ def _compile_model(job: Job, path: Path, name: str, board: Board | None, progres
                 job.dimensions,
                 constants=job.constants,
                 signature=job.signature,
+                cut_at=job.cut_at,
                 stream=options.stream,
             )
         )
@@ -189,6 +193,7 @@ def _compile_model(job: Job, path: Path, name: str, board: Board | None, progres
     printer = ModelPrinter(program, name)
     report = render_report(printer, fitted.summary, fitted.graph, fitted.plan, scheduled)
     helpers = camera_helper(name, pixels, program) if pixels else ""
+    helpers += class_names(name, (samples.format if samples else format).classes)
     library = printer.files(helpers, _origin(job, board))
     write_files(path, library | render_self_test(printer) | {"report.html": report})
     contract, answers = ModelContract.of(program, printer.arrays), reference_answers(program)
@@ -211,6 +216,7 @@ def _origin(job: Job, board: Board | None) -> Origin:
         {"board": board and board.name} | vars(job.options) | vars(job.request) | job.sample_format.given()
     )
     given |= {"dimensions": job.dimensions, "constants": job.constants, "signature": job.signature}
+    given |= {"cut_at": job.cut_at}
     settings = [f"{key}={value!r}" for key, value in given.items() if value or type(value) in (int, float)]
     return Origin(__version__, sha256, ", ".join(settings), is_for_one_family=board is not None)
 

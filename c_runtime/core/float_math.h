@@ -141,6 +141,21 @@ OPQ_FUNCTION float opq_erfcf(float x)
     return opq_product(sum * t, opq_expf(-x * x));
 }
 
+OPQ_FUNCTION float opq_atanf(float x)
+{
+    const int is_steep = opq_minus_magnitude(x) < -1.0f;
+    const float ratio = is_steep ? -1.0f / x : x, square = opq_product(ratio, ratio);
+    float sum = opq_product(square, -0.0046684104f) + 0.024164904f;
+    sum = opq_product(sum, square) - 0.059365287f;
+    sum = opq_product(sum, square) + 0.09905967f;
+    sum = opq_product(sum, square) - 0.14016536f;
+    sum = opq_product(sum, square) + 0.19969226f;
+    sum = opq_product(sum, square) - 0.33331957f;
+    sum = opq_product(sum, square) + 0.9999999f;
+    sum = opq_product(sum, ratio);
+    return is_steep ? sum + (x < 0.0f ? -1.57079637f : 1.57079637f) : sum;
+}
+
 OPQ_FUNCTION float opq_sinf(float x)
 {
     const float turns = opq_roundf(opq_product(x, 0.318309873f)), half = turns * 0.5f;

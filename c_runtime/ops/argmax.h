@@ -19,24 +19,34 @@ OPQ_INLINE int32_t opq_argmax_key(const void *x, uint32_t index, int bytes)
     return magnitude > 0x7F800000 ? INT32_MAX : bits < 0 ? -magnitude : magnitude;
 }
 
-OPQ_INLINE void opq_argmax(const opq_argmax_t *step, void *arena, int x_bytes, int y_bytes, int last)
+/* Each row gives its best position, or with a `count` that many, from the best down. */
+OPQ_INLINE void opq_argmax(const opq_argmax_t *step, void *arena, int x_bytes, int y_bytes, int last,
+                           int count)
 {
     const uint8_t *x = opq_at(arena, step->x);
     void *y = opq_at(arena, step->y);
+    uint32_t at = 0;
     for (uint32_t row = 0; row < step->rows; row++, x += step->columns * (uint32_t)x_bytes) {
-        int32_t most = INT32_MIN;
+        int32_t most = 0;
         uint32_t best = 0;
-        for (uint32_t i = 0; i < step->columns; i++) {
-            const int32_t key = opq_argmax_key(x, i, x_bytes);
-            if (last ? key >= most : key > most) {
-                most = key;
-                best = i;
+        for (int place = 0; place == 0 || place < count; place++, at++) {
+            const int32_t above = most;
+            const uint32_t taken = best;
+            most = INT32_MIN;
+            for (uint32_t i = 0; i < step->columns; i++) {
+                const int32_t key = opq_argmax_key(x, i, x_bytes);
+                if ((last ? key >= most : key > most) &&
+                    (place == 0 || key < above || (key == above && (last ? i < taken : i > taken)))) {
+                    most = key;
+                    best = i;
+                }
             }
-        }
-        if (y_bytes == 4) {
-            ((opq_u32_t *)y)[row] = ((const opq_u32_t *)step->labels)[best];
-        } else {
-            opq_store(y, row, step->labels ? opq_load(step->labels, best, y_bytes) : (int32_t)best, y_bytes);
+            if (y_bytes == 4) {
+                ((opq_u32_t *)y)[at] = ((const opq_u32_t *)step->labels)[best];
+            } else {
+                opq_store(y, at, step->labels ? opq_load(step->labels, best, y_bytes) : (int32_t)best,
+                          y_bytes);
+            }
         }
     }
 }

@@ -23,7 +23,8 @@ enum {
     OPQ_SIN,
     OPQ_ROUND,
     OPQ_FLOOR,
-    OPQ_TRUNCATE
+    OPQ_TRUNCATE,
+    OPQ_ATAN
 };
 
 typedef struct {
@@ -72,6 +73,8 @@ OPQ_INLINE float opq_applyf(float x, float slope, int function)
         return opq_floorf(x);
     case OPQ_TRUNCATE:
         return x < 0.0f ? -opq_floorf(-x) : opq_floorf(x);
+    case OPQ_ATAN:
+        return opq_atanf(x);
     default:
         return x;
     }

@@ -50,6 +50,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--signature", metavar="NAME", help="of a TFLite file (default: serving_default, or the only one)")
     add(
+        "--cut-at",
+        metavar="TENSOR",
+        action="append",
+        default=[],
+        help="make this tensor an output, and drop what follows the cut",
+    )
+    add(
         "--layout",
         default="plain",
         metavar="LAYOUT",
@@ -110,6 +117,7 @@ def run(arguments: argparse.Namespace) -> None:
         dimensions=_dimensions(arguments.dimension),
         constants=_constants(arguments.constant),
         signature=arguments.signature,
+        cut_at=tuple(arguments.cut_at),
         sample_format=SampleFormat.of(vars(arguments)),
         layout=arguments.layout,
         check=not arguments.no_check,

@@ -37,6 +37,12 @@ def comment(text: str) -> str:
     return re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", " ", printable)
 
 
+def c_string(text: str) -> str:
+    """A literal of the text's UTF-8, in plain ASCII and with no trigraph."""
+    data = text.encode(errors="replace")
+    return '"' + re.sub(rb'[^ -~]|["\\?]', lambda byte: b"\\%03o" % ord(byte[0]), data).decode() + '"'
+
+
 def literal(number: float | np.number) -> str:
     """An integer, or the shortest float constant that reads back as the same float32."""
     if isinstance(number, int | np.integer):
@@ -111,7 +117,12 @@ def environment() -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     jinja.filters.update(
-        identifier=identifier, comment=comment, literal=literal, c_type=c_type, array_body=array_body
+        identifier=identifier,
+        comment=comment,
+        c_string=c_string,
+        literal=literal,
+        c_type=c_type,
+        array_body=array_body,
     )
     return jinja
 

@@ -56,7 +56,7 @@ RECORDS = {
     "Tensor": Record("ir.graph:Tensor", "shape limits source_encoding constant", is_whole=False),
     "Window": Record("ir.window:Window", "size stride dilation before after"),
     # Operators.
-    "ArgMax": Record("ops.argmax:ArgMax", "last labels"),
+    "ArgMax": Record("ops.argmax:ArgMax", "last labels", count=0),
     "Binary": Record("ops.binary:Binary", "function"),
     "Compare": Record("ops.compare:Compare", "relation"),
     "Concat": Record("ops.concat:Concat", "axis"),
@@ -71,6 +71,7 @@ RECORDS = {
     "MatMul": Record("ops.matmul:MatMul", "depth transposes_a transposes_b scale"),
     "Normalize": Record("ops.normalize:Normalize", "gains offsets centres epsilon floor"),
     "Pad": Record("ops.pad:Pad", "before after value"),
+    "Pick": Record("ops.pick:Pick", ""),
     "Pool": Record("ops.pool:Pool", "function window counted"),
     "Rescale": Record("ops.rescale:Rescale", "factors offsets is_entry"),
     "Reshape": Record("ops.reshape:Reshape", "shape"),

@@ -80,8 +80,9 @@ class SampleFormat:
                 kinds = " or ".join(_APPLIES_TO[name])
                 raise InputError(f"{_option(name)} applies only to samples that are {kinds}; drop it")
 
-    def check_without_samples(self, missing: str, for_a_camera: bool = False) -> None:
-        allowed = (*_PIXEL_SCALE, "colors") if for_a_camera and self.scales_pixels else ()
+    def check_without_samples(self, missing: str, is_model: bool = False) -> None:
+        """A model's header has a use for the classes, and for how a camera's pixels are scaled."""
+        allowed = ("classes", *(*_PIXEL_SCALE, "colors") * self.scales_pixels) if is_model else ()
         for name in (name for name in self.given() if name not in allowed):
             raise InputError(f"{_option(name)} says how samples are read; drop it, or give {missing}")
 

@@ -1,5 +1,6 @@
 """The position of the greatest value along the last axis."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,16 +15,17 @@ from opq_embed.ir.twins import ELEMENT_TYPES, Memory, Step, twin
 
 @dataclass(frozen=True)
 class ArgMax(Op):
-    """Drops the last axis."""
+    """Drops the last axis, or with a `count`, holds that many positions along it, the greatest's first."""
 
     last: bool = False  # which of equal values wins
     labels: tuple[int, ...] | None = None  # reported in place of the positions
+    count: int = 0
 
     meaning = Meaning.CLASSES
     gives_labels = True
 
     def shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
-        return (inputs[0][:-1],)
+        return (inputs[0][:-1] + (self.count,) * bool(self.count),)
 
     def required_encodings(self, *inputs: Shape) -> dict[int, Encoding | str]:
         results = self.labels or (0, inputs[0][-1] - 1)
@@ -31,7 +33,7 @@ class ArgMax(Op):
 
     def run(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
         (x,) = inputs
-        index = x.shape[-1] - 1 - x[..., ::-1].argmax(-1) if self.last else x.argmax(-1)
+        index = _ranked(x, self.last, self.count)
         return ((index if self.labels is None else np.array(self.labels)[index]).astype(np.float32),)
 
     def lower(self, node: Node, lowering: Lowering) -> None:
@@ -46,14 +48,23 @@ class ArgMax(Op):
             )
         stored = encoding.encode(labels)
         is_position = not encoding.is_float and np.array_equal(stored, np.arange(columns))
-        fields = {"x": lowering.place(x), "y": lowering.place(y), "rows": lowering.graph.tensors[y].size}
+        fields = {"x": lowering.place(x), "y": lowering.place(y), "rows": math.prod(lowering.shape(x)[:-1])}
         fields |= {"columns": columns, "labels": None if is_position else Constant("labels", stored)}
-        variant = lowering.element_bytes(x), lowering.element_bytes(y), self.last
+        variant = lowering.element_bytes(x), lowering.element_bytes(y), self.last, self.count
         lowering.call(node, Function("opq_argmax", "ops/argmax.h", variant), fields)
 
 
+def _ranked(x: np.ndarray, last: int, count: int) -> np.ndarray:
+    if last:
+        return x.shape[-1] - 1 - _ranked(x[..., ::-1], False, count)
+    if not count:
+        return x.argmax(-1)
+    # Sorted from the far end, so that NaN leads and the first of equal values wins, as with argmax.
+    return x.shape[-1] - 1 - x[..., ::-1].argsort(-1, stable=True)[..., ::-1][..., :count]
+
+
 @twin("opq_argmax")
-def _argmax(step: Step, memory: Memory, x_bytes: int, y_bytes: int, last: int) -> None:
+def _argmax(step: Step, memory: Memory, x_bytes: int, y_bytes: int, last: int, count: int) -> None:
     x = memory.view(step.x, ELEMENT_TYPES[x_bytes], step.rows * step.columns).reshape(-1, step.columns)
-    best = step.columns - 1 - x[:, ::-1].argmax(1) if last else x.argmax(1)
+    best = _ranked(x, last, count)
     memory.write(step.y, step.labels.values[best] if step.labels else best.astype(ELEMENT_TYPES[y_bytes]))

@@ -18,6 +18,10 @@ def token_rows(tokens: np.ndarray, rows: int) -> np.ndarray:
     return np.where(whole < 0, whole + rows, whole).clip(0, rows - 1)
 
 
+def token_encoding(rows: int) -> Encoding:
+    return Encoding("int16", zero_point=min(max(2**15 - rows, -(2**15)), 0))
+
+
 @dataclass(frozen=True, eq=False)
 class Embedding(WeightedOp):
     """Adds a last axis, with each token's row. A token's fraction is dropped."""
@@ -40,7 +44,7 @@ class Embedding(WeightedOp):
         return extremes(self.weights)
 
     def required_encodings(self, *inputs: Shape) -> dict[int, Encoding | str]:
-        return {0: Encoding("int16", zero_point=min(max(2**15 - len(self.weights), -(2**15)), 0))}
+        return {0: token_encoding(len(self.weights))}
 
     def patches(self, *inputs: np.ndarray) -> np.ndarray:
         """Each weight is read alone, so no other can make up for its error, and nor can a bias."""

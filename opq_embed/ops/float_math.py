@@ -80,3 +80,11 @@ def sinf(x: np.ndarray) -> np.ndarray:
     rest = clampf(x - turns * 3.140625 - turns * 9.67502594e-4 - turns * 1.50995799e-7, -1.6, 1.6)
     total = polynomial(rest * rest, 2.60838147e-6, -1.98107464e-4, 0.00833307979, -0.166666597, 1.0) * rest
     return np.where(np.rint(turns * 0.5) == turns * 0.5, total, -total)
+
+
+def atanf(x: np.ndarray) -> np.ndarray:
+    is_steep = np.abs(x) > 1
+    ratio = np.where(is_steep, -1 / np.where(is_steep, x, 1), x)
+    outer = -0.0046684104, 0.024164904, -0.059365287, 0.09905967
+    angle = polynomial(ratio * ratio, *outer, -0.14016536, 0.19969226, -0.33331957, 0.9999999) * ratio
+    return np.where(is_steep, angle + np.copysign(np.float32(1.57079637), x), angle)

@@ -105,4 +105,5 @@ FUNCTIONS = {  # in the C enumeration's order
     "round": _exact(np.rint, gives_whole=True),
     "floor": _exact(np.floor, gives_whole=True),
     "truncate": _exact(np.trunc, gives_whole=True),
+    "atan": Entry(lambda x, _: np.arctan(x), lambda x, _: float_math.atanf(x), turning_points=()),
 }

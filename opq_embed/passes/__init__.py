@@ -38,6 +38,7 @@ RECOGNITIONS: list[Callable[[Editor, Node], bool]] = [
     formulas.recognise_gelu,
     formulas.recognise_normalization,
     formulas.drop_token_arithmetic,
+    formulas.fold_into_labels,
     fourier.recognise_sizes,
     fourier.recognise_matrix_transform,
     attention.fuse_mask,

@@ -1,11 +1,13 @@
 """Recognise GELU, normalization and the handling of tokens from their parts."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from opq_embed.ir.graph import UNLIMITED, Node
+from opq_embed.ops.argmax import ArgMax
 from opq_embed.ops.binary import Binary, Broadcasting
 from opq_embed.ops.divide import Divide
 from opq_embed.ops.embedding import Embedding, token_rows
@@ -77,6 +79,21 @@ def drop_token_arithmetic(editor: Editor, node: Node) -> bool:
             editor.compute_by(node, node.op, source, role="rows")
             return True
     return False
+
+
+def fold_into_labels(editor: Editor, node: Node) -> bool:
+    """Whole numbers that follow from a position, such as its row and column, are looked up, and so exact."""
+    if not isinstance(node.op, ArgMax):
+        return False
+    (scores,), op = node.inputs, node.op
+    grid = np.array(op.labels or range(editor.tensors[scores].channels), np.float32)
+    grid = np.clip(grid, *editor.tensors[node.outputs[0]].limits)
+    for step, y in reversed(_scalar_results(editor, node.outputs[0], grid).items()):
+        is_whole = (np.abs(y) < 2**15).all() and (y % 1 == 0).all()
+        if is_whole and editor.producers.get(step.outputs[0]) is step and not step.op.passes_values:
+            labels = None if np.array_equal(y, np.arange(len(y))) else tuple(map(int, y))
+            editor.compute_by(step, replace(op, labels=labels), scores, role="position")
+    return True
 
 
 def _is_moved_input(editor: Editor, tensor: str) -> bool:

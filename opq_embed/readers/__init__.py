@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from opq_embed.errors import InputError
@@ -20,6 +20,7 @@ def read_model(
     *,
     constants: Mapping[str, float] | None = None,
     signature: str | None = None,
+    cut_at: Sequence[str] = (),
     stream: bool = False,
 ) -> Graph:
     """The model as written, to be tidied by `passes.optimize`. The options are those of `compile`."""
@@ -35,7 +36,9 @@ def read_model(
     else:
         from opq_embed.readers.tflite.model import read
     try:
-        return read(path, Choices(dimensions or {}, constants or {}, signature, stream))
+        return read(
+            path, Choices(dimensions or {}, constants or {}, signature, stream, [*dict.fromkeys(cut_at)])
+        )
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 

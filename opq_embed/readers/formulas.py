@@ -14,6 +14,7 @@ from opq_embed.ops.compare import Compare
 from opq_embed.ops.divide import Divide
 from opq_embed.ops.embedding import Embedding
 from opq_embed.ops.normalize import MOST_COLUMNS, Normalize
+from opq_embed.ops.pick import Pick
 from opq_embed.ops.select import Select
 from opq_embed.readers import capacity, layers, moves
 from opq_embed.readers.constants import Constant, finite, real
@@ -84,6 +85,20 @@ def quotient(x: Value, divisor: Value) -> Value:
     return np.asarray(np.divide(*constants)) if constants else _broadcast(Divide(), x, divisor)
 
 
+def whole_quotient(x: Value, divisor: Value, rounding: str) -> Value:
+    """`rounding` is "floor" or "truncate"."""
+    if constants := _constants(x, divisor):
+        dividend = constants[0] - (np.fmod(*constants) if rounding == "truncate" else 0)
+        return np.asarray(np.floor_divide(dividend, constants[1]))
+    return layers.unary(quotient(x, divisor), rounding)
+
+
+def remainder(x: Value, divisor: Value, rounding: str) -> Value:
+    return layers.binary(
+        "subtract", x, layers.binary("multiply", whole_quotient(x, divisor, rounding), divisor)
+    )
+
+
 def sign(x: Value) -> Value:
     if isinstance(x, np.ndarray):
         return np.asarray(np.sign(real(x)))
@@ -91,7 +106,7 @@ def sign(x: Value) -> Value:
 
 
 def power(x: Value, exponent: Value) -> Value:
-    """Of one constant exponent, or of a positive constant base."""
+    """Of constant exponents, or of a positive constant base."""
     if constants := _constants(x, exponent):
         return np.asarray(np.power(*constants))
     if isinstance(x, np.ndarray) and (real(x) > 0).all():
@@ -99,7 +114,9 @@ def power(x: Value, exponent: Value) -> Value:
     if isinstance(exponent, Activation):
         raise InputError("its exponent is computed at run time, so its base must be a positive constant")
     if np.ptp(finite(exponent)):
-        raise InputError("its exponents differ, but must be one constant")
+        if not (finite(exponent) % 1).all():  # only a whole one gives a negative base a power
+            raise InputError("its exponents differ, so none may be a whole number")
+        return layers.unary(layers.binary("multiply", layers.unary(x, "log"), exponent), "exp")
     x, value = moves.expand(x, exponent.shape), float(finite(exponent).flat[0])
     if value in (0, 1):
         return x if value else np.ones(x.shape, np.float32)
@@ -174,6 +191,12 @@ def one_hot(indices: Value, depth: int, axis: int, wraps: bool) -> Value:
     )
 
 
+def pick_rows(rows: Value, indices: Value) -> Value:
+    """[..., count, width] by [..., picks] to [..., picks, width]. An index outside takes the nearest row."""
+    (y,) = apply(Pick(), reshape(rows, (-1, *rows.shape[-2:])), reshape(indices, (-1, indices.shape[-1])))
+    return reshape(y, (*indices.shape, -1))
+
+
 def gather(x: Value, axis: int, indices: Value) -> Value:
     """As numpy.take. With indices that are computed at run time, a constant is an embedding."""
     if not isinstance(indices, Activation):
@@ -185,8 +208,7 @@ def gather(x: Value, axis: int, indices: Value) -> Value:
     elif isinstance(table, np.ndarray) and real(table).dtype.kind == "f":
         (y,) = apply(Embedding(**layers.layer_weights(table, None)), indices)
     else:  # values that no quantizer may change
-        within = layers.clamp(reshape(indices, (-1,)), -x.shape[axis], x.shape[axis] - 1)
-        y = layers.product(one_hot(within, x.shape[axis], -1, wraps=True), table)
+        y = pick_rows(table, reshape(indices, (-1,)))
     y = reshape(y, (*indices.shape, *x.shape[:axis], *x.shape[axis + 1 :]))
     count = indices.ndim
     return transpose(y, [*range(count, count + axis), *range(count), *range(count + axis, y.ndim)])

@@ -89,7 +89,7 @@ def divide(x: Value, divisor: Constant) -> Value:
     return binary("multiply", x, 1 / real(divisor).astype(np.float64))
 
 
-def affine(x: Value, factor: Constant | float, offset: Constant | float) -> Value:
+def affine(x: Value, factor: Value | float, offset: Value | float) -> Value:
     return binary("add", binary("multiply", x, factor), offset)
 
 
@@ -117,11 +117,13 @@ def softmax(x: Value, axis: int = -1, log: bool = False) -> Value:
     return along_last(Softmax(log), x, axis_of(axis, x.ndim))
 
 
-def argmax(x: Value, axis: Any, keep: bool = False, last: bool = False) -> Value:
+def argmax(x: Value, axis: Any, keep: bool = False, last: bool = False, count: int = 1) -> Value:
     axis = axis_of(axis, x.ndim)
     if x.shape[axis] > 1 << 15:
         raise InputError(f"an index among {x.shape[axis]:,} values does not fit in 16 bits")
-    y = along_last(ArgMax(last), x, axis)
+    if not 1 <= count <= x.shape[axis]:
+        raise InputError(f"k={count} is outside an axis of extent {x.shape[axis]}")
+    y = along_last(ArgMax(last, count=count if count > 1 else 0), x, axis)
     return y if keep else squeeze(y, axis)
 
 

@@ -1,4 +1,4 @@
-"""What the user settles about a model before it is read: its entry point, dynamic axes and fixed inputs."""
+"""What the user settles about a model before it is read: its entry point, axes, inputs and outputs."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ class Choices:
     constants: Mapping[str, float] = field(default_factory=dict)  # by the name of a scalar input
     signature: str | None = None
     stream: bool = False  # a fused layer over a whole window keeps its state too
+    cut_at: Sequence[str] = ()  # the tensors that take the place of the outputs
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -15,29 +16,24 @@ EXPORT_LINES = {  # tests/readers/real_exports.py runs each of them
         "converter = tf.lite.TFLiteConverter.from_keras_model(keras.Model(x, model(x))); "
         "Path('model.tflite').write_bytes(converter.convert())"
     ),
-    "keras_cut": "keras.Model(model.inputs[0], model.get_layer('scores').output)",
     "keras_stft": "tf.abs(tf.signal.stft(x, frame_length, frame_step))",
-    "onnx_cut": "onnx.utils.extract_model('model.onnx', 'cut.onnx', ['input'], ['scores'])",
     "sklearn": "Path('model.onnx').write_bytes(skl2onnx.to_onnx(model, example).SerializeToString())",
 }
-_CHOOSING = "Sort and choose in the firmware, and cut the model at the scores:"
 _ADVICE = {  # by a pattern of a refusal's line
-    r"\(custom '(Signal|AudioMicrofrontend|AudioSpectrogram|Mfcc)": (
+    r"\(custom '(Signal|AudioMicrofrontend)": (
         "Export the sound front end with {keras_stft} or {torch_stft}, which are compiled."
     ),
     r"\(custom 'Flex": "Convert without SELECT_TF_OPS, and with a fixed batch: {keras}",
     r"\(custom '(ethos-u|edgetpu)": "This was compiled for an accelerator. Use the file it was made from.",
-    r"\((custom 'TFLite_Detection_PostProcess|NON_MAX_SUPPRESSION|TOPK_V2)": _CHOOSING + " {keras_cut}",
-    r"\((NonMaxSuppression|NonZero|TopK)\)": _CHOOSING + " {onnx_cut}",
     r"\((Stateful)?PartitionedCall\)": "tf2onnx could not translate this layer. Convert to TFLite: {keras}",
     r"training_mode|\(Random|\(RANDOM_|\(Bernoulli": (
         "Export for inference. In Keras, call no layer with training=True. In PyTorch: {torch}"
     ),
-    r"\(ai\.onnx\.ml\.(TreeEnsemble|SVMClassifier)|\(SVMRegressor": (
-        "From scikit-learn, export a linear model (such as LogisticRegression or LinearSVC) or an MLP."
-    ),
+    r"\(ai\.onnx\.ml\.TreeEnsemble": "From scikit-learn, export a linear model, an SVM or an MLP.",
+    "prob_a=": "Fit the SVC with probability=False.",
     r"sequence_lens": "Call the recurrent layer on a padded tensor, without pack_padded_sequence.",
 }
+_CHOOSES = re.compile("non_?max|nms|detection|nonzero|compress|unique|^where$", re.IGNORECASE)
 _NEEDS_CONSTANT = re.compile("computed at run time|not known at compile time|its type is")
 
 
@@ -49,7 +45,7 @@ class Refusal:
     cause: str
 
 
-def message(refusals: Collection[Refusal], scalar_inputs: Sequence[str]) -> str:
+def message(refusals: Collection[Refusal], scalar_inputs: Sequence[str], frontier: Collection[str]) -> str:
     places = {(each.place, each.name) for each in refusals}
     namesakes = Counter(name for _, name in places)
     lines = [_line(each, is_unique=namesakes[each.name] == 1) for each in refusals]
@@ -61,6 +57,9 @@ def message(refusals: Collection[Refusal], scalar_inputs: Sequence[str]) -> str:
     if scalar_inputs and any(_NEEDS_CONSTANT.search(each.cause) for each in refusals):
         options = " ".join(f"--constant {_printable(name)}=VALUE" for name in scalar_inputs)
         advice.append(f"If a scalar input never changes, fix it: {options}")
+    if frontier and any(_CHOOSES.search(each.operator) for each in refusals):
+        options = " ".join(f"--cut-at {shlex.quote(_printable(name))}" for name in frontier)
+        advice.append(f"Choose the results in the firmware, and compile all that comes before: {options}")
     count = f"{len(places)} node{'s' if len(places) > 1 else ''}"
     remedy = "Change these layers and export again. docs/models.md lists what is supported."
     return "\n".join([f"{count} cannot be compiled:", *lines, *advice, remedy])

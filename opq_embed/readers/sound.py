@@ -1,4 +1,4 @@
-"""Fourier transforms of real values. The passes join their framing, magnitudes and filter banks to them."""
+"""Fourier transforms, all from the real one. The passes join its framing, magnitudes and filter banks."""
 
 import numpy as np
 
@@ -37,4 +37,35 @@ def transform(x: Value, length: int, is_one_sided: bool = True) -> Value:
     x = moves.crop(x, {x.ndim - 1: slice(length)})
     return moves.squeeze(
         short_time_transform(x, np.ones(x.shape[-1], np.float32), 1, length, is_one_sided), -3
+    )
+
+
+def complex_transform(x: Value, length: int, is_inverse: bool) -> Value:
+    """[..., values, 1 or 2] to [..., length, 2]. Each part is transformed as real values."""
+    y, *others = (transform(moves.take(x, -1, np.array(part)), length, False) for part in range(x.shape[-1]))
+    for imaginary in others:
+        times_i = layers.binary(
+            "multiply", moves.take(imaginary, -1, np.array([1, 0])), np.array([-1.0, 1.0])
+        )
+        y = layers.binary("add", y, times_i)
+    return layers.binary("multiply", moves.take(y, -2, -np.arange(length)), 1 / length) if is_inverse else y
+
+
+def inverse_of_half(bins: Value, length: int) -> Value:
+    """[..., bins, 2] to [..., length] real values. Hartley's transform is real, and is its own inverse."""
+    spare = length // 2 + 1 - bins.shape[-2]
+    bins = moves.pad(bins, [0] * bins.ndim, [*[0] * (bins.ndim - 2), spare, 0])
+    return _hartley(transform(_hartley(bins, length, 1), length), length, 1 / length)
+
+
+def _hartley(bins: Value, length: int, factor: float) -> Value:
+    """From the one-sided spectrum of real values: the whole one's real part less its imaginary part."""
+    places = np.arange(length)
+    real, imaginary = (
+        moves.take(moves.take(bins, -1, np.array(part)), -1, np.minimum(places, length - places))
+        for part in (0, 1)
+    )
+    signs = np.sign(2 * places - length) * (places > 0)
+    return layers.binary(
+        "multiply", layers.binary("add", real, layers.binary("multiply", imaginary, signs)), factor
     )

@@ -44,12 +44,17 @@ def log_sum_exp(x: Value, axes: Sequence[int], keep: bool) -> Value:
 
 
 def einsum(equation: str, *operands: Value) -> Value:
-    """Of one or two operands, neither of which repeats a letter."""
+    """No operand may repeat a letter."""
     terms, result = _letters(equation, [x.ndim for x in operands])
-    if len(operands) > 2 or any(len(set(term)) < len(term) for term in terms):
+    if any(len(set(term)) < len(term) for term in terms):
         raise InputError(f"equation={equation} is not supported")
     if len(operands) == 1:
         return _arranged(operands[0], terms[0], result)
+    if len(operands) > 2:
+        later = "".join(terms[2:]) + result
+        kept = "".join(dict.fromkeys(letter for letter in terms[0] + terms[1] if letter in later))
+        first = einsum(f"{terms[0]},{terms[1]}->{kept}", *operands[:2])
+        return einsum(f"{','.join([kept, *terms[2:]])}->{result}", first, *operands[2:])
     if isinstance(operands[0], np.ndarray):
         operands, terms = operands[::-1], terms[::-1]
     (a, b), (left, right) = operands, terms

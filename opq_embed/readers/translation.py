@@ -19,6 +19,7 @@ from opq_embed.ir.graph import Graph
 from opq_embed.ops.unary import Unary
 from opq_embed.readers import capacity, refusals
 from opq_embed.readers.constants import Constant
+from opq_embed.readers.cutting import Frontier
 from opq_embed.readers.loops import Loop
 from opq_embed.readers.refusals import Refusal
 from opq_embed.readers.values import Activation, Network, TooLarge, Value
@@ -155,6 +156,7 @@ class Translation:
     network: Network = field(default_factory=Network)
     refusals: dict[Refusal, None] = field(default_factory=dict)  # in order, each once
     scalar_inputs: list[str] = field(default_factory=list)  # which --constant could fix
+    frontier: Frontier = field(default_factory=Frontier)
     _ordinals: Counter[str] = field(default_factory=Counter)
     _attempts: int = 0
     _traced: int = 0  # attempts that left no node behind, as their loop became one layer
@@ -236,7 +238,7 @@ class Translation:
 
     def check(self) -> None:
         if self.refusals:
-            raise InputError(refusals.message(self.refusals, self.scalar_inputs))
+            raise InputError(refusals.message(self.refusals, self.scalar_inputs, self.frontier.tensors))
 
     def copy(self, x: Value, name: str, output: str | None = None) -> str:
         """A tensor of its own for an output or a state. The passes drop the copy where they can."""

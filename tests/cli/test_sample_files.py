@@ -138,6 +138,31 @@ def test_a_scale_of_pixels_that_the_samples_belie_is_pointed_out(tmp_path, peak,
     assert any("pixels are given as" in note for note in model.summary["notes"]) == is_doubted
 
 
+@pytest.mark.parametrize("are_folders", [True, False])
+def test_the_header_names_the_classes(tmp_path, are_folders):
+    source, weights = network(tmp_path, (6,))
+    names, options = ['"a" *\\', "b??=%s\nc", "é1猫"], {"bits": 8, "name": "net", "check": False}
+    if are_folders:
+        x = np.random.default_rng(0).normal(size=(COUNT, 6))
+        for label, name in enumerate(names):
+            (tmp_path / "set" / name).mkdir(parents=True)
+            np.savetxt(
+                tmp_path / "set" / name / "1.csv", x[(x @ weights.T).argmax(1) == label], delimiter=","
+            )
+    options |= {"calibration": tmp_path / "set"} if are_folders else {"classes": names}
+    opq_embed.compile(source, tmp_path / "out", **options)
+    loop = 'for (uint32_t i = 0; i <= NET_CLASS_COUNT; i++) { printf("%s|", net_class_name(i)); }'
+    for body in ("", loop):
+        (tmp_path / "app.c").write_text(
+            f'#include <stdio.h>\n#include "net.h"\nint main(void) {{ {body} }}\n'
+        )
+        run_tool(
+            [*host_compiler(), *STRICT, f"-I{tmp_path / 'out'}", tmp_path / "app.c", "-o", tmp_path / "app"]
+        )
+        assert (names[2].encode() in (tmp_path / "app").read_bytes()) == bool(body)
+    assert run_tool([tmp_path / "app"]) == "|".join([*names, "", ""])
+
+
 def test_evaluate_gives_each_classes_recall(tmp_path, capsys):
     source, weights = network(tmp_path, (6,), softmax=True)
     x = np.float32(np.random.default_rng(0).normal(size=(200, 6)))

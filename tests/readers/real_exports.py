@@ -257,26 +257,13 @@ def advice_exports():
         "frame_step": 32,
     }
 
-    def run(path, line, written="model", **values):
+    def run(path, line, **values):
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-            if line == "onnx_cut":
-                torch.onnx.export(
-                    Ranked().eval(),
-                    (torch.ones(1, 4),),
-                    "model.onnx",
-                    input_names=["input"],
-                    output_names=["scores", "best"],
-                )
             exec(lines[line], names | values)
             if path.suffix == ".onnx":
-                onnx.save(onnx.load(f"{written}.onnx"), path)
+                onnx.save(onnx.load("model.onnx"), path)
             else:
                 path.write_bytes(Path("model.tflite").read_bytes())
-
-    class Ranked(torch.nn.Module):
-        def forward(self, x):
-            scores = x.tanh()
-            return scores, scores.topk(2)[1]
 
     class Spectrum(torch.nn.Module):
         def forward(self, x):
@@ -284,16 +271,12 @@ def advice_exports():
 
     L, features = keras.layers, rng.normal(size=(20, 4)).astype(np.float32)
     spectrum = L.Lambda(lambda x: eval(lines["keras_stft"], names | {"x": x}))
-    x = keras.Input((6, 3))
-    ranked = keras.Model(x, keras.ops.top_k(L.Dense(4, name="scores")(L.LSTM(4)(x)), 2)[1])
     dropping = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Dropout())
     grouped = keras.Sequential([keras.Input((6, 4)), L.Conv1D(4, 2, groups=2), L.GRU(3)])
     for name, line, values in (
         ("torch.onnx", "torch", {"model": dropping, "example": torch.ones(1, 4)}),
         ("torch_stft.onnx", "torch", {"model": Spectrum(), "example": torch.ones(1, 256)}),
-        ("onnx_cut.onnx", "onnx_cut", {"written": "cut"}),
         ("keras.tflite", "keras", {"model": grouped}),
-        ("keras_cut.tflite", "keras", {"model": eval(lines["keras_cut"], names | {"model": ranked})}),
         ("keras_stft.tflite", "keras", {"model": keras.Sequential([keras.Input((256,)), spectrum])}),
         (
             "sklearn.onnx",

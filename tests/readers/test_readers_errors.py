@@ -107,16 +107,16 @@ def test_bad_external_data(location, message, tmp_path):
 def test_one_message_lists_every_unsupported_onnx_node(tmp_path):
     m = OnnxModel()
     x = m.Asinh(m.input([1, 2, 4, 4]), name="arc")
-    x = m.Resize(m.Relu(x), "", [1.0, 1, 2, 2], mode="cubic", name="up")
+    x = m.Resize(m.Relu(x), "", [1.0, 1, 2, 2], mode="lanczos", name="up")
     x = m.Relu(m.Pow(x, x, name="tower"), slope=2, name="act")
-    x = m.Mod(m.Mystery(x, domain="vendor", name="odd"), 2.0, name="rest")
+    x = m.IsInf(m.Mystery(x, domain="vendor", name="odd"), name="rest")
     assert refusal(m.save(tmp_path, x)).splitlines()[1:-1] == [
         "  'arc' (Asinh): the operator is not supported",
-        "  'up' (Resize): mode=cubic is not supported",
+        "  'up' (Resize): mode=lanczos is not supported",
         "  'tower' (Pow): its exponent is computed at run time, so its base must be a positive constant",
         "  'act' (Relu): slope=2 is not supported",
         "  'odd' (vendor.Mystery): the operator is not supported",
-        "  'rest' (Mod): the operator is supported only on constants and shapes",
+        "  'rest' (IsInf): the operator is supported only on constants and shapes",
     ]
 
 
@@ -232,7 +232,6 @@ def test_obstacles_in_a_loop_behind_another_are_listed_once(tmp_path):
         ("SignalRfft", "tf.signal.stft"),
         ("AudioMicrofrontend", "torch.stft"),
         ("FlexErf", "batch_shape"),
-        ("TFLite_Detection_PostProcess", "get_layer('scores')"),
         ("ethos-u", "accelerator"),
     ],
 )

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import spellings
+from ai_edge_litert import schema_py_generated as schema
+from flatbuffers import flexbuffers
 from source_models import (
     OnnxModel,
     TfliteModel,
@@ -14,6 +16,7 @@ from source_models import (
     run_ours,
 )
 
+import opq_embed
 from opq_embed.errors import InputError
 from opq_embed.readers.tflite import formulas
 from opq_embed.readers.tflite.model import OPERATORS
@@ -58,6 +61,13 @@ CASES = [
     case("BATCH_MATMUL", [X], [X], ("BatchMatMul", {"adjX": True})),
     case("FULLY_CONNECTED", [X[0], X[1]], [ROW[:4]], ("FullyConnected", {})),
     case("CAST", [3 * X], type="int32"),
+    case("CAST", [TOKENS], type="uint8"),
+    *(case(name, [TOKENS * 7 - 9], [[3]], type="int32") for name in ("DIV", "FLOOR_DIV", "FLOOR_MOD")),
+    case("FLOOR_MOD", [X], [[-0.37]]),
+    case("POW", [np.abs(X) + 0.1], [ROW + 0.05]),
+    case("BUCKETIZE", [X], options=("Bucketize", {"boundaries": [-1.0, 0.0, 0.5]}), type="int32"),
+    case("GATHER", [X[:2], TOKENS % 4], options=("Gather", {"axis": 1, "batchDims": 1})),
+    case("GATHER_ND", [X[None], np.int32([[0, 2, 1], [0, 0, 3]])]),
     case("CAST", [X], type="bool"),
     case("MUL", [TOKENS, TOKENS], options=("Mul", {}), type="int32"),
 ]
@@ -98,6 +108,68 @@ def test_a_part_of_a_spectrum(part, length, tmp_path):
     m = spectrum_model(part, length)
     graph = assert_matches(m.save(tmp_path), [X.reshape(12, 1, 6)], run_litert)
     assert "Binary" not in kinds(graph)
+
+
+def speech_model(is_squared, has_cepstrum):
+    m = TfliteModel()
+
+    def custom(name, inputs, **options):
+        y = m.add("CUSTOM", inputs)
+        m.model.operatorCodes[-1].customCode = name
+        m.graph.operators[-1].customOptions = np.frombuffer(flexbuffers.Dumps(options), np.uint8)
+        return y
+
+    y = custom(
+        "AudioSpectrogram", [m.input((400, 2))], window_size=120, stride=50, magnitude_squared=is_squared
+    )
+    if has_cepstrum:
+        limits = {"lower_frequency_limit": 70.5, "upper_frequency_limit": 3000.0}
+        custom("Mfcc", [y, [8000]], filterbank_channel_count=12, dct_coefficient_count=7, **limits)
+    return m
+
+
+@pytest.mark.parametrize("choices", [(False, False), (True, False), (True, True)])
+def test_the_front_end_of_speech_commands(choices, tmp_path):
+    sound = np.float32(random.normal(size=(400, 2)))
+    graph = assert_matches(speech_model(*choices).save(tmp_path), [sound], run_litert)
+    assert {"Binary", "Unary"}.isdisjoint(kinds(graph))
+
+
+def test_a_composite_is_its_subgraph(tmp_path):
+    m = TfliteModel()
+    m.add("STABLEHLO_COMPOSITE", [m.input(X.shape), ROW])
+    (operator,) = m.graph.operators
+    operator.builtinOptions2Type = schema.BuiltinOptions2.StableHLOCompositeOptions
+    operator.builtinOptions2 = schema.StableHLOCompositeOptionsT(name="mine", decompositionSubgraphIndex=1)
+    m.begin_subgraph()
+    m.add("SUB", [m.input(X.shape), m.input(ROW.shape)], ("Sub", {}))
+    assert_matches(m.save(tmp_path), [X], lambda *_: [[X - ROW]])
+
+
+def test_local_response_normalization(tmp_path):
+    """By its definition, as LiteRT's reference kernel leaves out a neighbour that its default one has."""
+    options = "LocalResponseNormalization", {"radius": 2, "bias": 1.5, "alpha": 0.3, "beta": 0.75}
+    m = single_operator("LOCAL_RESPONSE_NORMALIZATION", [], [X[None]], [], options, "float32")
+    sums = np.square(X) @ (np.abs(np.arange(6) - np.arange(6)[:, None]) <= 2)
+    assert_matches(m.save(tmp_path), [X[None]], lambda *_: [[X[None] / (1.5 + 0.3 * sums) ** 0.75]])
+
+
+def test_keypoints_and_categories_are_exact_in_fixed_point(tmp_path):
+    """Scales of 1/13 and 1/49 are among those that miss whole numbers."""
+    m = OnnxModel()
+    heat, category = m.input([1, 49 * 7]), m.input([1, 1], type=np.int64)
+    _, places = m.TopK(heat, [3], outputs=2)
+    columns = m.Mod(places, 49)
+    outputs = m.Div(places, 49), columns, m.Gather(np.arange(49.0), columns), m.Equal(category, np.arange(20))
+    samples = [random.uniform(0, 1, (40, 1, 49 * 7)), np.arange(40).reshape(40, 1, 1) % 20]
+    best = np.array([[[row * 49 % 343, 1 + row * 7, 342 - row]] for row in range(40)])
+    np.put_along_axis(samples[0], best, [4, 3, 2], -1)
+    options = {"calibration": samples, "arithmetic": "fixed", "bits": 8}
+    results = opq_embed.compile(m.save(tmp_path, *outputs), tmp_path / "out", **options).run_batch(samples)
+    for y, expected in zip(
+        results, [best // 49, best % 49, best % 49, samples[1] == np.arange(20)], strict=True
+    ):
+        np.testing.assert_allclose(y, expected, atol=0.2)
 
 
 def test_every_operator_has_a_case():
@@ -164,6 +236,7 @@ def models_to_fuzz():
     """Each one's suffix and bytes."""
     for each in CASES[::2]:
         yield ".tflite", single_operator(*each.values).bytes()
+    yield ".tflite", speech_model(True, True).bytes()
     for part in COMPLEX:
         yield ".tflite", spectrum_model(part, 16).bytes()
     for build, shape in spellings.EXAMPLES * 2:

@@ -187,10 +187,16 @@ def test_every_operator_that_computes_has_a_case():
         "QUANTIZE",
         "DEQUANTIZE",
         "IF",
+        "LOCAL_RESPONSE_NORMALIZATION",
+        "STABLEHLO_COMPOSITE",
         TRANSPOSED_WITH_BIAS,
         *STATE_INPUTS,
         *(name for name in OPERATORS if "TensorList" in name),
-        *(name for name, each in OPERATORS.items() if each.function.__module__.endswith(".formulas")),
+        *(
+            name
+            for name, each in OPERATORS.items()
+            if each.function.__module__.endswith((".formulas", ".sound"))
+        ),
     }
     computing = {
         name for name, each in OPERATORS.items() if "compile time" not in (each.function.__doc__ or "")

@@ -18,6 +18,7 @@ from opq_embed.ops.interpolate import ONE, Interpolate
 from opq_embed.ops.matmul import MatMul
 from opq_embed.ops.normalize import Normalize
 from opq_embed.ops.pad import Pad
+from opq_embed.ops.pick import Pick
 from opq_embed.ops.pool import Pool
 from opq_embed.ops.recurrent import Gru, Lstm, Rnn
 from opq_embed.ops.reshape import Reshape
@@ -57,7 +58,7 @@ def unary():
 
 def curves():
     types = itertools.cycle([*mixes(2), "hh"])
-    for function in ("gelu", "tanh_gelu", "quick_gelu", "erf", "softplus", "sin"):
+    for function in ("gelu", "tanh_gelu", "quick_gelu", "erf", "softplus", "sin", "atan"):
         yield Case(Unary(function), [(37,)], next(types), steps=(0.75, 10.1), spread=7.0)
     for function, exponent in (("log", 0), ("sqrt", 0), ("rsqrt", 0), ("power", 0.3), ("power", -1.5)):
         for mix in ("hh", next(types)):
@@ -113,6 +114,9 @@ def transformer():
             yield replace(
                 case, op=MaskedSoftmax(depth), inputs=[(2, 6, 6), -depth * causal], types="b".join(mix)
             )
+    for mix in ("bhb", "hhb", "hhh"):
+        yield Case(Pick(), [(2, 11, 3), (2, 9)], mix, spread=30.0)
+    yield Case(Pick(), [values(1, 11, 1), (1, 9)], "hhh", spread=30.0, limits=(0, 1))
     recipes = None, Recipe(2), Recipe(3, "affine", group_size=3), Recipe(4), Recipe(7, "symmetric")
     for recipe, mix in zip(recipes, itertools.cycle(("hb", "hh"))):
         op = Embedding(values(11, 7), np.zeros(11, np.float32))
@@ -211,6 +215,7 @@ def scores():
         yield from each_mix(Case(Softmax(log), [shape], steps=(0.6, 8.0), spread=spread, coverage=1.0))
     for last, types in itertools.product((False, True), ("bb", "hb")):
         yield Case(ArgMax(last), [(4, 7)], types, steps=(0, 0))
+        yield Case(ArgMax(last, count=40), [(2, 60)], types, steps=(0, 0))
         yield Case(ArgMax(last), [(200,)], types, steps=(0, 0))
         yield Case(ArgMax(last, (7, -3, 1000)), [(5, 3)], types, steps=(0, 0))
 

@@ -46,6 +46,10 @@ def follow(known: Operator, node: SourceNode, inputs: list[Any]) -> list[Any]:
                 (y,) = known(node, values)
                 sums = replace(y, integers=None) if isinstance(y, Activation) else y
                 return [Dynamic("sums", held["codes"].origin, sums)]
+            case "com.microsoft.QAttention", ["codes", _, _, "scale", _, _, "zero", *_]:
+                return known(node, values)
+            case "com.microsoft.MatMulIntegerToFloat", ["codes", "constant", "scale", "constant", "zero", *_]:
+                return known(node, values)
             case "Cast", ["sums"] if node.attributes["to"] == 1:
                 return inputs
             case "Mul", ["constant", "scale"]:

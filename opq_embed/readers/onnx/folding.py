@@ -15,10 +15,10 @@ from opq_embed.readers.constants import Constant, real
 from opq_embed.readers.onnx.file import ONNX_FAULTS
 
 # Their work is proportional to their results, whose size is known beforehand.
-_NAMES = """Abs Add And Cast CastLike Ceil Clip ConstantOfShape Cos CumSum Div Equal Exp Floor GatherElements
-    GatherND Greater GreaterOrEqual Less LessOrEqual Log Max Min Mod Mul Neg Not Or Pow Range Reciprocal
-    ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Round ScatterElements ScatterND Sign Sin
-    Sqrt Sub Sum Trilu Where Xor BlackmanWindow HammingWindow HannWindow MelWeightMatrix"""
+_NAMES = """Abs Add And Atan Cast CastLike Ceil Clip ConstantOfShape Cos CumSum Div Equal Exp EyeLike Floor
+    GatherElements GatherND Greater GreaterOrEqual IsInf Less LessOrEqual Log Max Min Mod Mul Neg NonZero Not
+    Or Pow Range Reciprocal ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Round Sign Sin Sqrt
+    Sub Sum Trilu Where Xor BlackmanWindow HammingWindow HannWindow MelWeightMatrix"""
 FOLDED = frozenset(_NAMES.split())
 
 
@@ -56,5 +56,7 @@ def _check_result_size(node: onnx.NodeProto, feeds: Mapping[str, Constant], opse
         capacity.check_shape([max(int((stop - start) / step), 0)])
     if node.op_type.endswith("Window") or node.op_type == "MelWeightMatrix":
         capacity.check_shape([int(feeds[name].item()) for name in node.input[:2]])
+    if node.op_type == "NonZero":
+        capacity.check_shape([feeds[node.input[0]].size, feeds[node.input[0]].ndim])
     if node.op_type == "ConstantOfShape":
         capacity.check_shape(feeds[node.input[0]].ravel()[:64].tolist())

@@ -20,12 +20,15 @@ from opq_embed.readers.values import Activation, Value, axis_of, move_axis, resh
 _FUNCTIONS: dict[str, Callable[[Value], Value]] = {
     **{
         name: partial(layers.unary, function=name.lower())
-        for name in ("Erf", "Log", "Sqrt", "Softplus", "Sin")
+        for name in ("Erf", "Log", "Sqrt", "Softplus", "Sin", "Atan")
     },
     "Cos": lambda x: layers.unary(layers.binary("add", x, math.pi / 2), "sin"),
     "Reciprocal": partial(formulas.divide, 1.0),
     "Softsign": lambda x: formulas.divide(x, layers.binary("add", layers.unary(x, "leaky_relu", -1.0), 1)),
     "Mish": lambda x: layers.binary("multiply", x, layers.unary(layers.unary(x, "softplus"), "tanh")),
+    "Log1p": lambda x: layers.unary(layers.binary("add", x, 1), "log"),
+    "Expm1": lambda x: layers.binary("add", layers.unary(x, "exp"), -1),
+    "Erfc": lambda x: layers.affine(layers.unary(x, "erf"), -1, 1),  # tf2onnx leaves it in Keras's GELU
     "Sign": formulas.sign,
     "Not": lambda x: formulas.compare("equal", x, 0),
     "IsNaN": lambda x: formulas.compare("not_equal", x, x),
@@ -50,12 +53,17 @@ def gelu(x: Value, /, *, approximate: Literal["none", "tanh"] = "none") -> Value
 def divide(x: Value, divisor: Value, /) -> Value:
     if not is_whole(x):
         return formulas.divide(x, divisor)
-    return layers.unary(formulas.quotient(x, divisor), "truncate")
+    return formulas.whole_quotient(x, divisor, "truncate")
+
+
+@reads("Mod")
+def remainder(x: Value, divisor: Value, /, *, fmod: int = 0) -> Value:
+    return formulas.remainder(x, divisor, "truncate" if fmod else "floor")
 
 
 @reads("Pow")
 def power(x: Value, exponent: Value, /) -> Value:
-    """One constant exponent, or a positive constant base."""
+    """Constant exponents, or a positive constant base."""
     return formulas.power(x, exponent)
 
 
@@ -115,7 +123,7 @@ def length(
     return layers.unary(y, "sqrt") if node.operator == "ReduceL2" else y
 
 
-@reads("LayerNormalization", "RMSNormalization", label="norm")
+@reads("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization", label="norm")
 def layer_normalization(
     x: Value,
     scale: Value,
@@ -250,13 +258,17 @@ def dft(
     axis: Constant | None = None,
     *,
     node: SourceNode,
-    inverse: Literal[0] = 0,
+    inverse: int = 0,
     onesided: int = 0,
 ) -> Value:
-    """Of a real signal."""
     along = axis_of((1 if node.opset < 20 else -2) if axis is None else axis, x.ndim)
-    values = move_axis(_real_signal(x), along, -1)
-    y = sound.transform(
-        values, values.shape[-1] if dft_length is None else int(dft_length.item()), bool(onesided)
-    )
+    x, is_half = move_axis(x, along, -2), inverse and onesided
+    usual = 2 * (x.shape[-2] - 1) if is_half else x.shape[-2]
+    length = usual if dft_length is None else int(dft_length.item())
+    if is_half:
+        y = moves.unsqueeze(sound.inverse_of_half(x, length), -1)
+    elif onesided:
+        y = sound.transform(_real_signal(x), length)
+    else:
+        y = sound.complex_transform(x, length, bool(inverse))
     return move_axis(y, -2, along)

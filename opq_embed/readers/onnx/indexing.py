@@ -2,38 +2,45 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
-from opq_embed.errors import InputError
-from opq_embed.readers import formulas, indexing, layers, sums
-from opq_embed.readers.constants import Constant, integers
-from opq_embed.readers.onnx.types import argmax, reads
-from opq_embed.readers.translation import SourceNode, require
-from opq_embed.readers.values import Value, axis_of, reshape
+from opq_embed.readers import indexing, layers, sums
+from opq_embed.readers.constants import Constant
+from opq_embed.readers.onnx.types import INDEX, reads
+from opq_embed.readers.values import Activation, Value
 
 
 @reads("GatherND", label="gather", moves=True)
-def gather_nd(x: Value, indices: Constant, /, *, batch_dims: Literal[0] = 0) -> Value:
-    return indexing.gather_nd(x, indices)
+def gather_nd(x: Value, indices: Value, /, *, batch_dims: int = 0) -> Value:
+    return indexing.gather_nd(x, indices, batch_dims)
 
 
 @reads("GatherElements", label="gather", moves=True)
 def gather_elements(x: Value, indices: Value, /, *, axis: int = 0) -> Value:
-    """With indices that are computed at run time, only of one row."""
-    if isinstance(indices, np.ndarray):
-        return indexing.gather_elements(x, indices, axis)
-    if x.size != x.shape[axis_of(axis, x.ndim)]:
-        raise InputError("its input 'indices' is computed at run time, so its data must be one row")
-    return formulas.gather(reshape(x, (-1,)), 0, indices)
+    return indexing.gather_elements(x, indices, axis)
 
 
 @reads("ScatterND", label="scatter")
 def scatter_nd(
-    x: Value, indices: Constant, updates: Value, /, *, reduction: Literal["none"] = "none"
+    x: Value, indices: Constant, updates: Value, /, *, reduction: Literal["none", "add"] = "none"
 ) -> Value:
-    return indexing.scatter_nd(x, indices, updates)
+    return (indexing.scatter_add if reduction == "add" else indexing.scatter_nd)(x, indices, updates)
+
+
+@reads("Scatter", "ScatterElements", label="scatter")
+def scatter_elements(
+    x: Value,
+    indices: Constant,
+    updates: Value,
+    /,
+    *,
+    axis: int = 0,
+    reduction: Literal["none", "add"] = "none",
+) -> Value:
+    return scatter_nd(x, indexing.element_coordinates(indices, axis), updates, reduction=reduction)
 
 
 @reads("ReverseSequence", label="reverse", moves=True)
@@ -50,10 +57,8 @@ def triangle(x: Value, k: Constant | None = None, /, *, upper: int = 1) -> Value
 
 @reads("TopK", label="top")
 def top(x: Value, /, k: Constant, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> list[Value]:
-    """Only the first."""
-    require(k=(integers(k), [[1]]))
-    index = argmax(x, node=SourceNode("", "ArgMax" if largest else "ArgMin", {}, 1), axis=axis)
-    return [layers.reduce(x, "max" if largest else "min", [axis], keep=True), index]
+    values, places = indexing.top(x, np.asarray(k).item(), axis, bool(largest))
+    return [values, replace(places, integers=INDEX) if isinstance(places, Activation) else places]
 
 
 @reads("CumSum", label="sum")
@@ -63,5 +68,5 @@ def cumulative_sum(x: Value, axis: Constant, /, *, exclusive: int = 0, reverse: 
 
 @reads("Einsum", label="dense")
 def einsum(*operands: Value, equation: str) -> Value:
-    """Of one or two operands, with no diagonals."""
+    """With no diagonals."""
     return sums.einsum(equation, *operands)

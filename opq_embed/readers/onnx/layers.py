@@ -12,7 +12,7 @@ import numpy as np
 
 from opq_embed.errors import InputError
 from opq_embed.ir.window import Window
-from opq_embed.readers import layers, moves, sums, windows
+from opq_embed.readers import formulas, layers, moves, sums, windows
 from opq_embed.readers.constants import Constant, finite, integers, real, scaled
 from opq_embed.readers.onnx.types import reads, real_value
 from opq_embed.readers.translation import SourceNode, require
@@ -240,10 +240,10 @@ def matmul(a: Value, b: Value, /) -> Value:
 @reads("BatchNormalization", label="batch_norm")
 def batch_normalization(
     x: Value,
-    scale: Constant,
-    bias: Constant,
-    mean: Constant,
-    variance: Constant,
+    scale: Value,
+    bias: Value,
+    mean: Value,
+    variance: Value,
     /,
     *,
     epsilon: float = 1e-5,
@@ -255,10 +255,22 @@ def batch_normalization(
 
     shape = (-1, *[1] * (x.ndim - 2)) if spatial else x.shape[1:]
     scale, bias, mean, variance = (
-        finite(each).astype(np.float64).reshape(shape) for each in (scale, bias, mean, variance)
+        reshape(each if isinstance(each, Activation) else finite(each).astype(np.float64), shape)
+        for each in (scale, bias, mean, variance)
     )
-    factor = scale / np.sqrt(variance + epsilon)
-    return layers.affine(x, factor, bias - mean * factor)
+    if isinstance(variance, Activation):  # how tf2onnx writes Keras's layer normalization
+        share = layers.unary(layers.binary("add", variance, epsilon), "rsqrt")
+        return layers.affine(
+            layers.binary("multiply", layers.binary("subtract", x, mean), share), scale, bias
+        )
+    factor = layers.binary("multiply", scale, 1 / np.sqrt(variance + epsilon))
+    return layers.affine(x, factor, layers.binary("subtract", bias, layers.binary("multiply", mean, factor)))
+
+
+@reads("ImageScaler", label="scale")
+def image_scaler(x: Value, /, *, bias: list[float] | None = None, scale: float = 1.0) -> Value:
+    """From before opset 10."""
+    return layers.affine(x, scale, np.reshape(bias or 0.0, (-1, 1, 1)))
 
 
 _BINARY = {"Add": "add", "Sum": "add", "Mean": "add", "Sub": "subtract", "Mul": "multiply"}
@@ -307,6 +319,11 @@ def clip(x: Value, /, min: Value | None = None, max: Value | None = None) -> Val
 @reads("LeakyRelu", label="leaky_relu")
 def leaky_relu(x: Value, /, *, alpha: float = 0.01) -> Value:
     return layers.unary(x, "leaky_relu", alpha)
+
+
+@reads("ThresholdedRelu", label="threshold")
+def thresholded_relu(x: Value, /, *, alpha: float = 1.0) -> Value:
+    return formulas.select(formulas.compare("greater", x, alpha), x, 0.0)
 
 
 @reads("Elu")

@@ -16,12 +16,13 @@ from typing import Any
 import numpy as np
 import onnx
 
+import opq_embed.readers.onnx.fused
 import opq_embed.readers.onnx.indexing
 import opq_embed.readers.onnx.layers
 import opq_embed.readers.onnx.moves  # noqa: F401  (they fill OPERATORS)
 from opq_embed.errors import InputError
 from opq_embed.ir.graph import Graph
-from opq_embed.readers import layers, moves
+from opq_embed.readers import cutting, layers, moves
 from opq_embed.readers.branches import branch
 from opq_embed.readers.constants import QUANTIZED, Constant, activation_encoding
 from opq_embed.readers.loops import Loop
@@ -66,7 +67,7 @@ _ACCEPT_INTEGERS = {
 # They give whole numbers if this input holds them, and the same values as they would for floats.
 _KEEP_WHOLE = dict.fromkeys(("Abs", "Add", "Clip", "Concat", "CumSum", "Div", "Gather", "Max", "Min"), 0)
 _KEEP_WHOLE |= dict.fromkeys(("Mul", "Neg", "Pad", "ReduceMax", "ReduceMin", "ReduceSum", "Sign", "Sub"), 0)
-_KEEP_WHOLE |= {"Attention": 0, "GatherElements": 0, "OneHot": 2, "Where": 1}
+_KEEP_WHOLE |= {"Attention": 0, "GatherElements": 0, "GatherND": 0, "Mod": 0, "OneHot": 2, "Where": 1}
 
 
 def read(path: Path, choices: Choices) -> Graph:
@@ -93,6 +94,12 @@ class _Reader:
         if not all(isinstance(name, str) for name in names):  # protobuf gives bytes for bad UTF-8
             raise InputError("the model's names are corrupt. Export or download it again.")
         scope = self.initializers(graph)
+        if choices.cut_at:
+            cutting.check_names(
+                choices.cut_at, {*scope, *(y for node in graph.node for y in node.output if y)}
+            )
+            del graph.output[:]
+            graph.output.extend(onnx.ValueInfoProto(name=name) for name in choices.cut_at)
         inputs = [each for each in graph.input if each.name not in scope]
         ports = [_port(each) for each in inputs]
         shapes = fixed_shapes(ports, choices.dimensions)
@@ -105,6 +112,7 @@ class _Reader:
                 self.translation.scalar_inputs.append(each.name)
         output_names = [self.network.builder.tensor_names.claim(each.name) for each in graph.output]
         outputs = self.run(graph, scope)
+        self.translation.frontier.end_at(each.name for each in graph.output)
         self.translation.check()
         if graph.node and all(node.op_type.endswith("uantizeLinear") for node in graph.node):
             raise InputError(
@@ -135,7 +143,8 @@ class _Reader:
         if onnx_file.is_float(type):
             return self.network.activation(builder.input(port.name, shape))
         if type.name in ("bool", "int32", "int64"):
-            return replace(self.network.activation(builder.input(port.name, shape)), integers=INDEX)
+            x = self.network.activation(builder.input(port.name, shape, is_whole=True))
+            return replace(x, integers=INDEX)
         if type.name not in ("int8", "uint8", "int16", "uint16"):
             raise InputError(f"its type is {type.name}, but must be float, bool or a usual integer")
         # Like a TFLite model's, a quantized input stands for the real values that it is turned into.
@@ -165,8 +174,12 @@ class _Reader:
             operator = node.op_type if is_standard else f"{node.domain}.{node.op_type}"
             name = node.name or next(filter(None, node.output), "")
             source = SourceNode(name, operator, {}, len(node.output), self.opset, f"{within}{index}")
-            if not self.translation.attempt(source, partial(self.step, node, source, scope)):
+            is_read = self.translation.attempt(source, partial(self.step, node, source, scope))
+            if not is_read:
                 self.pass_over(node, source, scope)
+            if not within:
+                reads = [name for name in _reads(node) if not isinstance(scope.get(name), np.ndarray)]
+                self.translation.frontier.follow(operator, reads, node.output, not is_read)
         if missing := [each.name for each in graph.output if each.name not in scope]:
             raise InputError(f"output {missing[0]!r} is never computed. Export the model again.")
         return [scope[each.name] for each in graph.output]
@@ -211,10 +224,11 @@ class _Reader:
             results = self.translate(known, node, source, inputs, scope)
         else:
             results = self.fold(node, inputs)
-        if extra := [name for name in node.output[len(results) :] if name in self.read_names]:
+        made = {name: y for name, y in zip(node.output, results, strict=False) if y is not None}
+        if extra := [name for name in node.output if name not in made and name in self.read_names]:
             raise InputError(f"its output {extra[0]!r} is not supported")
         self.translation.count_constants(results, inputs)
-        scope.update(zip(node.output, results, strict=False))
+        scope.update(made)
 
     def fold(self, node: onnx.NodeProto, inputs: list[Any]) -> list[Any]:
         has_codes = node.op_type == "Cast" and inputs[0].dtype == QUANTIZED
@@ -313,10 +327,15 @@ def _port(port: onnx.ValueInfoProto) -> Port:
     return Port(
         port.name,
         [
-            axis.dim_value if axis.HasField("dim_value") and axis.dim_value >= 0 else str(axis.dim_param)
+            axis.dim_value if axis.HasField("dim_value") and axis.dim_value >= 0 else _axis_name(axis)
             for axis in type.shape.dim
         ],
     )
+
+
+def _axis_name(axis: onnx.TensorShapeProto.Dimension) -> str:
+    """Some exporters call every dynamic axis "?" or "None", which does not make them equal."""
+    return "" if axis.dim_param in ("?", "-1", "None") else str(axis.dim_param)
 
 
 def _reads(node: onnx.NodeProto) -> list[str]:
@@ -357,9 +376,10 @@ def _typed(results: list[Value], inputs: Sequence[Value | None], moves: bool, op
         if gives_whole and operator in ("CumSum", "ReduceSum"):  # fixed point only comes close
             results = [layers.unary(y, "round") if isinstance(y, Activation) else y for y in results]
         return [replace(y, integers=kind) if isinstance(y, Activation) else y for y in results]
-    if operator == "Gather" and isinstance(inputs[1], Activation) and inputs[1].integers != INDEX:
-        raise InputError("its indices are not int32 or int64")
-    kinds -= {INDEX} if operator == "Gather" else set()
+    if operator.startswith("Gather") and isinstance(inputs[1], Activation):
+        if inputs[1].integers != INDEX:
+            raise InputError("its indices are not int32 or int64")
+        kinds -= {INDEX}
     if kinds <= {None} or operator in _ACCEPT_INTEGERS:
         return results
     has_constant_data = operator == "Concat" and not all(isinstance(x, Activation) for x in inputs)

@@ -176,7 +176,7 @@ def space_to_depth(x: Value, /, *, blocksize: int, mode: Literal["DCR", "CRD"] =
     )
 
 
-Mode = Literal["nearest", "linear", "bilinear"]
+Mode = Literal["nearest", "linear", "bilinear", "cubic"]
 
 
 @reads("Upsample", label="resize", moves=True)
@@ -214,12 +214,12 @@ def resize(
     nearest_mode: Literal["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"] = "round_prefer_floor",
     axes: list[int] | None = None,
     keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
-    antialias: Literal[0] = 0,
+    antialias: int = 0,
     exclude_outside: int = 0,
     cubic_coeff_a: float = -0.75,
     extrapolation_value: float = 0.0,
 ) -> Value:
-    """The last three attributes make no difference in these modes."""
+    """`extrapolation_value` makes no difference in these modes."""
 
     is_old = node.opset < 11 or node.operator == "Upsample"
     if is_old:
@@ -242,6 +242,12 @@ def resize(
         for axis, count, factor in zip(chosen, integers(counts), factors, strict=True)
         if factor != 1
     }
+    if mode == "cubic" or (antialias and mode != "nearest"):
+        for axis, wanted in places.items():
+            width = max(1 / float(factors[list(chosen).index(axis)]), 1) if antialias else 1
+            curve = cubic_coeff_a if mode == "cubic" else None
+            x = resizing.filtered(x, axis, wanted, width, curve, bool(exclude_outside))
+        return x
     if mode != "nearest":
         return resizing.interpolate(x, places)
     for axis, wanted in places.items():

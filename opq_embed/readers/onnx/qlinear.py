@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal
@@ -14,7 +13,7 @@ from opq_embed.readers import layers, moves
 from opq_embed.readers.constants import Constant, real, scaled
 from opq_embed.readers.onnx import layers as plain
 from opq_embed.readers.onnx.recurrent import lstm
-from opq_embed.readers.onnx.types import INDEX, dequantize, quantize, reads
+from opq_embed.readers.onnx.types import INDEX, dequantize, quantize, reads, reads_like
 from opq_embed.readers.translation import Function, SourceNode
 from opq_embed.readers.values import Activation, Value, move_axis
 
@@ -22,21 +21,11 @@ NAMES: list[str] = []
 ONE = np.ones((), np.float32)
 
 
-def _reads(*names: str, label: str, like: Callable[..., Any] | None = None) -> Callable[[Function], Function]:
-    """The function's `**attributes` are those of the operator that it is `like`."""
-
-    def register(function: Function) -> Function:
-        if like:
-            own, other = (
-                inspect.signature(each, eval_str=True).parameters.values() for each in (function, like)
-            )
-            kept = [each for each in own if each.kind != each.VAR_KEYWORD]
-            more = [each for each in other if each.kind == each.KEYWORD_ONLY]
-            function.__signature__ = inspect.Signature(kept + more)  # type: ignore[attr-defined]
-        NAMES.extend(names)
-        return reads(*names, label=label)(function)
-
-    return register
+def reads_integers(
+    *names: str, label: str, like: Callable[..., Any] | None = None
+) -> Callable[[Function], Function]:
+    NAMES.extend(names)
+    return reads_like(like, *names, label=label) if like else reads(*names, label=label)
 
 
 def _stored(y: Value, scale: Constant, zero: Constant | None, like: Value) -> Value:
@@ -60,7 +49,7 @@ def _sums(y: Value) -> Value:
     return replace(y, integers=INDEX) if isinstance(y, Activation) else np.rint(real(y)).astype(np.int32)
 
 
-@_reads("QLinearConv", label="conv", like=plain.conv)
+@reads_integers("QLinearConv", label="conv", like=plain.conv)
 def conv(
     x: Value,
     x_scale: Constant,
@@ -80,14 +69,14 @@ def conv(
     )
 
 
-@_reads("ConvInteger", label="conv", like=plain.conv)
+@reads_integers("ConvInteger", label="conv", like=plain.conv)
 def conv_integer(
     x: Value, weights: Constant, x_zero: Any = None, weight_zero: Constant | None = None, /, **attributes: Any
 ) -> Value:
     return _sums(plain.conv(_centred(x, x_zero), _weights(weights, ONE, weight_zero, 0), **attributes))
 
 
-@_reads("MatMulInteger", label="dense")
+@reads_integers("MatMulInteger", label="dense")
 def matmul_integer(
     x: Value, weights: Constant, x_zero: Any = None, weight_zero: Constant | None = None, /
 ) -> Value:
@@ -103,7 +92,7 @@ def _centred(x: Value, zero: Any) -> Value:
     return dequantize(x, ONE, zero)
 
 
-@_reads("QLinearMatMul", "com.microsoft.QLinearAdd", "com.microsoft.QLinearMul", label="dense")
+@reads_integers("QLinearMatMul", "com.microsoft.QLinearAdd", "com.microsoft.QLinearMul", label="dense")
 def binary(
     a: Value,
     a_scale: Constant,
@@ -129,7 +118,7 @@ reads("com.microsoft.QLinearAdd", label="add")(binary)
 reads("com.microsoft.QLinearMul", label="mul")(binary)
 
 
-@_reads("com.microsoft.QGemm", label="dense")
+@reads_integers("com.microsoft.QGemm", label="dense")
 def gemm(
     x: Value,
     x_scale: Constant,
@@ -153,7 +142,7 @@ def gemm(
 
 
 def _unary(name: str, label: str, function: Callable[..., Value]) -> None:
-    @_reads(f"com.microsoft.QLinear{name}", label=label, like=function)
+    @reads_integers(f"com.microsoft.QLinear{name}", label=label, like=function)
     def translate(
         x: Value,
         x_scale: Constant,
@@ -204,13 +193,13 @@ _unary("Sigmoid", "sigmoid", lambda x, /: layers.unary(x, "sigmoid"))
 _unary("Softmax", "softmax", _softmax)
 
 
-@_reads("com.microsoft.QLinearConcat", label="concat")
+@reads_integers("com.microsoft.QLinearConcat", label="concat")
 def concat(y_scale: Constant, y_zero: Constant, /, *triples: Any, axis: int) -> Value:
     parts = [dequantize(*triples[start : start + 3]) for start in range(0, len(triples), 3)]
     return quantize(moves.concatenate(parts, axis), y_scale, y_zero)
 
 
-@_reads("com.microsoft.DynamicQuantizeMatMul", label="dense")
+@reads_integers("com.microsoft.DynamicQuantizeMatMul", label="dense")
 def dynamic_matmul(
     x: Value,
     weights: Constant,
@@ -223,7 +212,22 @@ def dynamic_matmul(
     return layers.matmul(x, _weights(weights, scale, zero, -1), bias)
 
 
-@_reads("com.microsoft.DynamicQuantizeLSTM", label="lstm", like=lstm)
+@reads_integers("com.microsoft.MatMulIntegerToFloat", label="dense")
+def matmul_to_float(
+    x: Value,
+    weights: Constant,
+    x_scale: Any,
+    weight_scale: Constant,
+    x_zero: Any = None,
+    weight_zero: Constant | None = None,
+    bias: Constant | None = None,
+    /,
+) -> Value:
+    x = layers.binary("multiply", _centred(x, x_zero), x_scale)
+    return dynamic_matmul(x, weights, weight_scale, weight_zero, bias)
+
+
+@reads_integers("com.microsoft.DynamicQuantizeLSTM", label="lstm", like=lstm)
 def dynamic_lstm(
     x: Value,
     weights: Constant,

@@ -5,6 +5,8 @@ An integer activation is held as the real values that it stands for, and `Activa
 
 from __future__ import annotations
 
+import inspect
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -16,7 +18,7 @@ from opq_embed.ops.argmax import ArgMax
 from opq_embed.readers import formulas, layers, moves
 from opq_embed.readers.constants import Constant, activation_encoding, dequantized, integers, real
 from opq_embed.readers.onnx.file import element_type, is_float
-from opq_embed.readers.translation import Operators, SourceNode
+from opq_embed.readers.translation import Function, Operators, SourceNode
 from opq_embed.readers.values import Activation, Value, apply, axis_of, reshape
 
 OPERATORS = Operators()
@@ -26,6 +28,19 @@ INDEX = (
     np.dtype(np.int64),
     Encoding("int16"),
 )  # whole numbers that stand for themselves: indices, tokens, truths
+
+
+def reads_like(like: Callable[..., Any], *names: str, label: str) -> Callable[[Function], Function]:
+    """The function's `**attributes` are those of the operator that it is `like`."""
+
+    def register(function: Function) -> Function:
+        own, other = (inspect.signature(each, eval_str=True).parameters.values() for each in (function, like))
+        kept = [each for each in own if each.kind != each.VAR_KEYWORD]
+        more = [each for each in other if each.kind == each.KEYWORD_ONLY]
+        function.__signature__ = inspect.Signature(kept + more)  # type: ignore[attr-defined]
+        return reads(*names, label=label)(function)
+
+    return register
 
 
 def is_whole(x: Any) -> bool:

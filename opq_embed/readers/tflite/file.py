@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import tflite
+from flatbuffers import flexbuffers
 
 from opq_embed.errors import InputError
 from opq_embed.ir.encoding import Encoding
@@ -30,6 +31,12 @@ _OPTIONS = _names(tflite.BuiltinOptions)
 _TYPES = {code: name.lower() for code, name in _names(tflite.TensorType).items()}
 _TYPES |= {19: "int2", 20: "uint4"}  # newer than the `tflite` package
 TRANSPOSED_WITH_BIAS = "custom 'Convolution2DTransposeBias'"  # MediaPipe's, with a C struct for options
+_CUSTOM_OPTIONS = {  # LiteRT reads each as an integer
+    "custom 'AudioSpectrogram'": "window_size stride magnitude_squared",
+    "custom 'Mfcc'": (
+        "lower_frequency_limit upper_frequency_limit filterbank_channel_count dct_coefficient_count"
+    ),
+}
 _PACKED_BITS = {"int2": 2, "int4": 4, "uint4": 4}
 _ENUMERATED_OPTIONS = {
     "padding": _names(tflite.Padding),
@@ -265,7 +272,14 @@ class _Parser:
                 _vector(table, "CustomOptions")[:12].view("<i4").tolist()
             )
             options["padding"] = {1: "SAME", 2: "VALID"}.get(padding, Unknown(padding))
-        if table.BuiltinOptions2Type():
+        for key in _CUSTOM_OPTIONS.get(operator, "").split():
+            given = flexbuffers.GetRoot(_vector(table, "CustomOptions").tobytes()).AsMap[key]
+            options[key] = int(given.AsFloat) if given.IsFloat else given.AsInt
+        if table.BuiltinOptions2Type() == tflite.BuiltinOptions2.StableHLOCompositeOptions:
+            composite = tflite.StableHLOCompositeOptions()
+            composite.Init(table.BuiltinOptions2().Bytes, table.BuiltinOptions2().Pos)
+            options["decomposition_subgraph_index"] = composite.DecompositionSubgraphIndex()
+        elif table.BuiltinOptions2Type():
             options["options_type"] = Unknown(table.BuiltinOptions2Type())
         return FileOperator(SourceNode(name, operator, options, len(outputs), place=place), inputs, outputs)
 
@@ -323,7 +337,7 @@ def _options(operator: Any) -> dict[str, Any]:
     fields, options = _fields(_OPTIONS[kind]), {}
     for name, method in fields.items():
         is_vector = hasattr(reader, f"{method}Length")
-        value = _vector(reader, method)[:64].tolist() if is_vector else getattr(reader, method)()
+        value = _vector(reader, method)[: capacity.NODES].tolist() if is_vector else getattr(reader, method)()
         names = _ENUMERATED_OPTIONS.get(name)
         options[name] = names.get(value, Unknown(value)) if names else value
     return options | {f"option_{index}": "set" for index in _newer_fields(reader)}

@@ -9,11 +9,11 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from opq_embed.readers import formulas, layers, moves, sound
+from opq_embed.readers import formulas, indexing, layers, moves, sound
 from opq_embed.readers.constants import Constant, integers
 from opq_embed.readers.tflite.layers import Fused, fused, reads
 from opq_embed.readers.translation import SourceNode, require
-from opq_embed.readers.values import Value, reshape
+from opq_embed.readers.values import Value, axis_of, reshape
 
 _FUNCTIONS: dict[str, Callable[[Value], Value]] = {
     **{name: partial(layers.unary, function=name.lower()) for name in ("LOG", "SQRT", "RSQRT", "SIN")},
@@ -44,13 +44,26 @@ def gelu(x: Value, /, *, approximate: bool = False) -> Value:
 @reads("DIV")
 def divide(x: Value, divisor: Value, /, *, fused_activation_function: Fused = "NONE") -> Value:
     if isinstance(x, np.ndarray) and isinstance(divisor, np.ndarray) and x.dtype.kind == "i":
-        return fused(fused_activation_function, np.asarray(formulas.quotient(x, divisor)).astype(x.dtype))
+        return fused(fused_activation_function, formulas.whole_quotient(x, divisor, "truncate"))
     return fused(fused_activation_function, formulas.divide(x, divisor))
+
+
+@reads("FLOOR_DIV", "FLOOR_MOD")
+def floor_divide(x: Value, divisor: Value, /, *, node: SourceNode) -> Value:
+    return (formulas.whole_quotient if node.operator == "FLOOR_DIV" else formulas.remainder)(
+        x, divisor, "floor"
+    )
+
+
+@reads("BUCKETIZE")
+def bucketize(x: Value, /, *, boundaries: list[float]) -> Value:
+    passed = formulas.compare("greater_equal", moves.unsqueeze(x, -1), np.array(boundaries))
+    return layers.reduce(passed, "sum", [-1], keep=False)
 
 
 @reads("POW")
 def power(x: Value, exponent: Value, /) -> Value:
-    """One constant exponent, or a positive constant base."""
+    """Constant exponents, or a positive constant base."""
     return formulas.power(x, exponent)
 
 
@@ -84,9 +97,12 @@ def select(condition: Value, chosen: Value, other: Value, /, *, node: SourceNode
 
 
 @reads("GATHER", moves=True)
-def gather(x: Value, indices: Value, /, *, axis: int = 0, batch_dims: Literal[0] = 0) -> Value:
+def gather(x: Value, indices: Value, /, *, axis: int = 0, batch_dims: int = 0) -> Value:
     """Of a constant by tokens, it is an embedding. A token outside the table takes its nearest row."""
-    return formulas.gather(x, axis, indices)
+    if not batch_dims:
+        return formulas.gather(x, axis, indices)
+    require(batch_dims=(batch_dims, [axis_of(axis, x.ndim)]))
+    return indexing.gather_nd(x, moves.unsqueeze(indices, -1), batch_dims)
 
 
 @reads("EMBEDDING_LOOKUP", label="embedding", moves=True)

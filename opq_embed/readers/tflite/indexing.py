@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from opq_embed.readers import capacity, indexing, layers, moves, sums
+from opq_embed.readers import capacity, indexing, moves, sums
 from opq_embed.readers.constants import Constant, integers, real
 from opq_embed.readers.tflite.layers import reads
-from opq_embed.readers.translation import require
 from opq_embed.readers.values import Value
 
 
 @reads("GATHER_ND", label="gather", moves=True)
-def gather_nd(x: Value, indices: Constant, /) -> Value:
+def gather_nd(x: Value, indices: Value, /) -> Value:
     return indexing.gather_nd(x, indices)
 
 
@@ -28,9 +27,7 @@ def reverse_sequence(x: Value, lengths: Constant, /, *, seq_dim: int, batch_dim:
 
 @reads("TOPK_V2", label="top", moves=True)
 def top(x: Value, k: Constant, /) -> list[Value]:
-    """Only the first."""
-    require(k=(k.item(), [1]))
-    return [layers.reduce(x, "max", [-1], keep=True), layers.argmax(x, -1, keep=True)]
+    return indexing.top(x, k.item(), -1)
 
 
 @reads("CUMSUM", label="sum")

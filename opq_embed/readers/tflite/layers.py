@@ -270,6 +270,11 @@ def leaky_relu(x: Value, /, *, alpha: float = 0.0) -> Value:
     return layers.unary(x, "leaky_relu", alpha)
 
 
+@reads("LOCAL_RESPONSE_NORMALIZATION", label="norm")
+def local_response(x: Value, /, *, radius: int, bias: float, alpha: float, beta: float) -> Value:
+    return windows.local_response(x, 2 * radius + 1, bias, alpha * (2 * radius + 1), beta)
+
+
 @reads("SOFTMAX", "LOG_SOFTMAX")
 def softmax(x: Value, /, *, node: SourceNode, beta: float = 1.0) -> Value:
     return layers.softmax(
@@ -291,7 +296,7 @@ def quantize(x: Value, /) -> Value:
 
 @reads("CAST")
 def cast(x: Value, /, *, in_data_type: str = "float32", out_data_type: str = "float32") -> Value:
-    """To float, bool, int32 or int64, or of constants."""
+    """To float, bool or an integer type. 8 and 16 bits saturate."""
     return x
 
 
@@ -313,3 +318,8 @@ def loop(*inputs: Value, cond_subgraph_index: int, body_subgraph_index: int) -> 
 @reads("IF")
 def if_(condition: Value, /, *inputs: Value, then_subgraph_index: int, else_subgraph_index: int) -> None:
     """A constant condition chooses at compile time. With one that depends on the data, both branches run."""
+
+
+@reads("STABLEHLO_COMPOSITE", label="composite")
+def composite(*inputs: Value, decomposition_subgraph_index: int) -> None:
+    """Read as the subgraph that defines it."""

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import math
+import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,11 +16,12 @@ import numpy as np
 
 import opq_embed.readers.tflite.indexing
 import opq_embed.readers.tflite.lists
-import opq_embed.readers.tflite.moves  # noqa: F401  (they fill OPERATORS)
+import opq_embed.readers.tflite.moves
+import opq_embed.readers.tflite.sound  # noqa: F401  (they fill OPERATORS)
 from opq_embed.errors import InputError
 from opq_embed.ir.encoding import Encoding
 from opq_embed.ir.graph import UNLIMITED, Graph, Limits
-from opq_embed.readers import formulas, layers
+from opq_embed.readers import cutting, formulas, layers
 from opq_embed.readers.branches import branch
 from opq_embed.readers.constants import activation_encoding, finite, real
 from opq_embed.readers.loops import Loop
@@ -44,11 +47,38 @@ Values = dict[int, Any]  # by tensor: a value, a variable's name, or `Lost` afte
 # On whole numbers, they give the same values as on floats.
 _KEEP_WHOLE = {"ABS", "ADD", "CUMSUM", "MAXIMUM", "MINIMUM", "MUL", "NEG", "ONE_HOT", "REDUCE_MAX"}
 _KEEP_WHOLE |= {"REDUCE_MIN", "SELECT", "SELECT_V2", "SIGN", "SUB", "SUM"}
+_KEEP_WHOLE |= {"BUCKETIZE", "DIV", "FLOOR_DIV", "FLOOR_MOD"}
+# What makes their results whole, where a type says that they are.
+_ROUNDINGS = {"DIV": "truncate", **dict.fromkeys(("BUCKETIZE", "CUMSUM", "SUM"), "round")}
 
 
 def read(path: Path, choices: Choices) -> Graph:
     file = parse(path.read_bytes())
     return _Reader(replace(file, subgraphs=[*map(with_dilations, file.subgraphs)]), choices).read()
+
+
+def _handles(subgraph: Subgraph) -> list[str]:
+    """What to call each tensor on a command line. Converters give many a long name, or the same one."""
+    counts = Counter(tensor.name for tensor in subgraph.tensors)
+    return [
+        each.name
+        if counts[each.name] == 1 and re.fullmatch(r"[\w/:.]{1,60}", each.name)
+        else f"tensor{index}"
+        for index, each in enumerate(subgraph.tensors)
+    ]
+
+
+def _cut(subgraph: Subgraph, names: Sequence[str]) -> Subgraph:
+    places = {tensor.name: index for index, tensor in enumerate(subgraph.tensors)}
+    places |= {name: index for index, name in enumerate(_handles(subgraph))}
+    cutting.check_names(names, places)
+    outputs = [places[name] for name in names]
+    needed, kept = set(outputs), []
+    for operator in reversed(subgraph.operators):
+        if not operator.outputs or needed.intersection(operator.outputs):  # one with none sets a variable
+            needed.update(operator.inputs)
+            kept.append(operator)
+    return replace(subgraph, operators=kept[::-1], outputs=outputs)
 
 
 def _storage(encoding: Encoding | None) -> tuple[Limits, Encoding | None]:
@@ -64,9 +94,9 @@ def _cast(x: Value, source: FileTensor, result: FileTensor) -> Value:
         return formulas.compare("not_equal", x, 0)
     if result.type in ("int32", "int64"):
         return x if source.is_plain_integer else layers.unary(x, "truncate")
-    if result.type in ("int8", "uint8", "int16") and "float" in source.type and result.is_plain_integer:
+    if result.type in ("int8", "uint8", "int16") and result.is_plain_integer:
         whole = activation_encoding(result.dtype, np.ones(1), np.zeros(1))
-        return layers.quantized(layers.unary(x, "truncate"), whole)
+        return layers.quantized(x if source.is_plain_integer else layers.unary(x, "truncate"), whole)
     if "float" not in result.type:
         raise InputError(f"a cast to {result.type} is not supported")
     return x
@@ -103,7 +133,13 @@ def _translated(known: Operator, node: SourceNode, inputs: list[Any]) -> list[An
 def _is_hybrid(operator: FileOperator, subgraph: Subgraph) -> bool:
     """Whether it computes floats straight from any integer weights, which are then symmetric."""
     is_float = any(subgraph.tensors[index].type == "float32" for index in operator.outputs)
-    return is_float and operator.node.operator not in ("DEQUANTIZE", "CAST", "WHILE", "IF")
+    return is_float and operator.node.operator not in (
+        "DEQUANTIZE",
+        "CAST",
+        "WHILE",
+        "IF",
+        "STABLEHLO_COMPOSITE",
+    )
 
 
 def _spans_window(operator: FileOperator, subgraph: Subgraph, values: Values) -> bool:
@@ -135,10 +171,14 @@ class _Reader:
         self.states: dict[str, str] = {}  # the tensor that brings each variable from the last run
         self.running: list[int] = []  # subgraphs
         self.passed_over: set[int] = set()
+        self.handles: list[str] = []  # of the main subgraph's tensors
 
     def read(self) -> Graph:
         signature = self.file.signature(self.choices.signature)
         main, builder = self.file.subgraphs[signature.subgraph], self.network.builder
+        self.handles = _handles(main)
+        if self.choices.cut_at:
+            main = self.file.subgraphs[signature.subgraph] = _cut(main, self.choices.cut_at)
         names = {index: main.tensors[index].name or f"tensor{index}" for index in main.inputs + main.outputs}
         ports = [
             replace(main.tensors[index].port, name=names[index], alias=signature.input_names.get(index, ""))
@@ -169,6 +209,7 @@ class _Reader:
             raise
         except MALFORMED:
             raise InputError("the model's outputs are corrupt. Convert or download it again.") from None
+        self.translation.frontier.end_at(self.handles[index] for index in main.outputs)
         self.translation.check()
         for variable, state in self.states.items():
             builder.assign(state, self.translation.copy(self.variables[variable], f"{state}.next"))
@@ -183,7 +224,10 @@ class _Reader:
             if tensor.type not in ("int8", "uint8", "int16"):
                 raise InputError(f"its type is {tensor.type}, but must be float, bool or a usual integer")
             encoding = activation_encoding(tensor.dtype, np.ones(1), np.zeros(1))
-        return self.network.activation(self.network.builder.input(name, shape, *_storage(encoding)))
+        is_whole = encoding is None and "float" not in tensor.type
+        return self.network.activation(
+            self.network.builder.input(name, shape, *_storage(encoding), is_whole=is_whole)
+        )
 
     def run(self, index: int, inputs: Sequence[Any]) -> list[Any]:
         if index in self.running or len(self.running) > 8 or not 0 <= index < len(self.file.subgraphs):
@@ -193,13 +237,24 @@ class _Reader:
         self.running.append(index)
         try:
             for operator in subgraph.operators:
-                if not self.translation.attempt(
-                    operator.node, partial(self.step, subgraph, operator, values)
-                ):
+                step = partial(self.step, subgraph, operator, values)
+                if not (is_read := self.translation.attempt(operator.node, step)):
                     self.pass_over(subgraph, operator, values)
+                if len(self.running) == 1:
+                    self.follow(operator, values, is_read)
         finally:
             self.running.pop()
         return [self.value(subgraph, output, values) for output in subgraph.outputs]
+
+    def follow(self, operator: FileOperator, values: Values, is_read: bool) -> None:
+        frontier, given = self.translation.frontier, [index for index in operator.inputs if index >= 0]
+        if operator.node.operator == "custom 'TFLite_Detection_PostProcess'":
+            for anchors in given[2:]:
+                frontier.offer(self.handles[anchors])
+        else:
+            given = [index for index in given if not isinstance(values.get(index), np.ndarray)]
+        reads, writes = ([self.handles[index] for index in each] for each in (given, operator.outputs))
+        frontier.follow(operator.node.operator, reads, writes, not is_read)
 
     def pass_over(self, subgraph: Subgraph, operator: FileOperator, values: Values) -> None:
         """Look into a node that was not translated, and past it, for further obstacles."""
@@ -255,8 +310,8 @@ class _Reader:
                 results = [_cast(results[0], subgraph.tensors[operator.inputs[0]], outputs[0])]
             elif not known.moves and not node.operator.startswith("ARG_"):
                 _check_computed_types(node.operator, results, outputs)
-                if node.operator in ("CUMSUM", "SUM") and outputs[0].is_plain_integer:  # only comes close
-                    results = [layers.unary(y, "round") if isinstance(y, Activation) else y for y in results]
+                if (rounding := _ROUNDINGS.get(node.operator)) and outputs[0].is_plain_integer:
+                    results = [layers.unary(y, rounding) if isinstance(y, Activation) else y for y in results]
         for position in reversed(STATE_INPUTS.get(node.operator, ())):
             index, state = operator.inputs[position], results.pop()
             if isinstance(inputs[position], Activation):
@@ -319,6 +374,8 @@ class _Reader:
                 if is_changed and isinstance(inputs[0], Activation):
                     raise InputError("a branch that is chosen at run time assigns a variable. Use tf.where")
                 return results
+            case "STABLEHLO_COMPOSITE":
+                return self.run(options["decomposition_subgraph_index"], inputs)
             case "WHILE":
                 return self.loop(options["cond_subgraph_index"], options["body_subgraph_index"], inputs)
         return None

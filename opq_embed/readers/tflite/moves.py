@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
 
-from opq_embed.errors import InputError
 from opq_embed.readers import capacity, moves, resizing
 from opq_embed.readers.constants import Constant, integers, real
 from opq_embed.readers.tflite.layers import Fused, fused, reads
@@ -224,19 +222,3 @@ def shape_(x: Value, /, *, out_type: str = "int32") -> Value:
 def zeros_like(x: Value, /) -> Value:
     """Folded at compile time."""
     return np.zeros(x.shape, np.float32 if isinstance(x, Activation) else real(x).dtype)
-
-
-_FOLDED: dict[str, Callable[..., Constant]] = {
-    "FLOOR_DIV": np.floor_divide,
-    "FLOOR_MOD": np.mod,
-}
-
-
-@reads(*_FOLDED)
-def folded(*inputs: Value, node: SourceNode) -> Value:
-    """Only of constants and shapes, at compile time."""
-    constants = [real(x) for x in inputs if isinstance(x, np.ndarray)]
-    if len(constants) < len(inputs):
-        raise InputError("the operator is supported only on constants and shapes")
-    capacity.check_shape(np.broadcast_shapes(*(x.shape for x in constants)))
-    return np.asarray(_FOLDED[node.operator](*constants))

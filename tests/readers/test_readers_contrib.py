@@ -1,0 +1,100 @@
+"""ONNX operators that have no cases in the onnx package, against onnxruntime."""
+
+import numpy as np
+import pytest
+from source_models import OnnxModel, run_onnxruntime
+from test_readers_formulas import assert_matches
+
+random = np.random.default_rng(0)
+MS, ML = {"domain": "com.microsoft"}, {"domain": "ai.onnx.ml"}
+TOKENS, MASK = np.int32([[4, 0, 2, 1, 1]]), np.int32([[1, 1, 1, 0, 0]])
+
+
+def values(*shape):
+    return np.float32(random.normal(size=shape))
+
+
+def encoder(m, tokens, mask, uses_lengths):
+    tables = values(5, 8), values(7, 8), values(2, 8), values(8), values(8)
+    x, lengths = m.EmbedLayerNormalization(tokens, mask, *tables, mask, outputs=2, **MS)
+    y = m.Attention(x, values(8, 24) / 3, values(24), lengths if uses_lengths else mask, num_heads=2, **MS)
+    y, _, _, total = m.SkipLayerNormalization(y, x, values(8), values(8), values(8), outputs=4, **MS)
+    return m.FastGelu(y, values(8), **MS), m.BiasGelu(total, values(8), **MS)
+
+
+def decoder(m, x):
+    keys = m.SkipSimplifiedLayerNormalization(x, m.QuickGelu(x, **MS), values(8), values(8), **MS)
+    options = {"num_heads": 4, "unidirectional": 1, "scale": 0.3}
+    return m.MultiHeadAttention(x, keys, m.Gelu(x, **MS), values(24), "", values(1, 4, 5, 5), **options, **MS)
+
+
+def machine(m, x, kernel, sizes):
+    count, classes = sum(sizes), len(sizes)
+    return m.SVMClassifier(
+        x,
+        outputs=2,
+        coefficients=values(count * (classes - 1)),
+        rho=values(classes * (classes - 1) // 2),
+        support_vectors=values(count * 3),
+        vectors_per_class=sizes,
+        classlabels_ints=[7, 3, 5, 9][:classes],
+        kernel_type=kernel,
+        kernel_params=[0.4, 0.5, 3.0],
+        **ML,
+    )
+
+
+CLIPPED = {"activation": "Clip", "activation_params": [-1.0, 2.0], "pads": [1, 0, 1, 0], **MS}
+LEAKY = {"activation": "LeakyRelu", "activation_alpha": 0.3, "transB": 1, **MS}
+CASES = {
+    "encoder": ([TOKENS, MASK], lambda m, *x: encoder(m, *x, False)),
+    "encoder by lengths": ([TOKENS, MASK], lambda m, *x: encoder(m, *x, True)),
+    "decoder": ([values(1, 5, 8)], decoder),
+    "conv": ([values(1, 2, 4, 4)], lambda m, x: m.FusedConv(x, values(2, 2, 3, 1), values(2), x, **CLIPPED)),
+    "gemm": ([values(2, 3)], lambda m, x: m.FusedGemm(x, values(4, 3), values(4), **LEAKY)),
+    "matmul": (
+        [values(2, 3, 4), values(3, 2, 5)],
+        lambda m, a, b: m.FusedMatMul(a, b, alpha=0.5, transA=1, transBatchA=1, **MS),
+    ),
+    **{
+        f"{kernel} {sizes}": ([values(40, 3)], lambda m, x, k=kernel, s=sizes: machine(m, x, k, s))
+        for kernel in ("LINEAR", "POLY", "RBF", "SIGMOID")
+        for sizes in ([2, 3], [2, 1, 3, 2])
+    },
+    "imputer": (
+        [np.float32([[np.nan, 2], [-1, np.nan]])],
+        lambda m, x: m.Imputer(x, imputed_value_floats=[5.0, 6.0], replaced_value_float=np.nan, **ML),
+    ),
+    "categories": ([np.int64(TOKENS)], lambda m, x: m.OneHotEncoder(x, cats_int64s=[1, 4, 0], **ML)),
+    "run-time statistics": (
+        [values(1, 3, 4)],
+        lambda m, x: m.BatchNormalization(
+            x, values(3), values(3), mean := m.ReduceMean(x, axes=[0, 2], keepdims=0), m.Exp(mean)
+        ),
+    ),
+    "overlap-add": (
+        [values(6, 2)],
+        lambda m, x: m.ScatterND(values(5, 2), [[0], [1], [1], [-2], [1], [3]], x, reduction="add"),
+    ),
+    "picks beside infinities": (
+        [np.float32([[0, 2, 3], [5, 0, 1]]), np.array([[-1, 2], [1, -3], [0, 1]])],
+        lambda m, x, places: m.GatherND(m.Log(x), places),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_against_onnxruntime(name, tmp_path):
+    (inputs, build), m = CASES[name], OnnxModel()
+    outputs = build(m, *(m.input(x.shape, type=x.dtype) for x in inputs))
+    path = m.save(tmp_path, *[outputs] if isinstance(outputs, str) else outputs)
+    assert_matches(path, inputs, run_onnxruntime)
+
+
+def test_quantized_attention_is_the_float_one_of_its_weights(tmp_path):
+    m, x, codes, bias = OnnxModel(), values(1, 5, 8), random.integers(-99, 99, (8, 24), np.int8), values(24)
+    given, options = m.input(x.shape), {"num_heads": 2, **MS}
+    plain = m.proto(m.Attention(given, codes * 0.004, bias, MASK, **options)).SerializeToString()
+    stored, scale, zero = m.DynamicQuantizeLinear(given, outputs=3)
+    y = m.QAttention(stored, codes, bias, scale, 0.004, MASK, zero, np.int8(0), **options)
+    assert_matches(m.save(tmp_path, y), [x], lambda _, runs: run_onnxruntime(plain, runs))
