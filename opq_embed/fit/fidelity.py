@@ -11,7 +11,9 @@ from opq_embed.errors import InputError
 from opq_embed.fit import policy
 from opq_embed.fit.calibration import Calibration
 from opq_embed.fit.heads import heads_of, settled
-from opq_embed.fit.measures import Evidence, Logits, Measure, Quantities
+from opq_embed.fit.logits import Logits
+from opq_embed.fit.measures import Measure
+from opq_embed.fit.quantities import Evidence, Quantities
 from opq_embed.fit.simulate import Runs, Simulation, joined, with_weights
 from opq_embed.ir.execute import Values
 from opq_embed.ir.graph import Graph, Meaning

@@ -12,7 +12,7 @@ def tied_layers(graph: Graph, settings: Callable[[str], Hashable] = lambda _: No
     uses, families, ties = graph.weight_uses(), defaultdict[object, list[str]](list), {}
     for name, op in graph.layers.items():
         values = op.weights.shape, hashlib.sha256(op.weights.tobytes()).digest(), op.source_weights is None
-        ties[name] = families[type(op), values, uses[name], settings(name)]
+        ties[name] = families[type(op), values, uses[name] > 1, settings(name)]
         ties[name].append(name)
     return ties
 

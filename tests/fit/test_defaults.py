@@ -257,6 +257,42 @@ def test_small_values_of_an_output_that_spans_decades_survive(spread, has_target
     assert np.median(errors) < 0.01 * spread and np.quantile(errors, 0.8) < 0.1
 
 
+@pytest.mark.parametrize("has_targets", [False, True])
+def test_values_that_only_stand_for_zero_need_not_be_exact(has_targets):
+    graph, x = mlp(Unary("softplus"), outputs=1), 12 * vectors(300)
+    (logits,), _ = run_graph(replace(graph, outputs=("last[0]",)), [x])
+    graph.layers["last[0]"].bias[0] -= np.quantile(logits, 0.9)
+    y = np.round(run_graph(graph, [x])[0][0] * np.random.default_rng(0).lognormal(0, 0.2, (300, 1, 1)), 2)
+    result = fitted(graph, {"x": x, "y": y} if has_targets else x)
+    assert result.plan.arithmetic == "fixed" or not has_targets
+    assert worst_channel(graph, result, 12 * vectors(500, seed=1)) < 0.05
+
+
+def test_small_differences_between_values_that_move_together_survive():
+    b, (weights, bias) = Builder(), matrix(5, 24)
+    graph = b.finish(b.add(Conv(10 * weights[0] + weights[1:] / 10, bias[1:]), b.input("x", (1, 24))))
+    fresh = vectors(500, seed=1)
+    exact, rough = (
+        np.diff(run_graph(graph, [fresh])[0][0]),
+        np.diff(outputs_of(fitted(graph, vectors(300)), fresh)),
+    )
+    assert (rough - exact).std() < 0.025 * exact.std()
+
+
+def test_a_regressor_whose_weights_cancel_is_no_detector():
+    b, random, places = Builder(), np.random.default_rng(0), np.linspace(0, 1, 200)
+    amounts = random.uniform(0, 1, (1500, 1))
+    baselines = 1 + random.normal(0, 0.3, (1500, 3)) @ places ** np.arange(3)[:, None]
+    x = (
+        baselines
+        + 0.004 * amounts * np.exp(-1000 * (places - 0.6) ** 2)
+        + random.normal(0, 1e-4, (1500, 200))
+    )
+    weights = np.linalg.lstsq(x, amounts)[0].T.astype(np.float32)
+    graph = b.finish(b.add(Conv(weights, np.zeros(1, np.float32)), b.input("x", (1, 200))))
+    assert worst_channel(graph, fitted(graph, x[:300]), np.float32(x[300:])) < 0.025
+
+
 def test_an_int8_result_has_room_for_its_tail():
     graph, x, fresh = mlp(outputs=1), vectors(300), 1.6 * vectors(300, seed=1)
     y = run_graph(graph, [x])[0][0]

@@ -27,3 +27,12 @@ def test_more_steps_take_no_more_weights(options, tmp_path):
 def test_a_pin_sets_one_step_apart(tmp_path):
     summary = compiled(4, tmp_path, bits=4, pins=["*recurrent_2:bits=8"]).summary
     assert [layer["bits"] for layer in summary["layers"]] == [4, 4, 8, 4]
+
+
+def test_a_head_on_maps_of_two_sizes_is_stored_once(tmp_path):
+    rng, m = np.random.default_rng(0), OnnxModel()
+    x, weights = m.input([1, 4, 8, 8]), rng.normal(size=(4, 4, 3, 3)) / 6
+    y = m.Conv(m.Relu(m.Conv(x, weights)), weights)
+    samples = rng.normal(size=(40, 4, 8, 8))
+    model = opq_embed.compile(m.save(tmp_path, y), tmp_path / "out", calibration=samples, bits=8, check=False)
+    assert model.summary["weights"] == weights.size
