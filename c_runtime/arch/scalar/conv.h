@@ -98,10 +98,7 @@ OPQ_INLINE void opq_scalar_decode(const opq_conv_t *conv, uint32_t number, const
     (rows == 8 ? opq_fill_shared_header : opq_fill_own_header)(conv, number, header);
 }
 
-#if !OPQ_HAS_THUMB_TILES
-#if !OPQ_HAS_RISCV_TILES
-#define OPQ_SCALAR_PIXELS 1
-
+#if !OPQ_HAS_THUMB_TILES && !OPQ_HAS_RISCV_TILES
 OPQ_INLINE void opq_scalar_sums(const void *x, const opq_lanes_t *start, const uint8_t *chunks,
                                 opq_lanes_t *sums, int input)
 {
@@ -125,103 +122,43 @@ OPQ_INLINE void opq_scalar_sums(const void *x, const opq_lanes_t *start, const u
     }
 }
 
-#define OPQ_PORTABLE_SUMS(name, input)                                                                       \
-    OPQ_FUNCTION void name(const void *x, const opq_lanes_t *start, const uint8_t *chunks,                   \
-                           opq_lanes_t *sums, uint32_t pitch)                                                \
-    {                                                                                                        \
-        (void)pitch;                                                                                         \
-        opq_scalar_sums(x, start, chunks, sums, input);                                                      \
-    }
-OPQ_PORTABLE_SUMS(opq_signed_sums, OPQ_SIGNED_BYTES)
-OPQ_PORTABLE_SUMS(opq_sparse_sums, OPQ_SPARSE_BYTES)
-OPQ_PORTABLE_SUMS(opq_halves_sums, OPQ_HALVES)
-#endif
-
-typedef void opq_sums_t(const void *x, const opq_lanes_t *start, const uint8_t *chunks, opq_lanes_t *sums,
-                        uint32_t pitch);
-
-/* Half of all outputs may be below the range, so that case has no jump. */
-OPQ_INLINE void opq_scalar_store(void *out, int row, uint32_t sum, int32_t multiplier, int32_t lowest,
-                                 int bytes)
+OPQ_INLINE void opq_scalar_store(void *out, int row, uint32_t sum, int32_t multiplier, int bytes)
 {
-    int32_t value = opq_long_scale((int32_t)sum, multiplier);
-    if (value < lowest) {
-        value = lowest;
-    }
-    if (OPQ_RARELY(value > ~lowest)) {
-        OPQ_HIDE(value);
-        value = ~lowest;
-    }
-    opq_store(out, (uint32_t)row, value, bytes);
-}
-
-OPQ_INLINE void opq_scalar_outputs(const opq_scalar_header_t *header, const opq_block_t *block, void *out,
-                                   opq_sums_t *add_up, int rows, int bytes)
-{
-    const uint8_t *const chunks = block->conv->chunks + header->chunks;
-    const uint32_t pitch = block->pitch - block->overlap, stride = block->stride;
-    const uint8_t *x = block->panel;
-    for (uint32_t left = block->count; left; x += OPQ_SCALAR_PIXELS * pitch) {
-        opq_lanes_t sums[OPQ_SCALAR_PIXELS];
-        const opq_lanes_t *sum = sums, *const end =
-                                           sums + (left < OPQ_SCALAR_PIXELS ? left : OPQ_SCALAR_PIXELS);
-        int32_t multipliers[8], lowest = bytes == 1 ? INT8_MIN : INT16_MIN;
-        add_up(x, &header->start, chunks, sums, pitch);
-        left -= (uint32_t)(end - sums);
-        OPQ_HIDE(lowest);
-        OPQ_UNROLL
-        for (int row = 0; row < rows; row++) {
-            multipliers[row] = header->multipliers[row];
-        }
-        do {
-            OPQ_UNROLL
-            for (int index = 0; index < 4; index++) {
-                const uint32_t high = sum->high[index], both = sum->both[index];
-                if (rows == 8) {
-                    opq_scalar_store(out, 2 * index + 1, high, multipliers[2 * index + 1], lowest, 1);
-                    opq_scalar_store(out, 2 * index, both - (high << 16), multipliers[2 * index], lowest, 1);
-                } else {
-                    opq_scalar_store(out, index, both, multipliers[index], lowest, bytes);
-                }
-            }
-            out = (uint8_t *)out + stride;
-        } while (++sum != end);
-    }
-}
-
-/* Layers with different inputs share these. */
-OPQ_FUNCTION void opq_shared_outputs(const void *tile, const opq_block_t *block, void *out,
-                                     opq_sums_t *add_up)
-{
-    opq_scalar_outputs(tile, block, out, add_up, 8, 1);
-}
-
-OPQ_FUNCTION void opq_own_int8_outputs(const void *tile, const opq_block_t *block, void *out,
-                                       opq_sums_t *add_up)
-{
-    opq_scalar_outputs(tile, block, out, add_up, 4, 1);
-}
-
-OPQ_FUNCTION void opq_own_int16_outputs(const void *tile, const opq_block_t *block, void *out,
-                                        opq_sums_t *add_up)
-{
-    opq_scalar_outputs(tile, block, out, add_up, 4, 2);
+    opq_store(out, (uint32_t)row, opq_saturate(opq_long_scale((int32_t)sum, multiplier), bytes), bytes);
 }
 #endif
 
 OPQ_INLINE void opq_scalar_multiply(const void *tile, const opq_block_t *block, void *out, int input,
                                     int ending)
 {
-#if OPQ_HAS_THUMB_TILES
     const opq_scalar_header_t *const header = tile;
-    opq_thumb_tile(input, ending)(&header->start, block, out, block->conv->chunks + header->chunks);
+    const uint8_t *const chunks = block->conv->chunks + header->chunks;
+#if OPQ_HAS_THUMB_TILES
+    opq_thumb_tile(input, ending)(&header->start, block, out, chunks);
+#elif OPQ_HAS_RISCV_TILES
+    void (*const loop)(void) = input == OPQ_SIGNED_BYTES   ? opq_signed_chunk
+                               : input == OPQ_SPARSE_BYTES ? opq_sparse_chunk
+                                                           : opq_halves_chunk;
+    (ending == OPQ_OWN_INT16  ? opq_own_int16_tile
+     : ending == OPQ_OWN_INT8 ? opq_own_int8_tile
+                              : opq_shared_tile)(&header->start, block, out, chunks, loop);
 #else
-    opq_sums_t *const add_up = input == OPQ_SIGNED_BYTES   ? opq_signed_sums
-                               : input == OPQ_SPARSE_BYTES ? opq_sparse_sums
-                                                           : opq_halves_sums;
-    (ending == OPQ_OWN_INT16  ? opq_own_int16_outputs
-     : ending == OPQ_OWN_INT8 ? opq_own_int8_outputs
-                              : opq_shared_outputs)(tile, block, out, add_up);
+    for (uint32_t pixel = 0; pixel < block->count; pixel++) {
+        void *const to = opq_at(out, pixel * block->stride);
+        opq_lanes_t sums;
+        opq_scalar_sums((const uint8_t *)block->panel + pixel * (block->pitch - block->overlap),
+                        &header->start, chunks, &sums, input);
+        OPQ_UNROLL
+        for (int index = 0; index < 4; index++) {
+            const uint32_t high = sums.high[index], both = sums.both[index];
+            if (ending == OPQ_OWN_INT8 || ending == OPQ_OWN_INT16) {
+                opq_scalar_store(to, index, both, header->multipliers[index], ending == OPQ_OWN_INT8 ? 1 : 2);
+            } else {
+                opq_scalar_store(to, 2 * index, both - (high << 16), header->multipliers[2 * index], 1);
+                opq_scalar_store(to, 2 * index + 1, high, header->multipliers[2 * index + 1], 1);
+            }
+        }
+    }
 #endif
 }
 

@@ -42,10 +42,8 @@ typedef struct {
 #if OPQ_HAS_ASSEMBLY && defined(__riscv) && __riscv_xlen == 32 && defined(__riscv_mul) &&                    \
     !defined(__riscv_32e)
 #define OPQ_HAS_RISCV_TILES 1
-#define OPQ_RARELY(condition) __builtin_expect(condition, 0)
 #else
 #define OPQ_HAS_RISCV_TILES 0
-#define OPQ_RARELY(condition) (condition)
 #endif
 
 /* Thumb's has the mantissa from bit 20 up, and the whole shift in its low byte. */
