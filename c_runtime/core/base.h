@@ -101,6 +101,16 @@ __extension__ _Static_assert(offsetof(opq_padded_t, word) == __alignof__(uint32_
 #define OPQ_IN_ORDER() (void)0
 #endif
 
+/* For text that is longer than the strings that C99 promises. Only clang holds assembly to that. */
+#ifdef __clang__
+#define OPQ_LONG_ASSEMBLY(...)                                                                               \
+    _Pragma("clang diagnostic push")                                                                         \
+        _Pragma("clang diagnostic ignored \"-Woverlength-strings\"") __asm volatile(__VA_ARGS__)             \
+            _Pragma("clang diagnostic pop")
+#else
+#define OPQ_LONG_ASSEMBLY(...) __asm volatile(__VA_ARGS__)
+#endif
+
 #if defined(__ARM_FEATURE_DSP) && defined(__ARM_FEATURE_SIMD32) && defined(__thumb2__) && OPQ_HAS_ASSEMBLY
 #define OPQ_HAS_DSP 1
 #else
@@ -197,6 +207,31 @@ OPQ_INLINE void opq_store(void *values, uint32_t index, int32_t x, int bytes)
     } else {
         ((opq_i16_t *)values)[index] = (int16_t)x;
     }
+}
+
+/* After a ReLU about half of all values are too low. On RISC-V, storing the least first takes the fewest
+ * jumps. */
+OPQ_INLINE void opq_store_saturated(void *values, uint32_t index, int32_t x, int bytes)
+{
+#if OPQ_HAS_ASSEMBLY && defined(__riscv) && !defined(__riscv_zbb)
+    const int32_t top = bytes == 1 ? 0x7F : 0x7FFF;
+    opq_store(values, index, -top - 1, bytes);
+    OPQ_IN_ORDER();
+    if (__builtin_expect(x >= -top - 1, 1)) {
+        if (__builtin_expect(x > top, 0)) {
+            x = top;
+            OPQ_HIDE(x);
+        }
+        opq_store(values, index, x, bytes);
+    }
+#elif OPQ_IS_THUMB1
+    if (__builtin_expect(x != (bytes == 1 ? (int8_t)x : (int16_t)x), 0)) {
+        x = (x >> 31) ^ (bytes == 1 ? 0x7F : 0x7FFF);
+    }
+    opq_store(values, index, x, bytes);
+#else
+    opq_store(values, index, opq_saturate(x, bytes), bytes);
+#endif
 }
 
 #endif

@@ -62,7 +62,7 @@ OPQ_INLINE void opq_dense_outputs(const opq_weights_t *weights, const opq_dense_
             const int32_t total = (int32_t)(sum * step + bias + base);
             const int32_t value = OPQ_HAS_DSP ? opq_scale_high(total, gain & ~15) >> (gain & 15)
                                               : opq_scale(total, opq_multiplier(gain));
-            opq_store(to, (uint32_t)row, opq_saturate(value, bytes), bytes);
+            opq_store_saturated(to, (uint32_t)row, value, bytes);
             OPQ_IN_ORDER();
         }
         biases = (const uint8_t *)biases + (uint32_t)unrolled * bias_bytes;

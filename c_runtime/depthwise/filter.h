@@ -52,14 +52,4 @@ OPQ_INLINE void opq_aim_filter(opq_filter_t *job, const opq_plane_tile_t *tile, 
     "\n .set .Lopq_stride, " #stride "\n .set .Lopq_block, " #block "\n .set .Lopq_narrow, " #narrow         \
     "\n .set .Lopq_bytes, " #bytes "\n"
 
-/* Their text is longer than the strings that C99 promises, and only clang holds assembly to that. */
-#ifdef __clang__
-#define OPQ_LONG_ASSEMBLY(...)                                                                               \
-    _Pragma("clang diagnostic push")                                                                         \
-        _Pragma("clang diagnostic ignored \"-Woverlength-strings\"") __asm volatile(__VA_ARGS__)             \
-            _Pragma("clang diagnostic pop")
-#else
-#define OPQ_LONG_ASSEMBLY(...) __asm volatile(__VA_ARGS__)
-#endif
-
 #endif

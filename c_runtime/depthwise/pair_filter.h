@@ -93,7 +93,7 @@ OPQ_INLINE int opq_store_block(const uint32_t *sums, uint8_t **out, const uint8_
             const uint32_t even_taps = stride == 1 && output % 2 == 0 ? sums[output + 1] << 16 : 0;
             sum = ((int32_t)(sums[output] + even_taps) >> 16) + bias;
         }
-        opq_store(*out, 0, opq_saturate(opq_scale(sum, multiplier), bytes), bytes);
+        opq_store_saturated(*out, 0, opq_scale(sum, multiplier), bytes);
         if (*out == last) {
             return 0;
         }

@@ -7,28 +7,16 @@
 
 #if !OPQ_HAS_DSP && !OPQ_HAS_HELIUM
 
-OPQ_INLINE int8_t opq_add_int8_result(int32_t sum)
-{
-    const int32_t value = sum >> 12;
-#ifdef __GNUC__
-    if (__builtin_expect(value != (int8_t)value, 0)) {
-        return (int8_t)((value >> 31) ^ 127);
-    }
-    return (int8_t)value;
-#else
-    return (int8_t)opq_saturate(value, 1);
-#endif
-}
-
 OPQ_INLINE void opq_add_int8_run(int8_t *y, const int8_t *a, const int8_t *b, uint32_t words,
                                  int32_t a_multiplier, int32_t b_multiplier, int32_t bias)
 {
     const int8_t *end = a + 4 * words;
     do {
-        y[0] = opq_add_int8_result(a[0] * a_multiplier + b[0] * b_multiplier + 256 * bias);
-        y[1] = opq_add_int8_result(a[1] * a_multiplier + b[1] * b_multiplier + 256 * bias);
-        y[2] = opq_add_int8_result(a[2] * a_multiplier + b[2] * b_multiplier + 256 * bias);
-        y[3] = opq_add_int8_result(a[3] * a_multiplier + b[3] * b_multiplier + 256 * bias);
+        OPQ_UNROLL
+        for (uint32_t index = 0; index < 4; index++) {
+            opq_store_saturated(y, index,
+                                (a[index] * a_multiplier + b[index] * b_multiplier + 256 * bias) >> 12, 1);
+        }
         a += 4;
         b += 4;
         y += 4;

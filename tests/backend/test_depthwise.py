@@ -162,7 +162,8 @@ def test_rolling_windows_at_every_border(need_board, name):
     graph, plan, inputs, _ = build(cases)
     program = lower(graph, plan, "rv32imc")
     assert sum(call.kernel.name == "opq_rolling_depthwise" for call in program.calls) == len(cases)
-    assert check_program(program, need_board(name), inputs, () if name else SANITIZERS)
+    assert sum(bool(call.overlaps) for call in program.calls) >= len(cases) * 3 // 4
+    assert check_program(overlapped(program), need_board(name), inputs, () if name else SANITIZERS)
     assert_same_on_every_core(graph, plan, inputs)
 
 

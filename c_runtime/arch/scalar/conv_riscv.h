@@ -91,7 +91,7 @@ OPQ_RISCV_CHUNK_LOOP(opq_halves_chunk, "lh", "1", OPQ_RISCV_COLUMNS("lh", "2", O
     OPQ_NAKED void name(OPQ_UNUSED const opq_lanes_t *start, OPQ_UNUSED const opq_block_t *block, \
         OPQ_UNUSED void *out, OPQ_UNUSED const uint8_t *chunks, OPQ_UNUSED void (*loop)(void)) \
     { \
-        __asm volatile( \
+        OPQ_LONG_ASSEMBLY( \
             "addi sp, sp, -288\n" OPQ_RISCV_SAVED("sw") \
             "sw a0, " OPQ_RISCV_START "\n sw a3, " OPQ_RISCV_CHUNKS "\n sw a4, " OPQ_RISCV_LOOP "\n" \
             "lw a3, 4(a1)\n lw a4, 8(a1)\n lw a5, 12(a1)\n lw s0, 24(a1)\n lw a0, 0(a1)\n add a4, a4, a2\n sub a5, a5, s0\n" \

@@ -142,11 +142,8 @@ def _tilings(geometry: Geometry, shape: Shape, plane_bytes: int) -> Iterator[Til
 
 def _in_place(layer: Layer, shape: Shape, plane_bytes: int, rival: Tiling) -> Tiling | None:
     """Tiles of whole rows, if running in place makes up for any larger plane."""
-    geometry, name, size = layer.geometry, layer.node.outputs[0], layer.source.dtype.itemsize
-    is_band = layer.lowering.shape(name) != layer.lowering.whole.shape(
-        name
-    )  # which starts anywhere in a ring
-    if is_band or geometry.images > 1 or (shape.has_one_block and geometry.output[1] > shape.block):
+    geometry, size = layer.geometry, layer.source.dtype.itemsize
+    if is_band(layer) or geometry.images > 1 or (shape.has_one_block and geometry.output[1] > shape.block):
         return None
     tiling = _tallest(geometry, shape, geometry.output[1], plane_bytes)
     tiling = replace(tiling, slides=tiling.counts[0] > 1)
@@ -160,6 +157,12 @@ def _ladder(top: int) -> Iterator[int]:
         yield top
         top = top * 2 // 3
     yield 1
+
+
+def is_band(layer: Layer) -> bool:
+    """A band lies anywhere in its ring, so it cannot start where its input does."""
+    name = layer.node.outputs[0]
+    return layer.lowering.shape(name) != layer.lowering.whole.shape(name)
 
 
 def is_short_of_ram(layer: Layer) -> bool:
