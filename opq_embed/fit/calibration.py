@@ -177,6 +177,7 @@ class Calibration:
     def unusual(self) -> Runs:
         """Made-up inputs beyond the samples: stretched, with one value far out, and shuffled."""
         random, some = np.random.default_rng(0), self.chosen.first(affordable_probes(self.graph, 16))
+        stretch = policy.STRETCH * max(1, policy.ENOUGH_SAMPLES / len(self.chosen))
         kinds: list[list[np.ndarray]] = [[], [], []]
         for name, x, seen in zip(self.graph.inputs, some.steps[0], self.chosen.steps[0], strict=True):
             low, high = self.inputs[name].bounds
@@ -184,8 +185,8 @@ class Calibration:
             spikes = np.eye(1, x[0].size, dtype=np.float32) * random.choice([-1, 1], (len(x), 1))
             spikes = random.permuted(spikes, axis=1).reshape(x.shape)
             made_up = (
-                mean + policy.STRETCH * (x - mean),
-                x + policy.STRETCH * spikes * reach,
+                mean + stretch * (x - mean),
+                x + stretch * spikes * reach,
                 random.permuted(x, axis=0),
             )
             for kind, values in zip(kinds, made_up, strict=True):

@@ -11,6 +11,7 @@ from opq_embed.fit.promote import promote, promote_tails
 from opq_embed.fit.simulate import Simulation
 from opq_embed.fit.unsampled import harmed_layers
 from opq_embed.fit.widths import LinkedBytes, most_faithful, smallest, smallest_faithful
+from opq_embed.ir.graph import Meaning
 from opq_embed.options import UNQUANTIZED, WIDTHS, Options
 
 
@@ -137,6 +138,17 @@ def _unjudged(planner: Planner, free: list[str]) -> tuple[Widths, list[str]]:
     if not planner.trials:
         return widths, [
             f"The weights have 8 bits: fewer take at least {policy.FEWEST_SAMPLES} different samples."
+        ]
+    assert planner.judge
+    has_few_values = any(
+        planner.graph.tensors[head.output].size <= policy.MAP_VALUES
+        for head in planner.judge.heads
+        if head.meaning is Meaning.VALUES and not head.is_bounded
+    )
+    if has_few_values and len(calibration.chosen) < policy.ENOUGH_SAMPLES and not planner.options.fidelity:
+        return widths, [
+            f"The weights have 8 bits: fewer take at least {policy.ENOUGH_SAMPLES} different samples, "
+            "to show the whole range of the outputs."
         ]
     blind = [] if calibration.stream else [name for name in _state_readers(planner) if name in free]
     note = (

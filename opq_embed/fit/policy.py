@@ -27,6 +27,7 @@ ALARM_GAIN = 8.0  # an output that unusual inputs move this much further than th
 
 # Samples.
 FEWEST_SAMPLES = 8  # different ones; fewer show neither ranges nor losses
+ENOUGH_SAMPLES = 64  # with fewer, a regressor keeps 8 bits, and gets more headroom in proportion
 PILE = 50  # an input's extreme that one sample in this many reaches, and three at least, is its bound
 COHERENT_WEIGHT = 3.0  # of an error that all a sample's pixels share, as it survives pooling
 

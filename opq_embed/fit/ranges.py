@@ -66,7 +66,7 @@ class SampledRanges:
         reach, seen = (
             np.abs(ends).max() for ends in (self._beyond.get(name, 0), self._observers[name].extremes)
         )
-        return bool(reach > 2 * policy.INT8_HEADROOM * seen)
+        return bool(reach > (1 if name in self._final else 2) * policy.INT8_HEADROOM * seen)
 
     def range(self, name: str, is_wide: bool) -> np.ndarray:
         observer, seen = self._observers[name], np.array(self._observers[name].extremes)

@@ -293,14 +293,13 @@ def test_a_regressor_whose_weights_cancel_is_no_detector():
     assert worst_channel(graph, fitted(graph, x[:300]), np.float32(x[300:])) < 0.025
 
 
-def test_an_int8_result_has_room_for_its_tail():
-    graph, x, fresh = mlp(outputs=1), vectors(300), 1.6 * vectors(300, seed=1)
+@pytest.mark.parametrize(("count", "further"), [(300, 1.6), (12, 1)])
+def test_a_result_has_room_for_its_tail(count, further):
+    graph, x, fresh = mlp(Unary("exp"), outputs=1), vectors(count) / 2, further * vectors(2000, seed=1) / 2
     y = run_graph(graph, [x])[0][0]
-    result = fitted(graph, {"x": x, "y": y + np.random.default_rng(0).normal(0, y.std(), y.shape)})
-    assert port_types(result)[1] == "int8"
-    low, high = result.plan.encodings[result.graph.outputs[0]].storable
-    (exact,), _ = run_graph(graph, [fresh])
-    assert low < exact.min() and exact.max() < high
+    result = fitted(graph, {"x": x, "y": y + np.random.default_rng(0).normal(0, y.std() / 2, y.shape)})
+    assert outputs_of(result, fresh).max() > 0.85 * run_graph(graph, [fresh])[0][0].max()
+    assert (min(widths(result)) == 8) == (count == 12)
 
 
 @pytest.mark.parametrize("labels", [None, np.zeros(300)], ids=["unlabelled", "all normal"])

@@ -87,7 +87,8 @@ def test_the_simulation_follows_the_reference():
     result, x = fitted(cnn(), images(40), bits=4), images(50, seed=1)
     (name,), plan = result.graph.outputs, result.plan
     simulated = Simulation(result.graph, plan.weights, plan.encodings).run(Runs([[x]]), [name])[name]
-    assert np.abs(simulated - outputs_of(result, x)).mean() < 0.5 * plan.encodings[name].scale
+    int8_step = np.ptp(plan.encodings[name].storable) / 255  # the tensors before it are no finer
+    assert np.abs(simulated - outputs_of(result, x)).mean() < 0.2 * int8_step
 
 
 def test_more_fidelity_takes_more_bits():
