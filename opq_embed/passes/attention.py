@@ -7,6 +7,7 @@ import numpy as np
 
 from opq_embed.ir.graph import UNLIMITED, Node
 from opq_embed.ir.window import Window
+from opq_embed.ops.axes import broadcast_strides
 from opq_embed.ops.binary import Binary
 from opq_embed.ops.compare import Compare
 from opq_embed.ops.matmul import MatMul
@@ -60,6 +61,7 @@ def fuse_mask(editor: Editor, node: Node) -> bool:
     """A huge negative number that is added to some scores, or chosen in their place."""
     if node.op != Softmax():
         return False
+    _mask_after_transposing(editor, editor.before_moves(node.inputs[0], Reshape))
     masked = editor.before_moves(node.inputs[0], Reshape)
     step, shape = editor.unclamped_producer(masked, Binary, Select), editor.tensors[masked].shape
     if step is None or shape[-1:] != editor.tensors[node.inputs[0]].shape[-1:]:
@@ -80,6 +82,25 @@ def fuse_mask(editor: Editor, node: Node) -> bool:
             editor.compute_by(node, MaskedSoftmax(depth), scores, mask, role="masked")
             return True
     return False
+
+
+def _mask_after_transposing(editor: Editor, tensor: str) -> None:
+    """Scores that are masked and then transposed, as an einsum may leave them, are transposed first."""
+    move = editor.unclamped_producer(tensor, View)
+    step = move and editor.unclamped_producer(editor.before_moves(move.inputs[0], Reshape), Binary, Select)
+    if not (move and step) or not any(_depth(editor, name) for name in step.inputs):
+        return
+    shape = editor.tensors[step.outputs[0]].shape
+
+    def moved(name: str) -> str:
+        source = editor.tensors[name]
+        spread = View(shape, tuple(broadcast_strides(source.shape, len(shape))))
+        if source.constant is not None:
+            return editor.add_constant(move, move.op.run(*spread.run(source.constant[None]))[0][0])
+        name = name if source.shape == shape else editor.insert_before(move, spread, name, role="spread")
+        return editor.insert_before(move, move.op, name, role="moved")
+
+    editor.change(move, op=step.op, inputs=tuple(map(moved, step.inputs)))
 
 
 def _bounded(depths: np.ndarray | float) -> np.ndarray:

@@ -119,6 +119,8 @@ def recognise_normalization(editor: Editor, node: Node) -> bool:
         x = _probe_rows(-(-2 * len(_ROW_SIZES) // rows) * rows, columns)
         results = probing.run(editor, nodes, source, x.reshape(-1, *tensor.shape))
         for last in reversed(_straight_after(editor, node, nodes, tensor.size)):
+            if isinstance(last.op, Reshape):  # what it reads may have other readers
+                continue
             if results[last].size == x.size and (op := _as_normalization(x, results[last].reshape(x.shape))):
                 if tensor.channels != columns:
                     source = editor.insert_before(last, Reshape((rows, columns)), source, role="rows")

@@ -77,6 +77,14 @@ def test_normalization(build, tmp_path):
     assert names(working_nodes(build, [2, 5, 6], tmp_path)) == ["Normalize"]
 
 
+def test_a_normalization_with_readers_of_two_shapes_leaves_no_parts(tmp_path):
+    def build(m, x):
+        y = layer_norm(m, x)
+        return m.Add(y, m.Reshape(m.Tanh(m.MatMul(m.Reshape(y, [10, 6]), np.eye(6))), [2, 5, 6]))
+
+    assert names(working_nodes(build, [2, 5, 6], tmp_path)) == ["Normalize", "Conv", "Unary", "Binary"]
+
+
 def test_what_is_only_like_a_normalization_is_kept(tmp_path):
     def by_deviation(m, x):
         return m.Div(x, m.Add(m.Sqrt(mean(m, m.Mul(x, x))), 1e-3))
@@ -90,6 +98,8 @@ def test_what_is_only_like_a_normalization_is_kept(tmp_path):
     [
         lambda m, x, _: m.Softmax(m.Add(x, np.where(CAUSAL, 0, -np.inf))),
         lambda m, x, _: m.Softmax(m.Add(x, np.where(CAUSAL, GAINS[:4], -100))),
+        lambda m, x, _: m.Softmax(m.Transpose(m.Add(x, np.where(CAUSAL.T, 0, -1e9)), perm=[0, 2, 1])),
+        lambda m, x, kept: m.Softmax(m.Transpose(m.Where(kept, x, -1e9), perm=[0, 2, 1])),
         lambda m, x, _: m.Softmax(m.Where(~CAUSAL, -np.inf, x)),
         lambda m, x, kept: m.Softmax(m.Where(kept, x, -1e9)),
         lambda m, x, kept: m.Softmax(m.Where(kept, x, -1e4)),
