@@ -256,6 +256,12 @@ def test_sound_is_scaled_cut_and_padded(tmp_path, subtype):
     np.testing.assert_array_equal(stereo, windows.swapaxes(1, 2))
 
 
+def test_integers_that_were_saved_as_floats_are_not_scaled_again(tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.float32(SOUND), 8000, "FLOAT")
+    with pytest.raises(InputError, match="float file run from -1 to 1"):
+        read(tmp_path, (1, 100), sample_rate=8000, full_scale=32768)
+
+
 def test_sound_is_resampled_without_aliases(tmp_path):
     def tone(hertz, rate):
         return 0.4 * np.sin(2 * np.pi * hertz * np.arange(rate) / rate)

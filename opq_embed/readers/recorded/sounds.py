@@ -18,6 +18,7 @@ from opq_embed.readers.recorded.recording import Recording, counted, long_axes, 
 from opq_embed.readers.recorded.spool import Spool, SpooledArray
 
 _MOST_CHANNELS = 8  # an input whose shorter axis is longer holds features, such as a spectrogram's
+_LOUDEST = 64  # a mix may pass full scale, but by so much it is integers that were saved as floats
 _FRAMES_AT_ONCE = 1 << 18
 
 
@@ -75,7 +76,10 @@ def _unreadable(path: Path, error: soundfile.LibsndfileError) -> InputError:
 def _blocks(path: Path, file: soundfile.SoundFile, rate: int, channels: int) -> Iterator[np.ndarray]:
     """[frames, channels], from -1 to 1."""
     if not file.frames:
-        raise InputError(f"{path}: it holds no sound. Remove it.")
+        raise InputError(
+            f"{path}: by its header it holds no sound. Remove it, or if its recorder was cut off, "
+            "repair the header."
+        )
     if channels not in (1, file.channels):
         raise InputError(
             f"{path}: it has {counted(file.channels, 'channel')}, and the model takes {channels}."
@@ -86,6 +90,11 @@ def _blocks(path: Path, file: soundfile.SoundFile, rate: int, channels: int) -> 
         for block in file.blocks(at_once, dtype="float32", always_2d=True):
             if not np.isfinite(block).all():
                 raise InputError(f"{path}: it holds NaN or infinity. Remove or repair it.")
+            if (peak := np.abs(block).max()) > _LOUDEST:
+                raise InputError(
+                    f"{path}: its values reach {peak:g}, but those of a float file run from -1 to 1. "
+                    "Save it as 16-bit integers, or scale it."
+                )
             mixed = block if channels == file.channels else block.mean(axis=1, keepdims=True)
             yield resampler.resample_chunk(mixed) if resampler else mixed
     except soundfile.LibsndfileError as error:
