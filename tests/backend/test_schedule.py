@@ -172,6 +172,24 @@ def test_bilinear_upsampling_runs_in_bands_if_its_rows_repeat(arithmetic, factor
     assert_hops_keep_the_bits(*model, least_hop(*model))
 
 
+@pytest.mark.parametrize("core", CORES)
+def test_a_move_undoes_the_drift_of_a_chain(need_board, core):
+    net = Network(0)
+    net.wide_share, x = 0, net.input((1, 2, 40, 24))
+    for _ in range(6):  # each starts a row before its input, and two rows are too few for bands to help
+        x = net.conv(x, 24, Window((2, 1), before=(1, 0)))
+    model = *net.finish([x]), core
+    program = smallest(*model)
+    assert "opq_move" in {call.kernel.name for call in program.calls}
+    tops = [each.offset + each.size for each in program.buffers.values()]
+    scratch = max(each.size for each in program.buffers.values() if each.kind == "scratch")
+    assert max(tops) <= 3 * 40 * 24 + scratch
+    inputs = noise_inputs(program, 2)
+    assert_same_bits(Reference(program, 2).run(inputs), Reference(lower(*model), 2).run(inputs))
+    assert check_program(program, flags=SANITIZERS)
+    assert check_program(program, need_board(core), flags=STRICT)
+
+
 def test_more_ram_is_never_much_slower(chain):
     least = least_ram(*chain, "cortex-m4f")
     cycles = [schedule(*chain, request=Request(ram=least * times)).chosen.cycles for times in (1, 2, 4, 16)]

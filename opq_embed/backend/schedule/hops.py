@@ -75,7 +75,7 @@ class Hops:
         options = {stage.node.name: self._options(stage) for stage in self._stages.all}
         moved = sum(stop - start for start, stop in map(self._kept, self._steady) if stop > start)
         outline = Outline(options, moved * self._whole.core.costs["schedule"]["carried_byte"], 0, self._draft)
-        layouts = outline.layouts(dict.fromkeys(options, 0), size=0)
+        layouts = outline.layouts(outline.guess(dict.fromkeys(options, 0)), size=0)
         layout = min(layouts, key=lambda each: each.least)
         most = max((each[-1].scratch for each in options.values()), default=0)
         sizes = np.linspace(layout.least, layout.least + most, 32).astype(int)

@@ -10,6 +10,7 @@ from opq_embed.backend.assembly import Assembly, Draft
 from opq_embed.backend.fragments import strictest_lead
 from opq_embed.backend.schedule.groups import Group
 from opq_embed.backend.schedule.layouts import Chosen
+from opq_embed.backend.schedule.moves import Moves, add_move
 from opq_embed.backend.schedule.skew import calls_on_rows
 from opq_embed.backend.schedule.stages import Option, Stage, Stages
 from opq_embed.backend.titles import title_of
@@ -18,9 +19,11 @@ from opq_embed.ir.twins import Memory, twin
 from opq_embed.ir.twins import Step as Fields
 
 
-def draft_of(stages: Stages, groups: Sequence[Group], chosen: Chosen) -> Draft:
+def draft_of(stages: Stages, groups: Sequence[Group], moves: Moves, chosen: Chosen) -> Draft:
     assembly = Assembly(stages.whole, stages.roots)
     for group in groups:
+        if (first := stages[group.span.start].node.name) in moves:
+            add_move(assembly, first, moves[first])
         options = [chosen[stages[index].node.name] for index in group.span]
         if group.paces:
             LoopWriter(assembly, stages, group).add(options)

@@ -12,6 +12,7 @@ from opq_embed.backend.schedule.choice import Estimate
 from opq_embed.backend.schedule.groups import Group, Groups, Pace
 from opq_embed.backend.schedule.layouts import Layout, Outline, fastest_within
 from opq_embed.backend.schedule.loops import draft_of
+from opq_embed.backend.schedule.moves import MOVE_BYTES, splice
 from opq_embed.backend.schedule.rows import SuppliedRows
 from opq_embed.backend.schedule.stages import Option, Stages
 
@@ -56,9 +57,20 @@ class Search:
                 name = self.stages[index].node.name
                 options[name], rooms[name] = self._options(index, pace), size - OVERREAD_BYTES - live
         overhead, flash_cost = (sum(map(cost, division)) for cost in (self._overhead, self._flash_cost))
-        draft = functools.partial(draft_of, self.stages, division)
-        stack = int(self.stages.whole.core.costs["stack"]["usual"])
-        return Outline(options, overhead, flash_cost, draft, stack).layouts(rooms, size)
+        outline = Outline(
+            options, overhead, flash_cost, functools.partial(draft_of, self.stages, division, {})
+        )
+        draft, costs = outline.guess(rooms), self.stages.whole.core.costs
+        size -= draft.program.stack_bytes - int(costs["stack"]["usual"])
+        layouts = outline.layouts(draft, size)
+        moves, tensors, cycles = splice(layouts, size, costs["schedule"], self._cycles_a_byte)
+        outline = Outline(
+            options,
+            overhead + cycles,
+            flash_cost + len(moves) * MOVE_BYTES * self._cycles_a_byte,
+            functools.partial(draft_of, self.stages, division, moves),
+        )
+        return [*layouts, Layout(outline, outline.guess(rooms) if moves else draft, tensors)]
 
     def _options(self, index: int, pace: Pace | None) -> list[Option]:
         """With the cycles of all the stage's bands."""
