@@ -16,14 +16,19 @@ enum {
 OPQ_INLINE void opq_fill_pairs(const opq_weights_t *weights, opq_u32_t *table, uint32_t added)
 {
     const uint8_t *const heights = weights->heights, *const end = heights + (1u << weights->bits);
-    for (const uint8_t *high = heights; high != end; high++) {
-        const uint32_t upper = ((uint32_t)*high << 16) + added;
-        for (const uint8_t *low = heights; low != end; low += 4, table += 4) {
-            const uint32_t a = low[0], b = low[1], c = low[2], d = low[3];
-            table[0] = upper + a;
-            table[1] = upper + b;
-            table[2] = upper + c;
-            table[3] = upper + d;
+    const uint32_t count = 1u << weights->bits;
+    for (const uint8_t *low = heights; low != end; low += 4, table += 4) {
+        const uint32_t a = low[0] + added, b = low[1] + added, c = low[2] + added, d = low[3] + added;
+        opq_u32_t *to = table;
+        for (const uint8_t *high = heights;; to += count) {
+            const uint32_t upper = (uint32_t)*high << 16;
+            to[0] = upper + a;
+            to[1] = upper + b;
+            to[2] = upper + c;
+            to[3] = upper + d;
+            if (++high == end) {
+                break;
+            }
         }
     }
 }
