@@ -25,6 +25,8 @@ DENSE = [
     ),
     Case((1, 300), 64, recipe=Recipe(7), types=("int8", "int16")),
     Case((1, 300), 32, recipe=Recipe(3, "symmetric"), types=("int16", "int8"), extreme=True),
+    # Sums on either side of what the DSP kernel can hold times 16.
+    *(Case((1, n), 6, recipe=Recipe(4, alpha=1), types=TYPES[1], extreme=True) for n in (500, 700)),
     Case((1, 1), 1),
 ]
 LONG = [

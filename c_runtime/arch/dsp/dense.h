@@ -20,8 +20,13 @@ OPQ_INLINE uint32_t opq_take_word(const opq_u32_t **at)
 
 OPQ_INLINE void opq_add_pair(uint32_t *total, uint32_t pair, uint32_t x)
 {
+#if OPQ_HAS_DSP
+    __asm volatile("smlad %0, %1, %2, %0"
+                   : "+r"(*total)
+                   : "r"(pair), "r"(x)); /* in order, and in its register */
+#else
     *total = opq_dot_halves(pair, x, *total);
-    OPQ_HIDE(*total);
+#endif
 }
 
 /* The four bytes of the next word, as words. */
@@ -73,31 +78,54 @@ OPQ_INLINE void opq_take_words(const opq_u32_t **codes, uint32_t *words, int fir
  * subtracts what the odd row added to it. */
 OPQ_INLINE void opq_add_plane(uint32_t *totals, uint32_t plane, uint32_t mask, uint32_t x, int bits)
 {
-    opq_add_pair(totals, bits == 8 ? plane : plane & mask, x);
-    opq_add_pair(totals + 1, bits == 8 ? opq_signed_halves(plane, 1) : plane >> 8 & mask, x);
+    OPQ_UNROLL
+    for (int row = 0; row < 2; row++) {
+        const uint32_t pair = bits < 8 ? plane >> 8 * row & mask : row ? opq_signed_halves(plane, 1) : plane;
+        if (bits < 6) {
+            opq_add_pair(totals + row, pair, x);
+        } else { /* wider codes need a total to move to the register that has just come free */
+            totals[row] = opq_dot_halves(pair, x, totals[row]);
+            OPQ_HIDE(totals[row]);
+        }
+    }
 }
 
-/* A load that follows no other costs a cycle more, so each half of the block starts with all of its own. */
-OPQ_INLINE void opq_dsp_linear_block(const opq_u32_t **codes, const opq_u32_t **in, uint32_t mask,
-                                     uint32_t *totals, int bits, int input_bytes)
+/* At 4 bits, a half holds a column of all four rows, and the last row's heights may be signed, less 8. The
+ * first row then takes the halves unmasked and the last row their upper bytes, and the caller sorts out the
+ * sums. */
+OPQ_INLINE void opq_add_nibbles(uint32_t *totals, uint32_t word, uint32_t mask, uint32_t x)
 {
-    const int group = bits == 7 ? 2 : 4; /* the registers hold no more */
-    uint32_t words[8], x[2];
+    opq_add_pair(totals, word, x);
+    opq_add_pair(totals + 1, word >> 8 & mask, x);
+    opq_add_pair(totals + 2, word >> 4 & mask, x);
+    opq_add_pair(totals + 3, opq_signed_halves(word, 1), x);
+}
+
+/* A load that follows no other costs a cycle more, so each group of planes starts with all of its own. */
+OPQ_INLINE void opq_dsp_linear_block(const opq_u32_t **codes, const opq_u32_t **in, uint32_t mask,
+                                     uint32_t *totals, int bits, int input_bytes, int is_signed)
+{
+    const int group = bits == 7 ? 2 : bits < 4 && input_bytes == 1 ? 8 : 4; /* the registers hold no more */
+    uint32_t words[8], x[4];
     OPQ_UNROLL
     for (int plane = 0; plane < 8; plane += 2) {
-        const int second = plane / 2 % 2;
         if (plane % group == 0) {
-            if (input_bytes == 2 || !second) {
-                x[second] = opq_take_word(in);
-            }
-            if (input_bytes == 2 && group == 4) {
-                x[1] = opq_take_word(in);
+            OPQ_UNROLL
+            for (int pair = plane / 2; pair < (plane + group) / 2; pair++) {
+                if (input_bytes == 2 || pair % 2 == 0) {
+                    x[pair] = opq_take_word(in);
+                }
             }
             opq_take_words(codes, words, plane, plane + group, bits);
         }
-        const uint32_t values = input_bytes == 1 ? opq_signed_halves(x[0], second) : x[second];
-        opq_add_plane(totals, opq_plane(words, plane, bits), mask, values, bits);
-        opq_add_plane(totals + 2, opq_plane(words, plane + 1, bits), mask, values, bits);
+        const uint32_t values =
+            input_bytes == 1 ? opq_signed_halves(x[plane / 4 * 2], plane / 2 % 2) : x[plane / 2];
+        if (bits == 4 && is_signed) {
+            opq_add_nibbles(totals, words[plane / 2], mask, values);
+        } else {
+            opq_add_plane(totals, opq_plane(words, plane, bits), mask, values, bits);
+            opq_add_plane(totals + 2, opq_plane(words, plane + 1, bits), mask, values, bits);
+        }
     }
 }
 
@@ -138,17 +166,35 @@ OPQ_INLINE void opq_dsp_table_block(const opq_u32_t **codes, const opq_u32_t **i
     }
 }
 
-/* The number of blocks is a multiple of `unrolled`. */
-OPQ_INLINE void opq_dsp_tiles(const opq_matvec_t *matvec, const uint32_t *codes, uint32_t tiles,
-                              uint32_t *sums, int bits, int has_table, int input_bytes, int unrolled)
+/* From the totals of a tile with signed heights to its sums. `lift` is what the signs took from a row. */
+OPQ_INLINE void opq_separate_totals(uint32_t *totals, uint32_t lift, int bits)
 {
-    const opq_u32_t *const table = matvec->table, *const x = matvec->x, *from = codes;
+    if (bits == 8) {
+        totals[0] -= 256 * totals[1];
+        totals[2] -= 256 * totals[3];
+        totals[1] += lift;
+        totals[3] += lift;
+    } else {
+        totals[0] -= 16 * totals[2] + 256 * totals[3];
+        totals[3] = lift + (uint32_t)((int32_t)(totals[3] - totals[1]) >> 4);
+    }
+}
+
+/* The number of blocks is a multiple of `unrolled`. What only the ends of a tile need waits in memory, or
+ * compilers would store it there for each tile. */
+OPQ_INLINE void opq_dsp_tiles(const opq_matvec_t *matvec, const uint32_t *codes, uint32_t tiles,
+                              uint32_t *sums, int bits, int has_table, int input_bytes, int unrolled,
+                              int is_signed)
+{
+    const opq_u32_t *const table = matvec->table, *const volatile x = matvec->x, *from = codes;
     const opq_u32_t *const end = x + 2 * (uint32_t)input_bytes * matvec->blocks;
-    const uint32_t *const last = sums + 4 * tiles, lift = 128 * (uint32_t)matvec->total;
+    uint32_t *volatile next = sums, *const volatile last = sums + 4 * tiles;
+    const volatile uint32_t lift = (uint32_t)matvec->total << (bits - 1);
     uint32_t mask = ((1u << bits) - 1) * 0x10001u;
     if (!has_table && bits < 8) {
         OPQ_HIDE(mask); /* in a register, one instruction shifts and masks */
     }
+    const uint32_t *stop;
     do {
         const opq_u32_t *in = x;
         uint32_t totals[4];
@@ -159,16 +205,24 @@ OPQ_INLINE void opq_dsp_tiles(const opq_matvec_t *matvec, const uint32_t *codes,
                 if (has_table) {
                     opq_dsp_table_block(&from, &in, table, totals, bits, input_bytes);
                 } else {
-                    opq_dsp_linear_block(&from, &in, mask, totals, bits, input_bytes);
+                    opq_dsp_linear_block(&from, &in, mask, totals, bits, input_bytes, is_signed);
                 }
             }
         } while (in != end);
+        const uint32_t taken = is_signed ? lift : 0;
+        sums = next;
+        stop = last;
+        OPQ_IN_ORDER();
+        if (is_signed) {
+            opq_separate_totals(totals, taken, bits);
+        }
         OPQ_UNROLL
         for (int row = 0; row < 4; row++) {
-            *sums++ = totals[row] + (bits < 8 ? 0 : row % 2 ? lift : 0 - 256 * totals[row + 1]);
+            *sums++ = totals[row];
             OPQ_IN_ORDER(); /* single stores are faster than doubles */
         }
-    } while (sums != last);
+        next = sums;
+    } while (sums != stop);
 }
 
 #endif

@@ -10,6 +10,7 @@ import numpy as np
 
 from opq_embed.backend.dense.micro import (
     BATCH_ROWS,
+    NESTED_SUM,
     TILE_ROWS,
     MicroKernel,
     any_kernel,
@@ -138,8 +139,16 @@ def dense_matrix(
         unrolled = (
             math.gcd(-(-stored.codes.shape[1] // 8), MOST_UNROLLED) if is_large and not in_chunks else 1
         )
+        reach = np.abs(stored.codes.astype(np.int16) - 8).sum(axis=1).max() if bits == 4 else 0
+        may_nest = int(reach) << 8 * input_bytes - 1 < NESTED_SUM
         rest = fastest_kernel(
-            core, decoder, highest, input_bytes, unrolled=unrolled, may_offset=not in_chunks
+            core,
+            decoder,
+            highest,
+            input_bytes,
+            unrolled=unrolled,
+            may_offset=not in_chunks,
+            may_nest=may_nest,
         )
         fill = core.costs["dense"]["fill"] * 4**bits if decoder.mode == Mode.TABLE else 0
         if not (in_chunks and rest.input_offset):

@@ -18,6 +18,7 @@ from opq_embed.quant.packing import pack
 TILE_ROWS = 4
 BATCH_ROWS = 32
 CROSSED_HEIGHT = 128  # the most for which two products with unsigned bytes fit 16 bits
+NESTED_SUM = 2**27  # a sum that is held times 16 must stay below this
 RECTIFIED_ZEROS = 0.4  # the usual share of a ReLU's outputs that are zero
 RECTIFIED_MEAN = 40  # and the usual steps of the others
 WORST_SLOWDOWN = 2  # that any input may cause, where time depends on the data
@@ -31,7 +32,8 @@ class MicroKernel:
     columns: np.ndarray
     pack: Callable[[np.ndarray], np.ndarray]  # from codes [blocks, 8 planes, lanes] to bytes
     input_offset: int = 0  # what it adds to each input
-    signed_rows: slice | None = None  # those of a tile whose codes are stored less 128
+    signed_rows: slice | None = None  # those of a tile whose codes are stored less `sign`
+    sign: int = 128
     height_offset: int = 0  # what it leaves added to each height
 
     @property
@@ -43,7 +45,7 @@ class MicroKernel:
         height, width = int(self.rows.max()) + 1, self.block_columns
         if self.signed_rows:
             codes = codes.copy()
-            codes[self.signed_rows] ^= 128
+            codes[self.signed_rows] ^= self.sign
         padded = np.pad(codes, ((0, -len(codes) % height), (0, -codes.shape[1] % max(width, 8))))
         blocks = padded.reshape(-1, height, padded.shape[1] // width, width).swapaxes(1, 2)
         planes = blocks[..., self.rows, self.columns].reshape(-1, *self.rows.shape)
@@ -61,22 +63,35 @@ def any_kernel(core: Core, bits: int, input_bytes: int) -> MicroKernel:
 
 
 def fastest_kernel(
-    core: Core, decoder: Decoder, highest: int, input_bytes: int, *, unrolled: int, may_offset: bool
+    core: Core,
+    decoder: Decoder,
+    highest: int,
+    input_bytes: int,
+    *,
+    unrolled: int,
+    may_offset: bool,
+    may_nest: bool,
 ) -> MicroKernel:
-    """For tiles of four rows, with heights up to `highest`."""
+    """For tiles of four rows, with heights up to `highest`.
+
+    If it `may_nest`, no row's sum of heights less 8 reaches `NESTED_SUM`.
+    """
     bits, has_table = decoder.bits, int(decoder.mode == Mode.TABLE)
     cycles = core.costs[f"dense_int{8 * input_bytes}"][_cost_name(decoder)]
     if core.family == "helium":
         return _helium_kernel(core, decoder, input_bytes, cycles)
     packer = partial(_pack_words, decoder=decoder)
     if core.family == "dsp":
-        function = Function("opq_dsp_tiles", "arch/dsp/dense.h", (bits, has_table, input_bytes, unrolled))
-        cycles += core.costs["dense"]["loop"] / unrolled
+        nests = may_nest and bits == 4 and not has_table
+        variant = bits, has_table, input_bytes, unrolled, int(nests or bits == 8)
+        function = Function("opq_dsp_tiles", "arch/dsp/dense.h", variant)
+        cycles += core.costs["dense"]["loop"] / unrolled - nests * core.costs["dense"]["mask"]
         which, within = _PLANE // 2 % 2, _LANE // 2  # a pair of columns among four, and a column in it
         columns = _PLANE // 4 * 4 + (which + 2 * within if input_bytes == 1 else 2 * which + within)
-        signed_rows = slice(1, None, 2) if bits == 8 else None
+        signed_rows = slice(1, None, 2) if bits == 8 else slice(3, None, 4) if nests else None
+        rows = _PLANE % 2 * 2 + _LANE % 2
         return MicroKernel(
-            function, cycles, _PLANE % 2 * 2 + _LANE % 2, columns, packer, signed_rows=signed_rows
+            function, cycles, rows, columns, packer, signed_rows=signed_rows, sign=1 << bits - 1
         )
     if input_bytes == 1 and highest <= CROSSED_HEIGHT and may_offset:
         function = Function("opq_crossed_tiles", "arch/scalar/dense.h", (bits, has_table))
