@@ -27,10 +27,10 @@ OPQ_INLINE float opq_group_scale(const opq_tensor_t *tensor, uint32_t group)
 #define OPQ_TABLE_PAYS 4u
 #endif
 
-typedef void opq_scale_t(const uint8_t *block, uint32_t blocks, const int16_t *levels, int32_t zero,
+typedef void opq_scale_floats_t(const uint8_t *block, uint32_t blocks, const int16_t *levels, int32_t zero,
                          float scale, float *out);
 
-OPQ_INLINE void opq_scale(const uint8_t *block, uint32_t blocks, const int16_t *levels, int32_t zero,
+OPQ_INLINE void opq_scale_floats(const uint8_t *block, uint32_t blocks, const int16_t *levels, int32_t zero,
                           float scale, float *restrict out, uint32_t bits, int affine)
 {
     const uint8_t *const end = block + blocks * bits;
@@ -51,7 +51,7 @@ OPQ_INLINE void opq_scale(const uint8_t *block, uint32_t blocks, const int16_t *
 
 /* `table` has room for a float for each code. */
 OPQ_INLINE void opq_unpack_row(const opq_tensor_t *tensor, uint32_t row, float *out, float *table,
-                               opq_look_up_t *look_up, opq_scale_t *scale_blocks)
+                               opq_look_up_t *look_up, opq_scale_floats_t *scale_blocks)
 {
     const uint8_t *const codes = opq_row_codes(tensor, row);
     const uint32_t columns = tensor->columns, bits = tensor->bits;

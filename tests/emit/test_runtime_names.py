@@ -16,10 +16,10 @@ RIVALS = ["ops/fourier_fixed.h", "ops/fourier_float.h"]
 
 @pytest.mark.parametrize(("own", "rival"), [RIVALS, RIVALS[::-1]])
 @pytest.mark.parametrize("name", BOARDS)
-def test_all_headers_for_models_compile_together(tmp_path, need_board, name, own, rival):
+def test_all_headers_compile_together(tmp_path, need_board, name, own, rival):
     root = Path(str(resources.files("opq_embed.c_runtime")))
     paths = [path.relative_to(root).as_posix() for path in sorted(root.rglob("*.h"))]
-    headers = [path for path in paths if "tensor" not in path and rival not in path + runtime_header(path)]
+    headers = [path for path in paths if rival not in path + runtime_header(path)]
     source = tmp_path / "all.c"
     source.write_text(runtime_source([own, *headers]) + "\n")
     compiler = cross_compiler(need_board(name)).command
