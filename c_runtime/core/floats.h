@@ -43,22 +43,20 @@ OPQ_INLINE float opq_product(float a, float b)
 /* Adds each of four values, times the factor, to its own sum. */
 OPQ_INLINE void opq_add_four_products(float *sums, const float *values, float factor)
 {
-    float products[4];
-    OPQ_UNROLL
-    for (int index = 0; index < 4; index++) {
-        products[index] = opq_product(values[index], factor);
-    }
 #if OPQ_HAS_ASSEMBLY && defined(__arm__) && defined(__ARM_FP)
-    /* Or each add would wait for the multiply just before it. */
-    __asm("" : "+t"(products[0]), "+t"(products[1]), "+t"(products[2]), "+t"(products[3]));
-#endif
+    /* Left alone, compilers let each add wait for its multiply. GCC would also add in Helium's lanes, which
+     * take subnormal numbers for zero. */
+    float a = values[0], b = values[1], c = values[2], d = values[3];
+    __asm("vmul.f32 %0, %0, %8\n vmul.f32 %1, %1, %8\n vmul.f32 %2, %2, %8\n vmul.f32 %3, %3, %8\n"
+          "vadd.f32 %4, %4, %0\n vadd.f32 %5, %5, %1\n vadd.f32 %6, %6, %2\n vadd.f32 %7, %7, %3"
+          : "+&t"(a), "+&t"(b), "+&t"(c), "+&t"(d), "+t"(sums[0]), "+t"(sums[1]), "+t"(sums[2]), "+t"(sums[3])
+          : "t"(factor));
+#else
     OPQ_UNROLL
     for (int index = 0; index < 4; index++) {
-        sums[index] += products[index];
-#if OPQ_HAS_ASSEMBLY && defined(__ARM_FEATURE_MVE) && defined(__ARM_FP)
-        __asm("" : "+t"(sums[index])); /* or GCC adds in lanes, which takes subnormal numbers for zero */
-#endif
+        sums[index] += opq_product(values[index], factor);
     }
+#endif
 }
 
 /* NaN passes through. */

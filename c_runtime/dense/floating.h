@@ -15,6 +15,14 @@ typedef struct {
     uint32_t columns;
 } opq_float_matrix_t;
 
+/* Neighbouring loads overlap on Arm, and compilers would part them. */
+#if OPQ_HAS_ASSEMBLY && defined(__arm__) && defined(__ARM_FP)
+#define OPQ_HIDE_FOUR(x)                                                                                     \
+    __asm volatile("" : "+r"((x)[0]), "+r"((x)[1]), "+r"((x)[2]), "+r"((x)[3]) : : "memory")
+#else
+#define OPQ_HIDE_FOUR(x) (void)0
+#endif
+
 OPQ_INLINE void opq_sum_float_tile(const opq_float_matrix_t *matrix, uint32_t tile, const opq_f32_t *x,
                                    float *sums, int bits, int has_levels)
 {
@@ -36,16 +44,26 @@ OPQ_INLINE void opq_sum_float_tile(const opq_float_matrix_t *matrix, uint32_t ti
             }
             bytes += bits / 2;
         }
+        int32_t found[4];
         OPQ_UNROLL
         for (int row = 0; row < 4; row++) {
-            weights[row] = (float)(has_levels ? levels[codes[row]]
-                                              : (int32_t)(codes[row] << (32 - bits)) >> (32 - bits));
+            found[row] =
+                has_levels ? (int32_t)codes[row] : (int32_t)(codes[row] << (32 - bits)) >> (32 - bits);
         }
-#if OPQ_HAS_ASSEMBLY && defined(__arm__) && defined(__ARM_FP)
-        /* Or each multiply would wait for its conversion. */
-        __asm("" : "+t"(weights[0]), "+t"(weights[1]), "+t"(weights[2]), "+t"(weights[3]));
-#endif
-        opq_add_four_products(sums, weights, *x);
+        if (has_levels) {
+            OPQ_HIDE_FOUR(found);
+            OPQ_UNROLL
+            for (int row = 0; row < 4; row++) {
+                found[row] = levels[found[row]];
+            }
+        }
+        const float value = *x;
+        OPQ_HIDE_FOUR(found);
+        OPQ_UNROLL
+        for (int row = 0; row < 4; row++) {
+            weights[row] = (float)found[row];
+        }
+        opq_add_four_products(sums, weights, value);
     }
 }
 

@@ -28,10 +28,10 @@ OPQ_INLINE float opq_group_scale(const opq_tensor_t *tensor, uint32_t group)
 #endif
 
 typedef void opq_scale_floats_t(const uint8_t *block, uint32_t blocks, const int16_t *levels, int32_t zero,
-                         float scale, float *out);
+                                float scale, float *out);
 
 OPQ_INLINE void opq_scale_floats(const uint8_t *block, uint32_t blocks, const int16_t *levels, int32_t zero,
-                          float scale, float *restrict out, uint32_t bits, int affine)
+                                 float scale, float *restrict out, uint32_t bits, int affine)
 {
     const uint8_t *const end = block + blocks * bits;
     do {
