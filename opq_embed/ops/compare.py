@@ -60,7 +60,7 @@ def _thresholds(constant: np.ndarray, source: Encoding) -> Operand:
     info = np.iinfo(source.type)
     meanings = source.decode(np.arange(info.min, info.max + 1))
     # A scale is rounded, so 7 may be stored as 91 thirteenths that miss it by a bit.
-    slack = np.nan_to_num(np.abs(values := constant.ravel()) * 2.0**-22)
+    slack = np.nan_to_num(np.abs(values := constant.ravel().astype(np.float64)) * 2.0**-22)
     places = meanings.searchsorted(values - slack, "left") + meanings.searchsorted(values + slack, "right")
     halves = places - 1 + 2 * info.min
     fields = {"constant": Constant("thresholds", np.asarray(halves, np.int32)), "offset": 0}

@@ -109,14 +109,14 @@ def test_one_message_lists_every_unsupported_onnx_node(tmp_path):
     x = m.Asinh(m.input([1, 2, 4, 4]), name="arc")
     x = m.Resize(m.Relu(x), "", [1.0, 1, 2, 2], mode="lanczos", name="up")
     x = m.Relu(m.Pow(x, x, name="tower"), slope=2, name="act")
-    x = m.IsInf(m.Mystery(x, domain="vendor", name="odd"), name="rest")
+    x = m.EyeLike(m.Mystery(x, domain="vendor", name="odd"), name="rest")
     assert refusal(m.save(tmp_path, x)).splitlines()[1:-1] == [
         "  'arc' (Asinh): the operator is not supported",
         "  'up' (Resize): mode=lanczos is not supported",
         "  'tower' (Pow): its exponent is computed at run time, so its base must be a positive constant",
         "  'act' (Relu): slope=2 is not supported",
         "  'odd' (vendor.Mystery): the operator is not supported",
-        "  'rest' (IsInf): the operator is supported only on constants and shapes",
+        "  'rest' (EyeLike): the operator is supported only on constants and shapes",
     ]
 
 

@@ -35,7 +35,7 @@ _FUNCTIONS: dict[str, Callable[[Value], Value]] = {
 }
 _RELATIONS = {"Equal": "equal", "Greater": "greater", "GreaterOrEqual": "greater_equal"}
 _RELATIONS |= {"Less": "less", "LessOrEqual": "less_equal"}
-GIVE_TRUTHS = {*_RELATIONS, "And", "Or", "Xor", "Not", "IsNaN"}
+GIVE_TRUTHS = {*_RELATIONS, "And", "Or", "Xor", "Not", "IsInf", "IsNaN"}
 
 
 @reads(*_FUNCTIONS)
@@ -47,6 +47,13 @@ def function(x: Value, /, *, node: SourceNode) -> Value:
 def gelu(x: Value, /, *, approximate: Literal["none", "tanh"] = "none") -> Value:
     """Also recognised from its parts."""
     return layers.unary(x, "gelu" if approximate == "none" else "tanh_gelu")
+
+
+@reads("IsInf", label="compare")
+def is_infinite(x: Value, /, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    largest = np.finfo(np.float32).max.item()
+    above = formulas.compare("greater", x, largest) if detect_positive else np.zeros(x.shape, bool)
+    return formulas.logical("or", above, formulas.compare("less", x, -largest)) if detect_negative else above
 
 
 @reads("Div")
