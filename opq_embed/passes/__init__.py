@@ -16,6 +16,7 @@ REWRITES: list[Callable[[Editor, Node], bool]] = [
     clamps.drop_copy,
     views.merge_views,
     views.skip_concat,
+    views.merge_concats,
     views.fold_transpose_into_dense,
     views.fold_padding,
     arithmetic.fuse_hard_swish,

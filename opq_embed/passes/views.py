@@ -65,14 +65,26 @@ def _even_runs(picks: np.ndarray) -> Shape:
 
 
 def skip_concat(editor: Editor, node: Node) -> bool:
-    """A slice of one part of a concatenation is a slice of that part."""
+    """A slice of one part of a concatenation is a slice of that part, and one of whole parts joins those."""
     concat = editor.unclamped_producer(node.inputs[0], Concat)
     if not isinstance(node.op, View) or concat is None or not isinstance(concat.op, Concat):
         return False
     whole, axis = node.inputs[0], concat.op.axis
     if whole in editor.results or not all(isinstance(reader.op, View) for reader in editor.readers[whole]):
         return False
-    index = list(np.unravel_index(node.op.picks(), editor.tensors[whole].shape))
+    picks, joined = node.op.picks(), editor.tensors[whole]
+    index = list(np.unravel_index(picks, joined.shape))
+    edges = np.cumsum([0, *(editor.tensors[part].shape[axis] for part in concat.inputs)]).tolist()
+    low, high = index[axis].min(), index[axis].max() + 1
+    if (
+        low in edges
+        and high in edges
+        and len(parts := concat.inputs[edges.index(low) : edges.index(high)]) > 1
+    ):
+        block = np.arange(joined.size).reshape(joined.shape).take(range(low, high), axis)
+        if is_plain := np.array_equal(picks, block):
+            editor.change(node, op=concat.op, inputs=parts)
+        return is_plain
     for part in concat.inputs:
         shape = editor.tensors[part].shape
         if index[axis].max() < shape[axis]:
@@ -82,6 +94,19 @@ def skip_concat(editor: Editor, node: Node) -> bool:
             return view is not None
         index[axis] = index[axis] - shape[axis]
     return False
+
+
+def merge_concats(editor: Editor, node: Node) -> bool:
+    """An unrolled loop appends to its results at every step, and would copy them all each time."""
+    if not isinstance(node.op, Concat):
+        return False
+    parts: list[str] = []
+    for name in node.inputs:
+        inner = editor.unclamped_producer(name, Concat)
+        parts += inner.inputs if inner and inner.op == node.op and editor.is_private(name) else [name]
+    if changes := len(parts) > len(node.inputs):
+        editor.change(node, inputs=tuple(parts))
+    return changes
 
 
 def fold_transpose_into_dense(editor: Editor, node: Node) -> bool:

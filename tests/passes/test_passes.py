@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from source_graphs import RandomGraph
-from source_models import OnnxModel, kinds, read
+from source_models import OnnxModel, assert_close, kinds, read, run_onnxruntime, run_ours
 
 from opq_embed.ir.builder import Builder
 from opq_embed.ir.encoding import Encoding
@@ -177,3 +177,15 @@ def test_a_factor_is_not_folded_into_weights_that_another_layer_shares(tmp_path)
     outputs = m.MatMul(x, weights), m.MatMul(m.Mul(x, 2.0), weights), m.Mul(m.MatMul(m.Tanh(x), weights), 3.0)
     layers = read(m.save(tmp_path, *outputs)).layers.values()
     assert [np.array_equal(op.weights, weights.T) for op in layers] == [True] * 3
+
+
+def test_a_list_that_is_filled_step_by_step_is_joined_once(tmp_path):
+    m, x = OnnxModel(), normal(1, 3)
+    y, items = m.input(x.shape), np.zeros((5, 3))
+    for step in range(5):
+        y = m.Tanh(y)
+        items = m.ScatterND(items, [[step]], y)
+    path = m.save(tmp_path, items)
+    graph = read(path)
+    assert kinds(graph) == ["Unary"] * 5 + ["Concat"]
+    assert_close(run_ours(graph, [[x]])[0], run_onnxruntime(path, [[x]])[0])
