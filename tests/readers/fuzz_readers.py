@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import test_readers_contrib as contrib_cases
 import test_readers_formulas as formula_cases
 import test_readers_integers as integer_cases
 import test_readers_onnx as onnx_cases
@@ -61,6 +62,7 @@ def originals():
     ):
         yield ".onnx", model.proto(*outputs).SerializeToString()
     yield from formula_cases.models_to_fuzz()
+    yield from contrib_cases.models_to_fuzz()
     for seed in range(60):
         graph = RandomGraph(seed, steps=4)
         yield ".onnx", graph.model.proto(*graph.outputs).SerializeToString()

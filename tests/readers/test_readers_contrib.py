@@ -83,12 +83,21 @@ CASES = {
 }
 
 
+def built(inputs, build):
+    m = OnnxModel()
+    outputs = build(m, *(m.input(x.shape, type=x.dtype) for x in inputs))
+    return m, [outputs] if isinstance(outputs, str) else outputs
+
+
+def models_to_fuzz():
+    for m, outputs in (built(*case) for case in CASES.values()):
+        yield ".onnx", m.proto(*outputs).SerializeToString()
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_against_onnxruntime(name, tmp_path):
-    (inputs, build), m = CASES[name], OnnxModel()
-    outputs = build(m, *(m.input(x.shape, type=x.dtype) for x in inputs))
-    path = m.save(tmp_path, *[outputs] if isinstance(outputs, str) else outputs)
-    assert_matches(path, inputs, run_onnxruntime)
+    m, outputs = built(*CASES[name])
+    assert_matches(m.save(tmp_path, *outputs), CASES[name][0], run_onnxruntime)
 
 
 def test_quantized_attention_is_the_float_one_of_its_weights(tmp_path):
