@@ -2,7 +2,7 @@
 #ifndef OPQ_DEPTHWISE_LEVELS_H
 #define OPQ_DEPTHWISE_LEVELS_H
 
-#include "core/bytes.h"
+#include "arch/dsp/taps.h"
 #include "core/halves.h"
 #include "weights/weights.h"
 
@@ -71,6 +71,7 @@ OPQ_INLINE void opq_decode_fours(const opq_weights_t *weights, uint32_t first, o
     } while (to != end);
 }
 
+#if !OPQ_HAS_DSP || !OPQ_HAS_UNALIGNED
 /* Decodes the codes from number `first` on to words. Their start and their count are multiples of four. */
 OPQ_FUNCTION void opq_decode_taps(const opq_weights_t *weights, uint32_t first, opq_u32_t *to,
                                   const opq_u32_t *end)
@@ -81,5 +82,6 @@ OPQ_FUNCTION void opq_decode_taps(const opq_weights_t *weights, uint32_t first, 
         opq_decode_fours(weights, first, to, end, weights->heights);
     }
 }
+#endif
 
 #endif

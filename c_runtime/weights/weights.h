@@ -6,7 +6,8 @@
 
 /* A code's level is lowest + step * height, where its height is heights[code], or without them the code.
  * A gain is 16 * mantissa + exponent, and an output is saturate((sum + bias) * mantissa >> (12 + exponent)).
- * The bias holds both zero points and the rounding. The compiler has proved that no sum overflows. */
+ * The bias holds both zero points and the rounding. The compiler has proved that no sum overflows.
+ * Assembly knows where the members lie. */
 typedef struct {
     const void *codes;
     const uint8_t *heights;

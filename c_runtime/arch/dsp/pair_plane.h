@@ -25,13 +25,14 @@ OPQ_NAKED void opq_dsp_load_pairs(OPQ_UNUSED const void *job, OPQ_UNUSED const u
         "subs r4, r6\n sub r10, r4\n lsrs r0, r4, #3\n mls r9, r0, r7, r9\n mls r1, r5, r7, r1\n"
         "adr.w r8, 2f\n tst r4, #16\n it ne\n adrne.w r8, 3f\n add r8, r8, r5, lsl #1\n"
         "cbnz r4, 1f\n adr.w r8, 4f\n"
-        "1: adds r5, r2, r4\n mov r0, r11\n mov pc, r8\n"
+        "1: b 7f\n"
         "2: ldr.n r0, [r1]\n ldr r12, [r1, r7]\n add r1, r1, r7, lsl #1\n" OPQ_PUT_PAIRS
         "3: ldr.n r0, [r1]\n ldr r12, [r1, r7]\n add r1, r1, r7, lsl #1\n" OPQ_PUT_PAIRS
         "cmp r2, r5\n bne 2b\n"
         "4: cbnz r6, 6f\n"
-        "5: add r1, r9\n add r2, r10\n subs r3, #1\n bne 1b\n"
-        "pop {r4-r11, pc}\n"
+        "5: subs r3, #1\n beq 8f\n add r1, r9\n add r2, r10\n"
+        "7: adds r5, r2, r4\n mov r0, r11\n mov pc, r8\n"
+        "8: pop {r4-r11, pc}\n"
         "6: ldr r0, [r1]\n mov r12, r11\n" OPQ_PUT_PAIRS "subs r2, #16\n b 5b\n");
 }
 /* clang-format on */

@@ -113,6 +113,8 @@ def _segment_work(family: str, variant: Variant) -> tuple[int, int]:
         weights = max(width - 1, 1) if stride % 2 else (width + 1) // 2
     else:
         multiplies, weights = width * block, width
+    if family == "dsp" and stride == 1 and block <= 4:  # no word is loaded twice
+        return multiplies, weights + (block + width) // 2
     passes_count = -(-weights // (2 if family == "dsp" else 3))
     return multiplies, weights + passes_count * ((block - 1) * stride + -(-width // passes_count) + 1) // 2
 
