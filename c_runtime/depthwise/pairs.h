@@ -51,8 +51,9 @@ OPQ_INLINE void opq_start_pair_rows(opq_pair_rows_t *rows, const opq_pair_depthw
 }
 
 OPQ_INLINE void opq_fill_pair_stages(const opq_pair_depthwise_t *layer, uint32_t channel,
-                                     opq_pair_stage_t *stage, int is_short)
+                                     opq_pair_stage_t *stage)
 {
+    const int is_short = layer->weights.has_short_biases;
     const void *const biases = layer->weights.biases;
     const int16_t *const gains = layer->weights.gains;
     for (const opq_pair_stage_t *const end = stage + 4; stage != end; stage++, channel++) {
@@ -77,13 +78,7 @@ OPQ_FUNCTION void opq_pair_depthwise(const opq_pair_depthwise_t *layer, void *ar
         opq_start_filter(&job, planes, arena, &tile, 8u * planes->across.stride << layer->is_spread);
         for (uint32_t channel = 0; channel < planes->channels; channel += 4) {
             opq_decode_group(layer, channel, opq_at(arena, planes->taps));
-            if (OPQ_IS_THUMB1) { /* its stage is too long to have twice */
-                opq_fill_pair_stages(layer, channel, stages, layer->weights.has_short_biases);
-            } else if (layer->weights.has_short_biases) {
-                opq_fill_pair_stages(layer, channel, stages, 1);
-            } else {
-                opq_fill_pair_stages(layer, channel, stages, 0);
-            }
+            opq_fill_pair_stages(layer, channel, stages);
             job.lanes = (uint32_t)opq_min(4, (int32_t)(planes->channels - channel));
             do {
                 if ((rows.rows = tile.rows.inside)) {
