@@ -29,6 +29,34 @@ OPQ_INLINE void opq_max_of_word(void *y, const uint8_t *x, const opq_pool_taps_t
     *(opq_pool_word_t *)y = most;
 }
 
+#if !OPQ_HAS_HELIUM
+OPQ_INLINE void opq_raise_four_words(uint32_t *most, const uint8_t *x, int bytes)
+{
+    uint32_t words[4];
+    OPQ_UNROLL
+    for (int index = 0; index < 4; index++) {
+        words[index] = opq_pool_word(x + 4 * index);
+    }
+    OPQ_IN_ORDER(); /* neighbouring loads overlap */
+    OPQ_UNROLL
+    for (int index = 0; index < 4; index++) {
+        most[index] = opq_lanes_max(most[index], words[index], bytes);
+    }
+}
+
+/* Four words share the loop over the taps. */
+OPQ_INLINE void opq_max_of_vector(void *y, const uint8_t *x, const opq_pool_taps_t *taps, int form, int bytes)
+{
+    uint32_t most[4];
+    most[0] = most[1] = most[2] = most[3] = opq_lanes_signs(bytes);
+    OPQ_POOL_EACH_TAP(taps, form, opq_raise_four_words(most, x + tap * bytes, bytes));
+    OPQ_UNROLL
+    for (int index = 0; index < 4; index++) {
+        ((opq_pool_word_t *)y)[index] = most[index];
+    }
+}
+#endif
+
 OPQ_INLINE void opq_max_of_one(void *y, const void *x, const opq_pool_taps_t *taps, int form, int bytes)
 {
     int32_t most = bytes == 1 ? INT8_MIN : INT16_MIN;
@@ -40,7 +68,7 @@ OPQ_INLINE void opq_max_of_one(void *y, const void *x, const opq_pool_taps_t *ta
 OPQ_INLINE void opq_max_pool(const opq_pool_t *restrict step, void *arena, int form, int bytes, int group,
                              int ragged)
 {
-    if (group == 16 && !OPQ_HAS_HELIUM) {
+    if (group == 16 && !OPQ_HAS_HELIUM && !OPQ_HAS_DSP) {
         group = 4;
     }
     if (ragged && !OPQ_HAS_DSP) {
@@ -66,11 +94,9 @@ OPQ_INLINE void opq_max_pool(const opq_pool_t *restrict step, void *arena, int f
             if (group == 4) {
                 opq_max_of_word(y, x, &taps, form, bytes);
             }
-#if OPQ_HAS_HELIUM
             if (group == 16) {
                 opq_max_of_vector(y, x, &taps, form, bytes);
             }
-#endif
             x += group;
             y += group;
             OPQ_POOL_HIDE(y); /* or a window with no taps becomes memset */

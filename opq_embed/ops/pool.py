@@ -86,7 +86,8 @@ class Pool(SlidingOp):
         pool |= {"down": down, "across": across}
         lead = _lead(pool, x_bytes, y_bytes if averages else x_bytes)
         if not averages and not lowering.is_float:
-            widths = (16, 4, x_bytes) if lowering.core.family == "helium" else (4, x_bytes)
+            is_wide = {"helium": True, "dsp": form != QUAD}.get(lowering.core.family)
+            widths = (16, 4, x_bytes) if is_wide else (4, x_bytes)
             group = next(width for width in widths if width <= channels * x_bytes)
             variant = form, x_bytes, group, channels * x_bytes % group != 0
             kernel = Function("opq_max_pool", "ops/pool.h", variant)
