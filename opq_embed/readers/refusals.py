@@ -29,7 +29,7 @@ _ADVICE = {  # by a pattern of a refusal's line
     r"training_mode|\(Random|\(RANDOM_|\(Bernoulli": (
         "Export for inference. In Keras, call no layer with training=True. In PyTorch: {torch}"
     ),
-    r"\(ai\.onnx\.ml\.TreeEnsemble": "From scikit-learn, export a linear model, an SVM or an MLP.",
+    r"\(ai\.onnx\.ml\.TreeEnsemble\)": "Export trees with version 3 of the opset ai.onnx.ml.",
     "prob_a=": "Fit the SVC with probability=False.",
     r"sequence_lens": "Call the recurrent layer on a padded tensor, without pack_padded_sequence.",
 }

@@ -1,5 +1,7 @@
 """ONNX operators that have no cases in the onnx package, against onnxruntime."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from source_models import OnnxModel, run_onnxruntime
@@ -44,6 +46,39 @@ def machine(m, x, kernel, sizes):
     )
 
 
+def forest(m, x, outputs, mode="BRANCH_LEQ", least=-1.0, **options):
+    """Two trees of five nodes, and one that is only a leaf. `outputs` is 0 for a regression."""
+    leaves, count = [(0, 1), (0, 3), (0, 4), (1, 1), (1, 3), (1, 4), (2, 0)], 1 if outputs <= 2 else outputs
+    trees, nodes = np.repeat(leaves, count, 0).T
+    votes = {"treeids": trees, "nodeids": nodes, "ids": [*range(count)] * 7}
+    votes["weights"] = np.float32(random.uniform(least, 0.33, 7 * count))
+    options |= {f"{'class' if outputs else 'target'}_{key}": each for key, each in votes.items()}
+    options |= {"classlabels_int64s": [4, 2, 9][:outputs], "outputs": 2} if outputs else {"n_targets": 1}
+    return (m.TreeEnsembleClassifier if outputs else m.TreeEnsembleRegressor)(
+        x,
+        nodes_treeids=[0] * 5 + [1] * 5 + [2],
+        nodes_nodeids=[*range(5), *range(5), 0],
+        nodes_modes=[mode, "LEAF", mode, "LEAF", "LEAF"] * 2 + ["LEAF"],
+        nodes_featureids=[2, 0, 1, 0, 0, 0, 0, 2, 0, 0, 0],
+        nodes_values=[0.0, 0, 0.5, 0, 0, -0.5, 0, 1, 0, 0, 0],
+        nodes_truenodeids=[1, 0, 3, 0, 0, 2, 0, 4, 0, 0, 0],
+        nodes_falsenodeids=[2, 0, 4, 0, 0, 1, 0, 3, 0, 0, 0],
+        **options,
+        **ML,
+    )
+
+
+FEATURES = np.float32(random.choice([-1, -0.5, 0, 0.5, 1, 2, np.nan], (60, 3)))
+FORESTS = {
+    "regression": {
+        "outputs": 0,
+        "base_values": [3.0],
+        "nodes_missing_value_tracks_true": [1, 0, 0] * 3 + [0, 0],
+    },
+    "shares": {"outputs": 2, "least": 0.0},
+    "logits": {"outputs": 2, "mode": "BRANCH_LT", "base_values": [0.9], "post_transform": "LOGISTIC"},
+    "classes": {"outputs": 3, "mode": "BRANCH_GT", "base_values": [0.1, 0, 0.4], "post_transform": "SOFTMAX"},
+}
 CLIPPED = {"activation": "Clip", "activation_params": [-1.0, 2.0], "pads": [1, 0, 1, 0], **MS}
 LEAKY = {"activation": "LeakyRelu", "activation_alpha": 0.3, "transB": 1, **MS}
 CASES = {
@@ -61,6 +96,7 @@ CASES = {
         for kernel in ("LINEAR", "POLY", "RBF", "SIGMOID")
         for sizes in ([2, 3], [2, 1, 3, 2])
     },
+    **{f"trees of {name}": ([FEATURES], partial(forest, **each)) for name, each in FORESTS.items()},
     "imputer": (
         [np.float32([[np.nan, 2], [-1, np.nan]])],
         lambda m, x: m.Imputer(x, imputed_value_floats=[5.0, 6.0], replaced_value_float=np.nan, **ML),

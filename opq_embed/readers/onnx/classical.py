@@ -16,6 +16,7 @@ from opq_embed.readers.values import Activation, Value, reshape
 
 NAMES = ["Binarizer", "Imputer", "Normalizer", "OneHotEncoder"]
 NAMES += ["LinearClassifier", "LinearRegressor", "SVMClassifier", "SVMRegressor"]
+NAMES += ["TreeEnsembleClassifier", "TreeEnsembleRegressor"]
 
 Floats = list[float] | None
 Kernel = Literal["LINEAR", "POLY", "RBF", "SIGMOID"]
@@ -114,6 +115,13 @@ def _label(scores: Value, labels: list[int] | list[str] | None) -> Value:
     return reshape(array_feature_extractor(np.array(labels or []), index), [-1])
 
 
+def classified(scores: Value, labels: list[int] | list[str], transform: str) -> list[Value]:
+    label = _label(scores, labels)
+    if transform == "LOGISTIC":
+        return [label, layers.unary(scores, "sigmoid")]
+    return [label, layers.softmax(scores) if transform == "SOFTMAX" else scores]
+
+
 @reads("LinearClassifier", label="dense")
 def linear_classifier(
     x: Value,
@@ -130,10 +138,7 @@ def linear_classifier(
     labels, scores = classlabels_strings or classlabels_ints or [], _linear(x, coefficients, intercepts)
     if len(labels) != scores.shape[-1] or len(labels) < 2:
         raise InputError(f"it has {scores.shape[-1]} rows of coefficients for {len(labels)} classes")
-    label = _label(scores, labels)
-    if post_transform == "LOGISTIC":
-        return [label, layers.unary(scores, "sigmoid")]
-    return [label, layers.softmax(scores) if post_transform == "SOFTMAX" else scores]
+    return classified(scores, labels, post_transform)
 
 
 @reads("Normalizer", label="normalize")

@@ -19,7 +19,8 @@ import onnx
 import opq_embed.readers.onnx.fused
 import opq_embed.readers.onnx.indexing
 import opq_embed.readers.onnx.layers
-import opq_embed.readers.onnx.moves  # noqa: F401  (they fill OPERATORS)
+import opq_embed.readers.onnx.moves
+import opq_embed.readers.onnx.trees  # noqa: F401  (they fill OPERATORS)
 from opq_embed.errors import InputError
 from opq_embed.ir.graph import Graph
 from opq_embed.readers import cutting, layers, moves
