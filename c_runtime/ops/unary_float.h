@@ -24,7 +24,8 @@ enum {
     OPQ_ROUND,
     OPQ_FLOOR,
     OPQ_TRUNCATE,
-    OPQ_ATAN
+    OPQ_ATAN,
+    OPQ_SILU
 };
 
 typedef struct {
@@ -75,6 +76,8 @@ OPQ_INLINE float opq_applyf(float x, float slope, int function)
         return x < 0.0f ? -opq_floorf(-x) : opq_floorf(x);
     case OPQ_ATAN:
         return opq_atanf(x);
+    case OPQ_SILU:
+        return x * opq_sigmoidf(x);
     default:
         return x;
     }

@@ -106,4 +106,5 @@ FUNCTIONS = {  # in the C enumeration's order
     "floor": _exact(np.floor, gives_whole=True),
     "truncate": _exact(np.trunc, gives_whole=True),
     "atan": Entry(lambda x, _: np.arctan(x), lambda x, _: float_math.atanf(x), turning_points=()),
+    "silu": _gated(lambda x: x, lowest_at=-1.2784645),
 }

@@ -36,7 +36,7 @@ REWRITES: list[Callable[[Editor, Node], bool]] = [
 # These go first, while each formula is whole and none of its constants has moved into a layer.
 RECOGNITIONS: list[Callable[[Editor, Node], bool]] = [
     arithmetic.fold_constants,
-    formulas.recognise_gelu,
+    formulas.recognise_gated,
     formulas.recognise_normalization,
     formulas.drop_token_arithmetic,
     formulas.fold_into_labels,

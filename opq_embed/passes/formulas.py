@@ -1,4 +1,4 @@
-"""Recognise GELU, normalization and the handling of tokens from their parts."""
+"""Recognise GELU, SiLU, normalization and the handling of tokens from their parts."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -19,7 +19,8 @@ from opq_embed.ops.view import View
 from opq_embed.passes import probing
 from opq_embed.passes.editor import Editor
 
-_GELUS = {"erf": ["gelu"], "tanh": ["tanh_gelu"], "sigmoid": ["tanh_gelu", "quick_gelu"]}  # by what is inside
+# Functions that gate their own input, by what is inside them.
+_GATED = {"erf": ["gelu"], "tanh": ["tanh_gelu"], "sigmoid": ["tanh_gelu", "quick_gelu", "silu"]}
 _GRID = np.concatenate([np.linspace(-8, 8, 81), [-1e4, -100, -20, 20, 100, 1e4]])
 _STRAIGHT = Binary("add"), Binary("subtract"), Binary("multiply"), Divide(), Unary("identity")
 _ROW_SIZES = 10.0 ** np.array([8, 8, *range(3, -16, -1)])
@@ -43,21 +44,26 @@ def _scalar_results(editor: Editor, source: str, grid: np.ndarray) -> dict[Node,
     return {node: y.ravel() for node, y in zip(nodes, results, strict=True)}
 
 
-def recognise_gelu(editor: Editor, node: Node) -> bool:
-    if not isinstance(node.op, Unary) or node.op.function not in _GELUS:
+def recognise_gated(editor: Editor, node: Node) -> bool:
+    if not isinstance(node.op, Unary) or node.op.function not in _GATED:
         return False
     for source in probing.ancestors(editor, node, partial(_is_scalar_step, editor)):
-        for last, y in reversed(_scalar_results(editor, source, _GRID).items()):
-            for op in map(Unary, _GELUS[node.op.function]):
-                if factor := probing.multiple(y, op.run(_GRID)[0], 1e-5 * (1 + np.abs(_GRID))):
-                    if abs(factor - 1) < 1e-5:
-                        editor.compute_by(last, op, source, role="gelu")
-                    else:
-                        inputs = (
-                            editor.insert_before(last, op, source, role="gelu"),
-                            editor.add_constant(last, factor),
-                        )
-                        editor.compute_by(last, Binary("multiply"), *inputs, role="scale")
+        limits = editor.tensors[source].limits
+        grid = np.linspace(*limits, len(_GRID)) if editor.tensors[source].source_encoding else _GRID
+        for last, y in reversed(_scalar_results(editor, source, grid).items()):
+            # A quantized source's gate stops a step short of one.
+            stored = editor.tensors[last.outputs[0]].source_encoding
+            tolerance = 1e-5 * (1 + np.abs(grid)) + (stored.scale if stored else 0)
+            for op in map(Unary, _GATED[node.op.function]):
+                wanted, role = op.run(grid)[0], op.function.rpartition("_")[2]
+                if np.all(np.abs(y - wanted) <= tolerance):
+                    editor.compute_by(last, op, source, role=role)
+                    return True
+                if not stored and (factor := probing.multiple(y, wanted, tolerance)):
+                    gated = editor.insert_before(last, op, source, role=role)
+                    editor.compute_by(
+                        last, Binary("multiply"), gated, editor.add_constant(last, factor), role="scale"
+                    )
                     return True
     return False
 

@@ -51,10 +51,22 @@ def names(ops):
         ("gelu", lambda m, x: m.Mul(m.Mul(x, 0.5), m.Sub(1.0, m.Erf(m.Mul(m.Neg(x), 0.5**0.5))))),
         ("tanh_gelu", lambda m, x: m.Mul(m.Mul(0.5, x), m.Add(1.0, cubic(m, x)))),
         ("quick_gelu", lambda m, x: m.Mul(x, m.Sigmoid(m.Mul(x, 1.702)))),
+        ("silu", lambda m, x: m.Mul(m.Sigmoid(x), x)),
     ],
 )
-def test_gelu(function, build, tmp_path):
+def test_gated_functions(function, build, tmp_path):
     assert working_nodes(build, [2, 9], tmp_path, sizes=[3.0]) == [Unary(function)]
+
+
+@pytest.mark.parametrize("slope, function", [(1.0, "silu"), (1.2, "sigmoid")])
+def test_a_quantized_silu_is_recognised_within_a_step(slope, function, tmp_path):
+    def stored(x, scale, zero):
+        return m.DequantizeLinear(m.QuantizeLinear(x, scale, np.int8(zero)), scale, np.int8(zero))
+
+    m = OnnxModel()
+    x = stored(m.input([2, 9]), 0.05, 0)
+    y = stored(m.Mul(x, stored(m.Sigmoid(m.Mul(x, slope)), 1 / 256, -128)), 0.026, -117)
+    assert Unary(function) in [node.op for node in read(m.save(tmp_path, y)).nodes]
 
 
 def test_what_is_only_like_gelu_is_kept(tmp_path):

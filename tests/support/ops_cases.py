@@ -58,7 +58,7 @@ def unary():
 
 def curves():
     types = itertools.cycle([*mixes(2), "hh"])
-    for function in ("gelu", "tanh_gelu", "quick_gelu", "erf", "softplus", "sin", "atan"):
+    for function in ("gelu", "tanh_gelu", "quick_gelu", "silu", "erf", "softplus", "sin", "atan"):
         yield Case(Unary(function), [(37,)], next(types), steps=(0.75, 10.1), spread=7.0)
     for function, exponent in (("log", 0), ("sqrt", 0), ("rsqrt", 0), ("power", 0.3), ("power", -1.5)):
         for mix in ("hh", next(types)):
