@@ -41,7 +41,8 @@ def choose(planner: Planner, linked_bytes: LinkedBytes) -> Choice:
     promote_tails(planner)
     # With given widths, slower activations are worth nothing where the weights lose more anyway.
     is_given = options.bits is not None and planner.trials
-    promote(planner, max(1, _best_case(planner, fixed).score.strain) if is_given else planner.goal)
+    allowed = max(1, _best_case(planner, fixed).score.strain) if is_given else planner.goal
+    promote(planner, allowed, frees_bits=bool(free) and not options.flash)
     if options.flash:
         mixes = Mixes(planner, fixed, free, minds_speed=False) if free else None
         attempt = (

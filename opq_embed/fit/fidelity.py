@@ -1,7 +1,7 @@
 """The judge: how much of a model's output a change loses, against what is allowed."""
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -165,8 +165,32 @@ class Judge:
         label: str = "",
     ) -> list[Score]:
         """Each subject's score on its worst trial. They share one run of the float model."""
-        used = {name for node in self.graph.nodes for name in (*node.inputs, *node.outputs)}
         tallies: list[dict[tuple[int, int], _Tally]] = [{} for _ in subjects]
+        for trial, by_subject in self._measures(trials, subjects, progress, label):
+            for found, measures in zip(tallies, by_subject, strict=True):
+                _add(found, trial, measures)
+        return [_worst([tally.score() for tally in found.values()]) for found in tallies]
+
+    def measure_sum(self, trials: Sequence[Runs], subjects: Sequence[Subject]) -> Score:
+        """Of independent errors: each sample's losses are added, so none cancel or join by chance."""
+        found: dict[tuple[int, int], _Tally] = {}
+        for trial, by_subject in self._measures(trials, subjects, quietly, ""):
+            sums = [
+                replace(
+                    alike[0],
+                    losses=np.sum([each.losses for each in alike], axis=0),
+                    on_boundary=np.sum([each.on_boundary for each in alike], axis=0),
+                )
+                for alike in zip(*by_subject, strict=True)
+            ]
+            _add(found, trial, sums)
+        return _worst([tally.score() for tally in found.values()])
+
+    def _measures(
+        self, trials: Sequence[Runs], subjects: Sequence[Subject], progress: Progress, label: str
+    ) -> Iterator[tuple[int, list[list[Measure]]]]:
+        """For each part of each trial, every subject's."""
+        used = {name for node in self.graph.nodes for name in (*node.inputs, *node.outputs)}
         parts = [(trial, part) for trial, runs in enumerate(trials) for part in runs.split(self.graph)]
         for trial, part in progress(parts, label):
             wanted = (
@@ -174,12 +198,16 @@ class Judge:
             )
             steps = list(Simulation(self.graph).trace(part, wanted))
             exact = _joined(steps, self._compared)
-            for subject, found in zip(subjects, tallies, strict=True):
-                rough = _joined(subject.follow(part, steps, self.watched), self.watched)
-                measures = (each for measurer in self._measurers for each in measurer.measures(exact, rough))
-                for index, measure in enumerate(measures):
-                    found.setdefault((trial, index), _Tally(measure)).add(measure)
-        return [_worst([tally.score() for tally in found.values()]) for found in tallies]
+            results = (_joined(each.follow(part, steps, self.watched), self.watched) for each in subjects)
+            yield (
+                trial,
+                [[m for each in self._measurers for m in each.measures(exact, rough)] for rough in results],
+            )
+
+
+def _add(tallies: dict[tuple[int, int], _Tally], trial: int, measures: list[Measure]) -> None:
+    for index, measure in enumerate(measures):
+        tallies.setdefault((trial, index), _Tally(measure)).add(measure)
 
 
 def _joined(steps: Iterable[Values], names: list[str]) -> Values:

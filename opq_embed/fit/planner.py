@@ -57,6 +57,7 @@ class Planner:
         self.trials = self.calibration.trials if self.calibration else []
         self._activation_scores: dict[frozenset[Group], Score] = {}
         self._verdicts: dict[Attempt, Verdict] = {}
+        self._expected: dict[Attempt, Score] = {}
         self._objectives: dict[str, Objective] = {}
 
     @property
@@ -101,6 +102,19 @@ class Planner:
                 )
             self.attempts[key] = Attempt(widths, plan, self.wide, score)
         return self.attempts[key]
+
+    def expected(self, attempt: Attempt) -> Score:
+        """Its score without the luck of how the activations happen to round, which any change draws anew.
+
+        It errs high, as the weights get no credit for what they mend of the activations' errors.
+        """
+        plan = attempt.plan
+        if not (self.judge and plan.encodings):
+            return attempt.score
+        if attempt not in self._expected:
+            causes = [Simulation(self.graph, plan.weights), Simulation(self.graph, encodings=plan.encodings)]
+            self._expected[attempt] = self.judge.measure_sum(self.trials, causes)
+        return self._expected[attempt]
 
     def verdict(self, attempt: Attempt) -> Verdict | None:
         """None if there are no samples to judge by."""

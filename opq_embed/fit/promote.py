@@ -1,5 +1,7 @@
 """Choosing the tensors to promote from int8 to int16."""
 
+import math
+
 import numpy as np
 
 from opq_embed.fit import policy
@@ -11,6 +13,7 @@ from opq_embed.ir.execute import rounded
 from opq_embed.options import WIDTHS
 
 _CYCLES_A_VALUE = 8  # that a wider tensor adds to the layers with no weights
+_KERNEL_BYTES = 1000  # of the code that a layer with an int16 side may bring with it
 
 
 def promote_tails(planner: Planner) -> None:
@@ -34,35 +37,54 @@ def promote_tails(planner: Planner) -> None:
     }
 
 
-def promote(planner: Planner, allowed: float) -> None:
-    """If int8 would spend too much of the `allowed` strain, promote what saves most for its cost."""
+def promote(planner: Planner, allowed: float, frees_bits: bool) -> None:
+    """If int8 would spend too much of the `allowed` strain, promote what saves most for its cost.
+
+    Where what is saved `frees_bits` of the weights, also promote what pays for itself in flash.
+    """
     before, narrow = planner.activation_score().strain, planner.wide
     groups = [group for group in planner.promotable if group not in narrow]
-    if before <= policy.ACTIVATION_SHARE * allowed or not groups:
+    weights = planner.rounder.weight_count * frees_bits
+
+    def bytes_freed(saved: float) -> float:
+        """Twice the room for error is half a bit a weight."""
+        return weights / 16 * math.log2(1 + saved / max(allowed - before, allowed * policy.ACTIVATION_SHARE))
+
+    is_needed = before > policy.ACTIVATION_SHARE * allowed
+    if not groups or not (is_needed or bytes_freed(before) > _KERNEL_BYTES):
         return
     graph, encodings = planner.graph, planner.encodings
     probes = [
         Simulation(graph, encodings={name: encodings[name] for name in each.tensors}) for each in groups
     ]
     scores, costs = planner.probe(probes, "Weighing the activations"), _costs(planner, groups)
-    worth = {group: score.strain / costs[group] for group, score in zip(groups, scores, strict=True)}
+    saved = {group: score.strain for group, score in zip(groups, scores, strict=True)}
+    worth = {group: saved[group] / costs[group] for group in groups}
     ranked = sorted(groups, key=worth.__getitem__, reverse=True)
 
     def strain(count: int) -> float:
         planner.wide = narrow | set(ranked[:count])
         return planner.activation_score().strain
 
-    # Where even int16 loses more than that, come near to what it loses.
-    goal = max(policy.ACTIVATION_SHARE * allowed, strain(len(ranked)) / policy.ACTIVATION_SHARE)
-    too_few, enough = -1, len(ranked)
-    while enough - too_few > 1:
-        middle = (too_few + enough) // 2
-        too_few, enough = (too_few, middle) if strain(middle) <= goal else (middle, enough)
-    strain(enough)
+    if is_needed:
+        # Where even int16 loses more than that, come near to what it loses.
+        goal = max(policy.ACTIVATION_SHARE * allowed, strain(len(ranked)) / policy.ACTIVATION_SHARE)
+        too_few, enough = -1, len(ranked)
+        while enough - too_few > 1:
+            middle = (too_few + enough) // 2
+            too_few, enough = (too_few, middle) if strain(middle) <= goal else (middle, enough)
+        strain(enough)
+    if (strain_left := planner.activation_score().strain) < allowed:
+        # One percent of the cycles is worth one percent of the flash, as it is at 4 bits.
+        planner.wide |= {
+            group
+            for group in groups
+            if bytes_freed(min(saved[group], strain_left)) > _KERNEL_BYTES + costs[group] * weights / 2
+        }
 
 
 def _costs(planner: Planner, groups: list[Group]) -> dict[Group, float]:
-    """The cycles that each would add. One percent more RAM counts as one percent more cycles."""
+    """The share that each would add to the cycles, and to the peak of RAM."""
     graph = planner.graph
     narrow, wide = (planner.cycles(WIDTHS[-1], each) for each in (planner.wide, planner.wide | set(groups)))
     costs = {name: float(_CYCLES_A_VALUE * tensor.size) for name, tensor in graph.tensors.items()}
@@ -70,10 +92,9 @@ def _costs(planner: Planner, groups: list[Group]) -> dict[Group, float]:
         for name in (*node.inputs, *node.outputs):
             costs[name] += max(wide[node.name] - narrow[node.name], 0)
     doubled = {name for name, encoding in planner.encodings.items() if encoding.type == "int16"}
-    ram = live_elements(graph, doubled)
+    ram, cycles = live_elements(graph, doubled), 1 + sum(narrow.values())
     return {
-        group: 1
-        + sum(costs[name] for name in group.tensors)
-        + sum(narrow.values()) * (live_elements(graph, {*doubled, *group.tensors}) / ram - 1)
+        group: (1 + sum(costs[name] for name in group.tensors)) / cycles
+        + (live_elements(graph, {*doubled, *group.tensors}) / ram - 1)
         for group in groups
     }

@@ -22,13 +22,18 @@ _COST_RESOLUTION = 1.025
 
 def smallest_faithful(planner: Planner, mixes: Mixes, goal: float, floor: float) -> Attempt:
     """Bisect the cost, with a real fit at each step. `floor` is the strain of the activations alone."""
+
+    def doubted(attempt: Attempt) -> float:
+        """Bad luck in rounding one sample's activations must not rule out all the narrower mixes."""
+        return float(np.clip(planner.expected(attempt).doubted, attempt.score.strain, attempt.score.doubted))
+
     best = None
     too_little, enough = (mixes.overhead + mixes.cost(mixes[index]) for index in (0, len(mixes) - 1))
     too_little /= _COST_RESOLUTION**2  # so that the narrowest is tried too
     while enough > too_little * _COST_RESOLUTION:
         middle = math.sqrt(too_little * enough)
         attempt = planner.attempt(mixes.best(middle - mixes.overhead))
-        if attempt.score.doubted <= goal:
+        if doubted(attempt) <= goal:
             best, enough = attempt, min(middle, mixes.overhead + mixes.cost(attempt.widths))
         else:
             too_little = middle
@@ -36,12 +41,10 @@ def smallest_faithful(planner: Planner, mixes: Mixes, goal: float, floor: float)
         return planner.attempt(mixes.uniform(WIDTHS[-1]))
     assert planner.judge
     price = policy.RISK_PRICE / math.sqrt(sum(map(len, planner.trials)) * planner.judge.readings)
-    safer = planner.attempt(
-        _with_margin(mixes, best, price * max(best.score.doubted - floor, 0) / planner.goal)
-    )
-    best = safer if safer.score.doubted <= goal else best
+    safer = planner.attempt(_with_margin(mixes, best, price * max(doubted(best) - floor, 0) / planner.goal))
+    best = safer if doubted(safer) <= goal else best
     uniform = _uniform_rival(planner, mixes, best, mixes.cost(best.widths))
-    return uniform if uniform and uniform.score.doubted < best.score.doubted else best
+    return uniform if uniform and doubted(uniform) < doubted(best) else best
 
 
 def _with_margin(mixes: Mixes, least: Attempt, worth: float) -> Widths:
