@@ -89,7 +89,8 @@ def test_variants_stay_in_the_arena(monkeypatch, core):
     [("cortex-m4f", "fixed"), ("cortex-m55", "fixed"), (None, "fixed"), (None, "float")],
 )
 def test_a_plane_that_slides_runs_in_place(monkeypatch, need_board, name, arithmetic):
-    monkeypatch.setattr(tiles, "PLANE_BYTES", 400)
+    monkeypatch.setattr(tiles, "PLANE_BYTES", 260)
+    monkeypatch.setattr(tiles, "INPUT_SHARE", 0)
     shapes = [
         SAME,
         window((3, 3), (2, 2), after=(1, 1)),

@@ -145,10 +145,12 @@ def _in_place(layer: Layer, shape: Shape, plane_bytes: int, rival: Tiling) -> Ti
     geometry, size = layer.geometry, layer.source.dtype.itemsize
     if is_band(layer) or geometry.images > 1 or (shape.has_one_block and geometry.output[1] > shape.block):
         return None
-    tiling = _tallest(geometry, shape, geometry.output[1], plane_bytes)
+    lead = ((rival.rows - 1) * geometry.output[1] + rival.columns) * geometry.channels * size
+    # Half of what that saves buys taller tiles, which slide less often.
+    taller = plane_bytes + (0 if is_short_of_ram(layer) else min(lead // 2, plane_bytes))
+    tiling = _tallest(geometry, shape, geometry.output[1], taller)
     tiling = replace(tiling, slides=tiling.counts[0] > 1)
-    lead = (rival.rows - 1) * geometry.output[1] + rival.columns
-    is_leaner = tiling.plane_bytes < rival.plane_bytes + lead * geometry.channels * size
+    is_leaner = tiling.plane_bytes < rival.plane_bytes + lead
     return tiling if is_leaner and tiling.lead(size, layer.target.dtype.itemsize) else None
 
 
