@@ -117,6 +117,14 @@ __extension__ _Static_assert(offsetof(opq_padded_t, word) == __alignof__(uint32_
 #define OPQ_HAS_DSP 0
 #endif
 
+/* Follows a pointer's step. A Thumb-2 load or store takes it for nothing, and neighbouring loads overlap,
+ * where compilers would rather use doubles and add to the pointer once a turn. */
+#if OPQ_HAS_DSP
+#define OPQ_STEP_IN_PLACE(pointer) OPQ_HIDE(pointer)
+#else
+#define OPQ_STEP_IN_PLACE(pointer) (void)0
+#endif
+
 #if defined(__thumb__) && !defined(__thumb2__) && OPQ_HAS_ASSEMBLY
 #define OPQ_IS_THUMB1 1
 #else

@@ -51,24 +51,39 @@ OPQ_INLINE void opq_dense_outputs(const opq_weights_t *weights, const opq_dense_
     }
 #endif
     const uint32_t *const end = sums + count;
-    unrolled = OPQ_IS_THUMB1 ? 1 : unrolled; /* which has too few registers */
+    unrolled = OPQ_IS_THUMB1 ? 1 : unrolled;                  /* which has too few registers */
+    const int together = OPQ_HAS_DSP && unrolled > 1 ? 2 : 1; /* neighbouring loads overlap */
     do {
         OPQ_UNROLL
-        for (int row = 0; row < unrolled; row++) {
-            const uint32_t sum = sums[row],
-                           bias = (uint32_t)opq_bias_in(biases, (uint32_t)row, has_short_biases);
-            const int32_t gain = gains[row];
-            OPQ_IN_ORDER();
-            const int32_t total = (int32_t)(sum * step + bias + base);
-            const int32_t value = OPQ_HAS_DSP ? opq_scale_high(total, gain & ~15) >> (gain & 15)
-                                              : opq_scale(total, opq_multiplier(gain));
-            opq_store_saturated(to, (uint32_t)row, value, bytes);
+        for (int first = 0; first < unrolled; first += together) {
+            uint32_t totals[2], found[2];
+            int32_t gain[2];
+            OPQ_UNROLL
+            for (int row = 0; row < together; row++) {
+                totals[row] = *sums++;
+                if (OPQ_IS_THUMB1) { /* or it waits in memory */
+                    OPQ_HIDE(sums);
+                }
+                found[row] = (uint32_t)opq_bias_in(biases, 0, has_short_biases);
+                gain[row] = *gains++;
+                biases = (const uint8_t *)biases + bias_bytes;
+                OPQ_STEP_IN_PLACE(sums);
+                OPQ_STEP_IN_PLACE(biases);
+                OPQ_STEP_IN_PLACE(gains);
+            }
+            OPQ_UNROLL
+            for (int row = 0; row < together; row++) {
+                OPQ_IN_ORDER();
+                const int32_t total = (int32_t)(totals[row] * step + found[row] + base);
+                const int32_t value = OPQ_HAS_DSP ? opq_scale_high(total, gain[row] & ~15) >> (gain[row] & 15)
+                                                  : opq_scale(total, opq_multiplier(gain[row]));
+                opq_store_saturated(to, 0, value, bytes);
+                to += bytes;
+                OPQ_STEP_IN_PLACE(to);
+            }
             OPQ_IN_ORDER();
         }
-        biases = (const uint8_t *)biases + (uint32_t)unrolled * bias_bytes;
-        gains += unrolled;
-        to += unrolled * bytes;
-    } while ((sums += unrolled) != end);
+    } while (sums != end);
 }
 
 #endif

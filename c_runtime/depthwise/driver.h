@@ -56,15 +56,18 @@ OPQ_FUNCTION uint32_t opq_move_reach(opq_reach_t *reach, const opq_plane_axis_t 
     return (uint32_t)pixels;
 }
 
-/* Single stores are faster than doubles. */
-OPQ_INLINE void opq_put_four_words(void *to, uint32_t a, uint32_t b, uint32_t c, uint32_t d)
+/* Returns the end of what it wrote. */
+OPQ_INLINE uint8_t *opq_put_four_words(uint8_t *to, uint32_t a, uint32_t b, uint32_t c, uint32_t d)
 {
     const uint32_t words[4] = {a, b, c, d};
     OPQ_UNROLL
     for (int index = 0; index < 4; index++) {
-        OPQ_IN_ORDER();
-        ((opq_u32_t *)to)[index] = words[index];
+        *(opq_u32_t *)(void *)to = words[index];
+        to += 4;
+        OPQ_STEP_IN_PLACE(to);
     }
+    OPQ_HIDE(to); /* or a loop of these becomes a call of libc */
+    return to;
 }
 
 OPQ_INLINE void opq_pad_plane(uint8_t *to, const uint8_t *end, uint32_t padding)
@@ -72,9 +75,8 @@ OPQ_INLINE void opq_pad_plane(uint8_t *to, const uint8_t *end, uint32_t padding)
 #if OPQ_HAS_HELIUM
     opq_fill_run(to, padding, (uint32_t)(end - to), 1);
 #else
-    for (; to != end; to += 16) {
-        opq_put_four_words(to, padding, padding, padding, padding);
-        OPQ_HIDE(to);
+    while (to != end) {
+        to = opq_put_four_words(to, padding, padding, padding, padding);
     }
 #endif
 }
@@ -88,11 +90,13 @@ OPQ_INLINE uint8_t *opq_slide_plane(uint8_t *to, uint32_t distance, uint32_t cou
     const opq_u32_t *from = opq_at(to, distance);
     uint8_t *const end = to + count;
     do {
-        const uint32_t a = from[0], b = from[1], c = from[2], d = from[3];
-        opq_put_four_words(to, a, b, c, d);
-        from += 4;
-        to += 16;
-        OPQ_HIDE(from);
+        uint32_t words[4];
+        OPQ_UNROLL
+        for (int index = 0; index < 4; index++) {
+            words[index] = *from++;
+            OPQ_STEP_IN_PLACE(from);
+        }
+        to = opq_put_four_words(to, words[0], words[1], words[2], words[3]);
     } while (to != end);
     return end;
 #endif

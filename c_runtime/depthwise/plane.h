@@ -21,10 +21,10 @@ OPQ_INLINE void opq_load_plane(const opq_planes_t *planes, void *arena, const op
                    4 * tile->columns.before;
     for (uint32_t rows = tile->rows.inside; rows; rows--, in += in_skip, to += skip) {
         const uintptr_t end = to + 4 * width;
-        for (; end - to >= 16; in += 4 * step, to += 16) {
-            opq_put_four_words((void *)to, opq_plane_element(in, bytes), opq_plane_element(in + step, bytes),
-                               opq_plane_element(in + 2 * step, bytes),
-                               opq_plane_element(in + 3 * step, bytes));
+        for (; end - to >= 16; in += 4 * step) {
+            to = (uintptr_t)opq_put_four_words(
+                (uint8_t *)to, opq_plane_element(in, bytes), opq_plane_element(in + step, bytes),
+                opq_plane_element(in + 2 * step, bytes), opq_plane_element(in + 3 * step, bytes));
         }
         for (; to != end; in += step, to += 4) {
             *(opq_u32_t *)to = opq_plane_element(in, bytes);

@@ -131,7 +131,23 @@ OPQ_INLINE void opq_average_of_four(uint8_t *y, const uint8_t *x, const opq_pool
                                     int32_t gain, const int16_t *factor, int form, int x_bytes, int y_bytes)
 {
     int32_t sums[4] = {start, start, start, start};
-    OPQ_POOL_EACH_TAP(taps, form, opq_add_four(sums, x + tap * x_bytes, x_bytes));
+#if OPQ_HAS_DSP
+    if (form == OPQ_POOL_WHOLE && x_bytes == 1) { /* two taps to a turn, whose loads overlap */
+        const int32_t step = taps->column_step;
+        if (taps->columns % 2) {
+            opq_add_four(sums, x + (taps->columns - 1) * step, 1);
+        }
+        for (const uint8_t *const end = x + (taps->columns & ~1) * step; x != end; x += 2 * step) {
+            const uint32_t first = opq_pool_word(x), second = opq_pool_word(x + step);
+            OPQ_IN_ORDER();
+            opq_lanes_accumulate(sums, first);
+            opq_lanes_accumulate(sums, second);
+        }
+    } else
+#endif
+    {
+        OPQ_POOL_EACH_TAP(taps, form, opq_add_four(sums, x + tap * x_bytes, x_bytes));
+    }
     if (form == OPQ_POOL_QUAD) { /* with so few taps, scaling is most of the work */
         const int16_t held[3] = {factor[0], factor[1], factor[2]};
         OPQ_UNROLL

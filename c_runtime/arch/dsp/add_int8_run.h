@@ -23,20 +23,35 @@ OPQ_INLINE void opq_add_int8_pairs(int8_t *y, uint32_t pairs, uint32_t multiplie
     y[1] = (int8_t)second;
 }
 
+OPQ_INLINE void opq_add_int8_word(int8_t *y, uint32_t a, uint32_t b, uint32_t multipliers, int32_t bias)
+{
+    uint32_t low, high;
+    __asm("pkhbt %0, %2, %3, lsl #16\n\tpkhtb %1, %3, %2, asr #16" : "=&r"(low), "=r"(high) : "r"(a), "r"(b));
+    opq_add_int8_pairs(y, low, multipliers, bias);
+    opq_add_int8_pairs(y + 2, high, multipliers, bias);
+}
+
 OPQ_INLINE void opq_add_int8_run(int8_t *y, const void *a, const void *b, uint32_t words,
                                  int32_t a_multiplier, int32_t b_multiplier, int32_t bias)
 {
     const uint32_t multipliers = (uint16_t)a_multiplier | (uint32_t)b_multiplier << 16;
     const opq_u32_t *a_words = a, *b_words = b, *end = a_words + words;
-    do {
-        uint32_t low, high;
-        __asm("pkhbt %0, %2, %3, lsl #16\n\tpkhtb %1, %3, %2, asr #16"
-              : "=&r"(low), "=r"(high)
-              : "r"(*a_words++), "r"(*b_words++));
-        opq_add_int8_pairs(y, low, multipliers, 256 * bias);
-        opq_add_int8_pairs(y + 2, high, multipliers, 256 * bias);
+    uint32_t inputs[4];
+    if (words % 2) {
+        opq_add_int8_word(y, *a_words++, *b_words++, multipliers, 256 * bias);
         y += 4;
-    } while (a_words != end);
+    }
+    for (; a_words != end; y += 8) {
+        OPQ_UNROLL
+        for (int index = 0; index < 4; index += 2) {
+            inputs[index] = *a_words++;
+            inputs[index + 1] = *b_words++;
+            OPQ_STEP_IN_PLACE(a_words);
+            OPQ_STEP_IN_PLACE(b_words);
+        }
+        opq_add_int8_word(y, inputs[0], inputs[1], multipliers, 256 * bias);
+        opq_add_int8_word(y + 4, inputs[2], inputs[3], multipliers, 256 * bias);
+    }
 }
 
 #endif

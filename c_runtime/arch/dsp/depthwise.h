@@ -58,6 +58,10 @@
     "      .if .Lopq_word %% 3 == 0\n" OPQ_FILTER_WORD("r8") ".elseif .Lopq_word %% 3 == 1\n" OPQ_FILTER_WORD("r9") \
     "      .else\n" OPQ_FILTER_WORD("r4") ".endif\n" \
     "    .endr\n" \
+    /* The first segment's four words can all be loaded at once, into sums that have not started. */ \
+    "  .elseif .Lopq_is_first && .Lopq_stride == 1 && .Lopq_width == 3\n" \
+    "    ldr r2, [r11]\n ldr r4, [r11, #16]\n ldr r8, [r11, #32]\n ldr r9, [r11, #48]\n" \
+         OPQ_FILTER_WORD("r2") OPQ_FILTER_WORD("r4") OPQ_FILTER_WORD("r8") OPQ_FILTER_WORD("r9") \
     "  .else\n" \
     "    .rept (.Lopq_last - .Lopq_word) / 2 + 1\n" \
     "      ldr r8, [r11, #16 * .Lopq_word]\n" \

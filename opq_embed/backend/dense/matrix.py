@@ -29,6 +29,7 @@ __all__ = ["TILE_ROWS", "Matrix", "dense_matrix", "matrix_sums", "takes_levels"]
 
 MOST_BLOCKS = 65535
 MOST_UNROLLED = 2  # blocks; with more, the loop and its output stage overflow a flash cache of 1 KB
+LONG_ROW = 512  # columns, from which a batch takes so long that twice as many blocks pay all the same
 UNROLLED_MACS = 8192  # a layer with fewer does not earn that code
 
 
@@ -136,9 +137,9 @@ def dense_matrix(
     if is_helium or (is_earned and decoder.mode != Mode.ANY):
         highest = 2**bits - 1 if is_even else int(np.ptp(stored.levels))
         is_large = vectors * stored.codes.size >= UNROLLED_MACS
-        unrolled = (
-            math.gcd(-(-stored.codes.shape[1] // 8), MOST_UNROLLED) if is_large and not in_chunks else 1
-        )
+        columns = stored.codes.shape[1]
+        most = MOST_UNROLLED * (2 if columns >= LONG_ROW else 1) if is_large and not in_chunks else 1
+        unrolled = math.gcd(-(-columns // 8), most)
         reach = np.abs(stored.codes.astype(np.int16) - 8).sum(axis=1).max() if bits == 4 else 0
         may_nest = int(reach) << 8 * input_bytes - 1 < NESTED_SUM
         rest = fastest_kernel(
