@@ -48,12 +48,15 @@ def recognise_gated(editor: Editor, node: Node) -> bool:
     if not isinstance(node.op, Unary) or node.op.function not in _GATED:
         return False
     for source in probing.ancestors(editor, node, partial(_is_scalar_step, editor)):
-        limits = editor.tensors[source].limits
-        grid = np.linspace(*limits, len(_GRID)) if editor.tensors[source].source_encoding else _GRID
+        grid = _GRID
+        if editor.tensors[source].source_encoding:
+            grid = np.clip(grid, *editor.tensors[source].limits)
+            grid = np.concatenate([grid, np.linspace(grid.min(), grid.max(), len(grid))])
         for last, y in reversed(_scalar_results(editor, source, grid).items()):
-            # A quantized source's gate stops a step short of one.
+            # A quantized source's gate stops a step short of one, which may cost the result a step.
             stored = editor.tensors[last.outputs[0]].source_encoding
-            tolerance = 1e-5 * (1 + np.abs(grid)) + (stored.scale if stored else 0)
+            shortfall = np.minimum(np.abs(grid) / 255, stored.scale) if stored else 0
+            tolerance = 1e-5 * (1 + np.abs(grid)) + shortfall
             for op in map(Unary, _GATED[node.op.function]):
                 wanted, role = op.run(grid)[0], op.function.rpartition("_")[2]
                 if np.all(np.abs(y - wanted) <= tolerance):

@@ -58,14 +58,15 @@ def test_gated_functions(function, build, tmp_path):
     assert working_nodes(build, [2, 9], tmp_path, sizes=[3.0]) == [Unary(function)]
 
 
-@pytest.mark.parametrize("slope, function", [(1.0, "silu"), (1.2, "sigmoid")])
-def test_a_quantized_silu_is_recognised_within_a_step(slope, function, tmp_path):
+@pytest.mark.parametrize("step", [0.05, 0.5, 4.0])
+@pytest.mark.parametrize("slope, function", [(1.0, "silu"), (1.702, "quick_gelu"), (1.2, "sigmoid")])
+def test_a_quantized_gate_is_told_from_others_however_coarse_its_steps(step, slope, function, tmp_path):
     def stored(x, scale, zero):
         return m.DequantizeLinear(m.QuantizeLinear(x, scale, np.int8(zero)), scale, np.int8(zero))
 
     m = OnnxModel()
-    x = stored(m.input([2, 9]), 0.05, 0)
-    y = stored(m.Mul(x, stored(m.Sigmoid(m.Mul(x, slope)), 1 / 256, -128)), 0.026, -117)
+    x = stored(m.input([2, 9]), step, 0)
+    y = stored(m.Mul(x, stored(m.Sigmoid(m.Mul(x, slope)), 1 / 256, -128)), 0.52 * step, -117)
     assert Unary(function) in [node.op for node in read(m.save(tmp_path, y)).nodes]
 
 
