@@ -144,8 +144,8 @@ class Encoder:
     @property
     def counted(self) -> list[str]:
         """The tensors that must be stored in steps of one, as tokens are."""
-        exact = (each for each in self.groups if each.is_exact and each.given and not each.given.is_float)
-        return [name for each in exact if each.given and each.given.scale == 1 for name in each.tensors]
+        exact = ((each.tensors, each.given) for each in self.groups if each.is_exact and each.given)
+        return [name for names, given in exact if given.scale == 1 and not given.is_float for name in names]
 
     def encodings(self, wide: Collection[Group] = ()) -> dict[str, Encoding]:
         for key in ((group, group in wide) for group in self.groups):

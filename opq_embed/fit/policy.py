@@ -8,9 +8,7 @@ REGRESSOR_AIM = 2e-5  # and for as long as integers can give it, under half a pe
 LEAST_VALUE = 1e-4  # of a deviation: smaller values are taken for zero, however many decades an output spans
 MAP_LOSS = 1e-3  # for an output of more than MAP_VALUES, whose errors later steps average or threshold
 MAP_VALUES = 256
-SCORE_LOSS = (
-    0.02  # of the variance of an autoencoder's error on a sample: at most a quarter of a point of AUC
-)
+SCORE_LOSS = 0.02  # of the variance of an autoencoder's score: at most a quarter of a point of AUC
 RARE_AIM = 0.002  # on the boundary of a class that the samples show to be rare: a logit's error of 0.18
 WORST_CHANNEL = 2.0  # times the allowed loss, for any one channel
 WORST_SAMPLE = 32.0  # and for any one sample

@@ -15,7 +15,7 @@ CHOICES = {
     "sample_rate_input_int64.onnx": {"constants": {"sr": 16000}},
     "silero_vad_16k_op15.onnx": {"constants": {"sr": 16000}, "dimensions": {"sequence": 576}},
 }
-SAMPLES = 24
+SAMPLES = 64  # with fewer, a regressor's int16 tensors give up bits to headroom
 
 
 @dataclass
@@ -33,7 +33,14 @@ class SourceCheck:
 
     @cached_property
     def runs(self):
-        return random_runs(self.graph, self.count)
+        return self.drawn(self.count)
+
+    def drawn(self, count, seed=0):
+        are_whole = [self.graph.tensors[name].is_whole for name in self.graph.inputs]
+        return [
+            [np.rint(x) if is_whole else x for x, is_whole in zip(inputs, are_whole, strict=True)]
+            for inputs in random_runs(self.graph, count, seed)
+        ]
 
     @cached_property
     def expected(self):
@@ -51,7 +58,7 @@ class SourceCheck:
         """Also verifies the C on each board. Fixed point takes the ranges of a quantized source."""
         options = {"bits": 32} if arithmetic == "float" else {}
         if arithmetic == "fixed" and not self.is_quantized:
-            samples = zip(*random_runs(self.graph, SAMPLES, seed=1), strict=True)
+            samples = zip(*self.drawn(SAMPLES, seed=1), strict=True)
             options = {"bits": 8, "calibration": [np.stack(arrays) for arrays in samples]}
         options |= self.choices | {"arithmetic": arithmetic, "stream": bool(self.graph.states)}
         model = opq_embed.compile(self.path, folder, check=False, **options)
