@@ -59,9 +59,9 @@ class Editor:
 
     def shares_weights(self, node: Node) -> bool:
         """Whether another layer has the same weights, which are stored once for as long as they stay so."""
-        layers = [each.op for each in self._places if isinstance(each.op, WeightedOp)]
-        return isinstance(op := node.op, WeightedOp) and (
-            sum(np.array_equal(each.weights, op.weights) for each in layers) > 1
+        others = (each.op for each in self._places if each is not node and isinstance(each.op, WeightedOp))
+        return isinstance(op := node.op, WeightedOp) and any(
+            np.array_equal(each.weights, op.weights) for each in others
         )
 
     def unclamped_producer(self, tensor: str, *kinds: type[Op]) -> Node | None:

@@ -139,10 +139,8 @@ class Groups:
     def _trailed(self, first: int, last: int, size: int) -> int:
         """The bytes that a group's output of that size shares with an input that the group uses up."""
         stages = self.stages
-        freed = [
-            min(
-                stages[first].rows * read.reach.step, stages.sizes[read.root]
-            )  # one plane, if channels are first
+        freed = [  # only one plane, if channels are first
+            min(stages[first].rows * read.reach.step, stages.sizes[read.root])
             for read in stages[first].reads
             if stages.dies[read.root] <= last and read.reach
         ]

@@ -16,7 +16,7 @@ from opq_embed.readers.onnx.types import OPERATORS, reads, reads_like
 from opq_embed.readers.translation import SourceNode
 from opq_embed.readers.values import Value, move_axis, reshape
 
-Activation = Literal["Relu", "Sigmoid", "Tanh", "LeakyRelu", "Clip", "HardSigmoid"]
+Fused = Literal["Relu", "Sigmoid", "Tanh", "LeakyRelu", "Clip", "HardSigmoid"]
 
 
 def _sum(x: Value, *others: Value | None) -> Value:
@@ -38,7 +38,7 @@ def conv(
     addend: Value | None = None,
     /,
     *,
-    activation: Activation,
+    activation: Fused,
     activation_params: list[float] | None = None,
     **attributes: Any,
 ) -> Value:
@@ -49,7 +49,7 @@ def conv(
 @reads_like(plain.gemm, "com.microsoft.FusedGemm", label="dense")
 def gemm(
     *operands: Value,
-    activation: Activation,
+    activation: Fused,
     activation_alpha: float | None = None,
     activation_beta: float | None = None,
     **attributes: Any,

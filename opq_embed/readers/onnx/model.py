@@ -96,9 +96,8 @@ class _Reader:
             raise InputError("the model's names are corrupt. Export or download it again.")
         scope = self.initializers(graph)
         if choices.cut_at:
-            cutting.check_names(
-                choices.cut_at, {*scope, *(y for node in graph.node for y in node.output if y)}
-            )
+            computed = (y for node in graph.node for y in node.output if y)
+            cutting.check_names(choices.cut_at, {*scope, *(x.name for x in graph.input), *computed})
             del graph.output[:]
             graph.output.extend(onnx.ValueInfoProto(name=name) for name in choices.cut_at)
         inputs = [each for each in graph.input if each.name not in scope]

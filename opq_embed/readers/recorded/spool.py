@@ -44,9 +44,8 @@ class Spool:
         With `to_the_end`, a rest of half a step or more gets a window too, which ends with the rows.
         """
         step, last = step or self.length, self.rows - self.length
-        starts = np.arange(first_row, last + 1 + step // 2 * to_the_end, step, dtype=np.int64).clip(
-            None, last
-        )
+        overhang = step // 2 if to_the_end else 0
+        starts = np.minimum(np.arange(first_row, last + overhang + 1, step, dtype=np.int64), last)
         self._starts.frombytes(starts.tobytes())
         self.left_out += self.rows - (int(starts[-1]) + self.length if len(starts) else first_row)
         return starts

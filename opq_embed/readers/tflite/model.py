@@ -48,6 +48,7 @@ Values = dict[int, Any]  # by tensor: a value, a variable's name, or `Lost` afte
 _KEEP_WHOLE = {"ABS", "ADD", "CUMSUM", "MAXIMUM", "MINIMUM", "MUL", "NEG", "ONE_HOT", "REDUCE_MAX"}
 _KEEP_WHOLE |= {"REDUCE_MIN", "SELECT", "SELECT_V2", "SIGN", "SUB", "SUM"}
 _KEEP_WHOLE |= {"BUCKETIZE", "DIV", "FLOOR_DIV", "FLOOR_MOD"}
+_NEVER_HYBRID = {"CAST", "DEQUANTIZE", "IF", "STABLEHLO_COMPOSITE", "WHILE"}
 # What makes their results whole, where a type says that they are.
 _ROUNDINGS = {"DIV": "truncate", **dict.fromkeys(("BUCKETIZE", "CUMSUM", "SUM"), "round")}
 
@@ -133,13 +134,7 @@ def _translated(known: Operator, node: SourceNode, inputs: list[Any]) -> list[An
 def _is_hybrid(operator: FileOperator, subgraph: Subgraph) -> bool:
     """Whether it computes floats straight from any integer weights, which are then symmetric."""
     is_float = any(subgraph.tensors[index].type == "float32" for index in operator.outputs)
-    return is_float and operator.node.operator not in (
-        "DEQUANTIZE",
-        "CAST",
-        "WHILE",
-        "IF",
-        "STABLEHLO_COMPOSITE",
-    )
+    return is_float and operator.node.operator not in _NEVER_HYBRID
 
 
 def _spans_window(operator: FileOperator, subgraph: Subgraph, values: Values) -> bool:
