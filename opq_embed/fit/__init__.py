@@ -24,6 +24,7 @@ from opq_embed.ir.core import DEFAULT_CORE
 from opq_embed.ir.encoding import FLOAT
 from opq_embed.ir.graph import Graph
 from opq_embed.ir.plan import Plan
+from opq_embed.ops.pick import walks_trees
 from opq_embed.options import UNQUANTIZED, WIDTHS, Options
 from opq_embed.passes import remove_dead_channels
 from opq_embed.progress import Progress, quietly
@@ -128,7 +129,7 @@ def _is_fixed(graph: Graph, calibration: Calibration | None, options: Options) -
             "give samples with --calibration, or use --arithmetic float"
         )
     return options.arithmetic == "fixed" or (
-        not options.arithmetic and has_ranges and options.bits != UNQUANTIZED
+        not options.arithmetic and has_ranges and options.bits != UNQUANTIZED and not walks_trees(graph)
     )
 
 

@@ -13,6 +13,7 @@ from opq_embed.fit.mixes import Mixes
 from opq_embed.fit.planner import Attempt, Planner
 from opq_embed.fit.rounding import relative_error
 from opq_embed.ir.encoding import FLOAT
+from opq_embed.ops.pick import walks_trees
 from opq_embed.options import UNQUANTIZED, WIDTHS
 
 _CURVE_POINTS = 48
@@ -109,7 +110,9 @@ def _notes(choice: Choice) -> list[str]:
         )
     if planner.trials and not planner.encoder and not (planner.options.arithmetic or planner.options.bits):
         notes.append(
-            "The arithmetic is float: no fixed-point program was faithful. --arithmetic fixed says why."
+            "The arithmetic is float: rounding would send some inputs down a tree's wrong branch."
+            if walks_trees(planner.graph)
+            else "The arithmetic is float: no fixed-point program was faithful. --arithmetic fixed says why."
         )
     if planner.judge and planner.judge.unproved and not planner.options.shapes_weights:
         notes.append(

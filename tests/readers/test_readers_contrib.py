@@ -7,6 +7,8 @@ import pytest
 from source_models import OnnxModel, run_onnxruntime
 from test_readers_formulas import assert_matches
 
+import opq_embed
+
 random = np.random.default_rng(0)
 MS, ML = {"domain": "com.microsoft"}, {"domain": "ai.onnx.ml"}
 TOKENS, MASK = np.int32([[4, 0, 2, 1, 1]]), np.int32([[1, 1, 1, 0, 0]])
@@ -143,3 +145,12 @@ def test_quantized_attention_is_the_float_one_of_its_weights(tmp_path):
     stored, scale, zero = m.DynamicQuantizeLinear(given, outputs=3)
     y = m.QAttention(stored, codes, bias, scale, 0.004, MASK, zero, np.int8(0), **options)
     assert_matches(m.save(tmp_path, y), [x], lambda _, runs: run_onnxruntime(plain, runs))
+
+
+def test_trees_keep_their_thresholds_at_the_defaults(tmp_path):
+    m = OnnxModel()
+    path = m.save(tmp_path, forest(m, m.input([1, 3]), outputs=0))
+    samples = np.float32(random.choice([-9, -0.75, -0.25, 0.25, 0.75, 7], (64, 1, 3)))
+    near = [[x] for x in np.float32(random.choice([-0.5, 0, 0.5, 1], (40, 1, 3)) + values(40, 1, 3) / 1e5)]
+    model = opq_embed.compile(path, tmp_path / "out", calibration=samples, check=False)
+    np.testing.assert_allclose([model.run(x) for x in near], run_onnxruntime(path, near), atol=1e-6)
