@@ -4,6 +4,7 @@
 
 #include "ops/embedding_step.h"
 #include "core/floats.h"
+#include "core/whole.h"
 
 typedef struct {
     opq_tokens_t table;
@@ -13,10 +14,10 @@ typedef struct {
 OPQ_INLINE void opq_embedding_float(const opq_embedding_float_t *restrict step, void *arena, int is_quantized)
 {
     const opq_tokens_t *const table = &step->table;
-    const opq_f32_t *const x = opq_at(arena, table->x);
+    const opq_u32_t *const x = opq_at(arena, table->x);
     opq_f32_t *y = opq_at(arena, table->y);
     for (uint32_t i = 0; i < table->count; i++) {
-        const uint32_t row = opq_token_row(table, x[i] == x[i] ? (int32_t)opq_clampf(x[i], -1e9f, 1e9f) : 0);
+        const uint32_t row = opq_token_row(table, opq_whole_part(x[i]));
         uint32_t group = row * table->groups, index = row * table->columns;
         for (int32_t left = (int32_t)table->columns; left > 0; left -= (int32_t)table->group_size, group++) {
             for (int32_t count = opq_min(left, (int32_t)table->group_size); count; count--, index++) {

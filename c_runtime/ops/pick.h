@@ -2,7 +2,7 @@
 #ifndef OPQ_OPS_PICK_H
 #define OPQ_OPS_PICK_H
 
-#include "core/floats.h"
+#include "core/whole.h"
 #include "ops/copy.h"
 
 typedef struct {
@@ -19,13 +19,8 @@ OPQ_INLINE void opq_pick(const opq_pick_t *restrict step, void *arena, int bytes
     const int32_t row_bytes = step->width * bytes;
     for (uint32_t group = step->groups; group; group--, x += step->rows * row_bytes) {
         for (uint32_t i = step->picks; i; i--, indices += index_bytes, y += row_bytes) {
-            int32_t index;
-            if (index_bytes == 4) {
-                const float real = *(const opq_f32_t *)(const void *)indices;
-                index = real == real ? (int32_t)opq_clampf(real, -1e9f, 1e9f) : 0;
-            } else {
-                index = opq_load(indices, 0, index_bytes) - step->zero;
-            }
+            int32_t index = index_bytes == 4 ? opq_whole_part(*(const opq_u32_t *)(const void *)indices)
+                                             : opq_load(indices, 0, index_bytes) - step->zero;
             index = opq_max(opq_min(index < 0 ? index + step->rows : index, step->rows - 1), 0);
             opq_move_run(y, 1, x + index * row_bytes, 1, step->width, bytes);
         }

@@ -23,6 +23,7 @@ LAYERS = [
     Case((1, 2500), 5, recipe=Recipe(8), types=("int16", "int8")),
     Case((1, 8, 1, 6), None, window((8, 1))),
     Case((1, 6, 7, 5), None, window((5, 5), before=(2, 2)), Recipe(2)),
+    Case((1, 14, 14, 16), 3, window((4, 4))),  # too few outputs to repay widening the panel
 ]
 OPERATORS = [*{type(case.op): case for cases in GROUPS.values() for case in cases}.values()]  # one of each
 # One build tries many flags. These are the ones that add code to a function or take a register from it.
