@@ -3,15 +3,18 @@
     python benchmarks/layers.py [--bits N] [--arithmetic float] [--board NAME ...] [--flag=-Os]
 
 Weights and samples are Gaussian, and each layer goes through the whole compiler on its own.
+In fixed point, its input and output are int8.
 """
 
 import argparse
+from dataclasses import replace
 
 import numpy as np
 
 from opq_embed.backend.schedule import schedule
 from opq_embed.fit import fit
 from opq_embed.ir.builder import Builder
+from opq_embed.ir.encoding import Encoding
 from opq_embed.ir.window import Window
 from opq_embed.ops.conv import Conv
 from opq_embed.ops.depthwise import Depthwise
@@ -55,7 +58,10 @@ def fitted_layer(image, size, stride, rows, options):
     builder = Builder()
     op = (Depthwise if rows is None else Conv)(weights, bias, window)
     graph = builder.finish(builder.add(op, builder.input("x", (1, *image)), limits=(0, np.inf)))
-    return fit(graph, read_samples(random.normal(size=(16, *image)), graph), options, None)
+    fitted = fit(graph, read_samples(random.normal(size=(16, *image)), graph), options, None)
+    # Alone, a layer is a regressor, which the defaults may give int16.
+    encodings = {name: Encoding.spanning(*each.storable) for name, each in fitted.plan.encodings.items()}
+    return replace(fitted, plan=replace(fitted.plan, encodings=encodings))
 
 
 def main():
