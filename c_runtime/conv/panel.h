@@ -150,9 +150,11 @@ OPQ_INLINE void opq_put_pixels(uint8_t *panel, uint32_t pitch, const uint8_t *fr
             for (int lane = 0; lane < lanes; lane++) {
                 OPQ_UNROLL
                 for (int index = 0; index < 2; index++) {
-                    const uint8_t *const at = pixels[lane] + 4 * index;
+                    const uint8_t *const at = pixels[lane];
                     words[lane][index] =
                         in_words ? *(const opq_u32_t *)(const void *)at : opq_unaligned_word(at);
+                    pixels[lane] += 4;
+                    OPQ_HIDE(pixels[lane]); /* so that the load advances it */
                 }
             }
             OPQ_UNROLL
@@ -160,8 +162,6 @@ OPQ_INLINE void opq_put_pixels(uint8_t *panel, uint32_t pitch, const uint8_t *fr
                 OPQ_IN_ORDER();
                 next = opq_put_word(to + 4 * lane, words[lane][0], change, lanes);
                 next = opq_put_word(next, words[lane][1], change, lanes);
-                pixels[lane] += 8;
-                OPQ_HIDE(pixels[lane]);
             }
             OPQ_HIDE(next);
         }

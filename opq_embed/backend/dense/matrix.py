@@ -28,9 +28,8 @@ from opq_embed.quant.matrix import QuantizedMatrix
 __all__ = ["TILE_ROWS", "Matrix", "dense_matrix", "matrix_sums", "takes_levels"]
 
 MOST_BLOCKS = 65535
-MOST_UNROLLED = 2  # blocks; with more, the loop and its output stage overflow a flash cache of 1 KB
-LONG_ROW = 512  # columns, from which a batch takes so long that twice as many blocks pay all the same
-UNROLLED_MACS = 8192  # a layer with fewer does not earn that code
+MOST_UNROLLED = 4  # blocks; with more, the loop overflows a flash cache of 1 KB
+MACS_A_BLOCK = 4096  # that earn each unrolled block its code
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,10 +135,8 @@ def dense_matrix(
     is_earned = uses > 1 or choose_decoder(layer.node, lowering).mode != Mode.ANY
     if is_helium or (is_earned and decoder.mode != Mode.ANY):
         highest = 2**bits - 1 if is_even else int(np.ptp(stored.levels))
-        is_large = vectors * stored.codes.size >= UNROLLED_MACS
-        columns = stored.codes.shape[1]
-        most = MOST_UNROLLED * (2 if columns >= LONG_ROW else 1) if is_large and not in_chunks else 1
-        unrolled = math.gcd(-(-columns // 8), most)
+        earned = 1 if in_chunks else min(vectors * stored.codes.size // MACS_A_BLOCK, MOST_UNROLLED)
+        unrolled = math.gcd(-(-stored.codes.shape[1] // 8), 1 << max(earned.bit_length() - 1, 0))
         reach = np.abs(stored.codes.astype(np.int16) - 8).sum(axis=1).max() if bits == 4 else 0
         may_nest = int(reach) << 8 * input_bytes - 1 < NESTED_SUM
         rest = fastest_kernel(

@@ -14,7 +14,7 @@ from opq_embed.ir.program import Program
 
 MOST_SLOWDOWN = 1.038  # of the default against the fastest: 4%, less a little as the cycles are estimates
 # Within that, a share of the cycles must save this many times its share of the RAM.
-LEAST_RETURN = 1
+LEAST_RETURN = 2
 DOUBT = 1.04  # an estimate's size may be this much too high
 TRIES = 4  # schedules that are laid out
 
