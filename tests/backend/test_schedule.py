@@ -207,6 +207,11 @@ def test_a_board_shrinks_the_default_only_if_it_must(chain):
         schedule(*chain, request=Request(board_ram=2000))
 
 
+def test_a_refusal_says_when_float_takes_the_ram():
+    with pytest.raises(CheckError, match="--arithmetic fixed"):
+        schedule(*random_network(3, "float", layers=1), request=Request(ram=1))
+
+
 def test_a_detectors_heads_run_before_its_trunk_goes_on():
     net = Network(0)
     net.wide_share, maps = 0, [net.input((1, 16, 16, 32))]

@@ -24,6 +24,10 @@ from opq_embed.ir.program import IMAGE, Feed, Place, Port, Program
 
 # A stand-in's schedule is no proof, so it refuses a model only if it misses by more than this.
 STAND_IN_MARGIN = 1.03
+_NARROWER = {  # the remedy for a large tensor of that type
+    "float32": "--arithmetic fixed with samples, ",
+    "int16": "a lower --fidelity to spare int16 tensors, ",
+}
 
 
 @dataclass(frozen=True)
@@ -136,7 +140,10 @@ def _too_large(program: Program, needed: str, request: Request) -> CheckError:
     limit, remedy = "the board has", "a board with more RAM"
     if request.ram == request.limit:
         limit, remedy = "--ram allows", "a larger --ram"
+    results = [each for call in program.calls for each in call.results]
+    types = {each.type for each in results if 8 * each.count > program.arena_bytes}
+    narrower = next((remedy for type, remedy in _NARROWER.items() if type in types), "")
     return CheckError(
         f"the model needs {needed} bytes of RAM, with its stack, and {limit} {request.limit:,}; "
-        f"{peak} sets the peak. Use {'--rows, ' if is_large else ''}a smaller input, or {remedy}"
+        f"{peak} sets the peak. Use {'--rows, ' if is_large else ''}{narrower}a smaller input, or {remedy}"
     )
