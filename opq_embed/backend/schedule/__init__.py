@@ -5,6 +5,7 @@ No schedule changes a bit of the outputs.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from opq_embed.backend.arena import live_by_step
@@ -24,10 +25,6 @@ from opq_embed.ir.program import IMAGE, Feed, Place, Port, Program
 
 # A stand-in's schedule is no proof, so it refuses a model only if it misses by more than this.
 STAND_IN_MARGIN = 1.03
-_NARROWER = {  # the remedy for a large tensor of that type
-    "float32": "--arithmetic fixed with samples, ",
-    "int16": "a lower --fidelity to spare int16 tensors, ",
-}
 
 
 @dataclass(frozen=True)
@@ -135,15 +132,22 @@ def _choice(graph: Graph, plan: Plan, core: Core, request: Request) -> tuple[Cho
 def _too_large(program: Program, needed: str, request: Request) -> CheckError:
     live = [sum(buffer.size for buffer in each) for each in live_by_step(program.buffers, len(program.steps))]
     peak = f"layer {program.steps[live.index(max(live))].calls[0].layer!r}" if live else "its input"
-    is_image = not (request.rows or request.hop) and any(len(port.shape) == 4 for port in program.inputs[:1])
-    is_large = is_image and 4 * program.inputs[0].size > program.arena_bytes
     limit, remedy = "the board has", "a board with more RAM"
     if request.ram == request.limit:
         limit, remedy = "--ram allows", "a larger --ram"
-    results = [each for call in program.calls for each in call.results]
-    types = {each.type for each in results if 8 * each.count > program.arena_bytes}
-    narrower = next((remedy for type, remedy in _NARROWER.items() if type in types), "")
     return CheckError(
         f"the model needs {needed} bytes of RAM, with its stack, and {limit} {request.limit:,}; "
-        f"{peak} sets the peak. Use {'--rows, ' if is_large else ''}{narrower}a smaller input, or {remedy}"
+        f"{peak} sets the peak. Use {', '.join(_savings(program, request))}, or {remedy}"
     )
+
+
+def _savings(program: Program, request: Request) -> Iterator[str]:
+    is_image = not (request.rows or request.hop) and any(len(port.shape) == 4 for port in program.inputs[:1])
+    if is_image and 4 * program.inputs[0].size > program.arena_bytes:
+        yield "--rows"
+    results = (each for call in program.calls for each in call.results)
+    if program.arithmetic == "float":
+        yield "--arithmetic fixed with samples"
+    elif any(each.type == "int16" and 8 * each.count > program.arena_bytes for each in results):
+        yield "a lower --fidelity to spare int16 tensors"
+    yield "a smaller input"
