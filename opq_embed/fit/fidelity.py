@@ -10,7 +10,7 @@ import numpy as np
 from opq_embed.errors import InputError
 from opq_embed.fit import policy
 from opq_embed.fit.calibration import Calibration
-from opq_embed.fit.heads import heads_of, settled
+from opq_embed.fit.heads import heads_of, presumed, settled
 from opq_embed.fit.logits import Logits
 from opq_embed.fit.measures import Measure
 from opq_embed.fit.quantities import Evidence, Quantities
@@ -106,8 +106,9 @@ class Judge:
                     "NaN or infinite. Remove them, or prepare them as in training"
                 )
         has_targets = targets is not None and labels is None
-        self.heads = heads
-        if not calibration.is_made_up:  # then the values say nothing of what an output is
+        if calibration.is_made_up:  # then the values say nothing of what an output is
+            self.heads = [presumed(head, graph) for head in heads]
+        else:
             self.heads = [
                 each for head in heads for each in settled(head, seen[head.judged], labels, has_targets)
             ]

@@ -52,6 +52,14 @@ def _head(graph: Graph, output: str) -> Head:
     return replace(head, meaning=Meaning.SCORES) if is_scores else head
 
 
+def presumed(head: Head, graph: Graph) -> Head:
+    """With no samples. Scores from few inputs may well be a controller's or a regressor's values."""
+    has_few_inputs = sum(graph.tensors[name].size for name in graph.inputs) <= policy.MAP_VALUES
+    return (
+        replace(head, meaning=Meaning.VALUES) if head.meaning is Meaning.SCORES and has_few_inputs else head
+    )
+
+
 def settled(head: Head, judged: np.ndarray, labels: np.ndarray | None, has_targets: bool) -> list[Head]:
     """Scores are logits or values, and probabilities may be values too. In doubt, values are safer."""
     rows = judged.reshape(len(judged), -1)

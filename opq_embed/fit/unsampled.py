@@ -34,23 +34,35 @@ def harmed_layers(graph: Graph, rounder: Rounder, layers: list[str]) -> list[str
 
     # Made-up inputs are real numbers, whatever type the source gives them.
     graph = replace(graph, tensors={name: replace(x, is_whole=False) for name, x in graph.tensors.items()})
-    calibration = Calibration(graph, _made_up(graph, first), stream=bool(graph.states), varies=False)
-    calibration.is_made_up = True
-    judge, trials = Judge(graph, calibration), calibration.for_probes(_COUNTS[1])
-    harm = _local_harm(graph, calibration.chosen.first(2), errors)
+    usual, quiet = _made_up(graph, first)
+    # Each loudness has its own judge, or the variance of the loud would excuse noise on the quiet.
+    hearings = [_Hearing(graph, usual, policy.ALLOWED_LOSS)]
+    maps = [name for name in hearings[0].judge.quantities if graph.tensors[name].size > policy.MAP_VALUES]
+    if len(maps) < len(graph.outputs):  # a map's errors count against a level that its loud parts set
+        hearings.append(_Hearing(graph, quiet, policy.MADE_UP_MISS * policy.ALLOWED_LOSS))
+    harm = _local_harm(graph, hearings[0].calibration.chosen.first(2), errors)
     ranked = sorted((name for name in layers if name not in exposed), key=harm.__getitem__, reverse=True)
 
     @functools.cache
     def passes(count: int) -> bool:
-        (score,) = judge.measure(
-            trials, [Simulation(graph, {name: weights[name] for name in ranked[count:]})]
-        )
-        return (
-            score.strain <= (1 if judge.unproved else policy.MADE_UP_MISS)
-            and score.loss <= policy.ALLOWED_LOSS
-        )
+        simulation = Simulation(graph, {name: weights[name] for name in ranked[count:]})
+        return all(each.passes(simulation) for each in hearings)
 
     return exposed + ranked[: 0 if passes(0) else bisect.bisect_left(range(len(ranked)), True, key=passes)]
+
+
+class _Hearing:
+    """A judge, and made-up inputs of one loudness."""
+
+    def __init__(self, graph: Graph, samples: Samples, allowed_loss: float) -> None:
+        self.calibration = Calibration(graph, samples, stream=bool(graph.states), varies=False)
+        self.calibration.is_made_up = True
+        self.judge, self._allowed_loss = Judge(graph, self.calibration), allowed_loss
+
+    def passes(self, simulation: Simulation) -> bool:
+        (score,) = self.judge.measure(self.calibration.for_probes(_COUNTS[1]), [simulation])
+        allowed_strain = policy.MADE_UP_AIM if self.judge.unproved else policy.MADE_UP_MISS
+        return score.strain <= allowed_strain and score.loss <= self._allowed_loss
 
 
 def _first_layers(graph: Graph) -> list[Node]:
@@ -73,8 +85,12 @@ def _may_meet_own_units(graph: Graph, node: Node, errors: np.ndarray) -> bool:
     return bool((lost > policy.COLUMN_ERROR**2 * whole).any() or np.abs(op.bias).max() > policy.LARGEST_BIAS)
 
 
-def _made_up(graph: Graph, first: list[Node]) -> Samples:
-    """Noise with structure at every scale, of the size and about the level that the first layers expect."""
+def _made_up(graph: Graph, first: list[Node]) -> list[Samples]:
+    """Noise with structure at every scale, about the level that the first layers expect.
+
+    First of the size that they expect, and then quieter: that size is a guess, and a controller spends its
+    time near rest, where what rounding does to the constant part of a layer's results does not shrink.
+    """
     count, random = int(np.clip(_WORK / work(graph), *_COUNTS)), np.random.default_rng(0)
     sizes = [graph.tensors[name].size for name in graph.inputs]
 
@@ -106,7 +122,10 @@ def _made_up(graph: Graph, first: list[Node]) -> Samples:
     noise *= units if are_features else 1
     spread = np.sqrt(results(centre + noise).var(axis=0).mean()) or 1
     shifts = 0 if are_features else random.normal(size=(count, 1))
-    return Samples("made-up inputs", tuple(as_inputs(centre + (noise + shifts) / spread)), None)
+    return [
+        Samples("made-up inputs", tuple(as_inputs(centre + (noise + shifts) / (spread * quieter))), None)
+        for quieter in (1, policy.MADE_UP_QUIETER)
+    ]
 
 
 def _pink(shape: Shape, random: np.random.Generator) -> np.ndarray:

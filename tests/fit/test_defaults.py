@@ -352,6 +352,19 @@ def test_a_layer_that_8_bits_would_ruin_ends_in_float():
     assert widths(result)[0] == 32 and worst_channel(graph, result, vectors(200, seed=1) * SIZES) < 0.02
 
 
+@pytest.mark.parametrize("tail", [(), (Unary("tanh"),)])
+def test_with_no_samples_a_controller_stays_precise_near_rest(tail):
+    graph = mlp(*tail, outputs=2)
+    assert worst_channel(graph, fitted(graph), vectors(500) / 4) < 0.003
+
+
+def test_with_no_samples_an_image_classifier_without_a_softmax_keeps_8_bits():
+    b = Builder()
+    y = b.add(Conv(*matrix(8, 27), SAME), b.input("x", (1, 12, 12, 3)), limits=RELU)
+    graph = b.finish(b.add(Conv(*matrix(4, 1152)), b.add(Reshape((1, 1152)), y)))
+    assert widths(fitted(graph)) == [8, 8]
+
+
 def test_with_no_samples_a_pin_leaves_the_other_layers_protected():
     graph = scaler_first(is_folded=True)
     assert widths(fitted(graph, pins=(Pin("conv_2", bits=6),))) == [32, 6]

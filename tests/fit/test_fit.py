@@ -158,7 +158,7 @@ def test_a_malformed_pin_shows_the_form(text):
 
 
 def test_a_float_model_without_samples_gets_8_bits_and_float():
-    result = fitted(mlp())
+    result = fitted(mlp(Softmax()))
     assert (result.plan.arithmetic, set(widths(result))) == ("float", {8})
     assert "--calibration" in result.summary["notes"][0]
 
