@@ -17,6 +17,7 @@ class _Tally:
         self.head, self.shape = head, shape
         self.has_classes_last = shape[-1:] == graph.tensors[head.judged].shape[-1:]
         self.is_vector = math.prod(shape) == max(shape, default=1)
+        self.holds_best_scores = head.ranking is not None and not head.is_label
         self.values = self.decisions = self.agreed = 0
         self.noise = self.power = self.worst = 0.0
         # By class: its samples, and those that the float model and then the other got right.
@@ -29,6 +30,8 @@ class _Tally:
             return np.rint(y).reshape(len(y), -1)
         if self.head.meaning is Meaning.DETECTIONS:
             return y.reshape(len(y), -1) >= 0.5
+        if self.holds_best_scores:
+            return None
         if self.head.meaning is Meaning.VALUES or not (self.is_vector or self.has_classes_last):
             return None
         return y.reshape(len(y), -1, y[0].size if self.is_vector else self.shape[-1]).argmax(axis=-1)
@@ -52,7 +55,9 @@ class _Tally:
 
     def _answer(self, y: np.ndarray, decided: np.ndarray | None) -> np.ndarray | None:
         """One class for each sample. Labels say that a vector holds scores, whatever the graph does."""
-        if decided is not None and decided.shape[1] == 1:
+        if self.holds_best_scores:
+            return None
+        if decided is not None and (decided.shape[1] == 1 or (self.head.ranking and self.is_vector)):
             return decided[:, 0]
         if self.is_vector and y[0].size > 1:
             return y.reshape(len(y), -1).argmax(axis=1)

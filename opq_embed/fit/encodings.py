@@ -11,6 +11,7 @@ from opq_embed.fit.ranges import SampledRanges, reaches
 from opq_embed.fit.ties import tied_tensors
 from opq_embed.ir.encoding import FLOAT, Encoding
 from opq_embed.ir.graph import UNLIMITED, Graph, Interval
+from opq_embed.ops.pick import Pick
 from opq_embed.passes.bounds import channel_bounds
 
 MASK = Encoding("int8")  # firmware writes 0 and 1 as they are
@@ -188,6 +189,11 @@ class Encoder:
 
     def _range(self, name: str, is_wide: bool) -> np.ndarray:
         writer, reach = self.graph.writers.get(name), self._reaches[is_wide][name]
+        if writer and isinstance(writer.op, Pick):  # the best probabilities can reach 1, as all of them can
+            while writer and (
+                isinstance(writer.op, Pick) or (writer.op.moves_values and len(writer.inputs) == 1)
+            ):
+                writer = self.graph.writers.get(writer.inputs[0])
         if writer and writer.op.output_range:
             ends = np.array(writer.op.output_range)
         else:

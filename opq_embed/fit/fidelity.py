@@ -96,7 +96,9 @@ class Judge:
     def __init__(self, graph: Graph, calibration: Calibration, asked: float | None = None) -> None:
         self.graph, exact = graph, Simulation(graph)
         heads = heads_of(graph)
-        self.watched = list(dict.fromkeys(name for head in heads for name in (head.judged, head.output)))
+        ends = [name for head in heads for name in (head.judged, head.output)]
+        ranks = [head.ranking.outputs[0] for head in heads if head.ranking]
+        self.watched = list(dict.fromkeys(ends + ranks))
         runs, labels, targets = calibration.labelled
         seen = exact.run(runs, [*self.watched, *graph.inputs])
         for name in () if calibration.is_made_up else graph.outputs:

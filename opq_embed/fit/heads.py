@@ -6,6 +6,8 @@ import numpy as np
 
 from opq_embed.fit import policy
 from opq_embed.ir.graph import Graph, Meaning, Node, WeightedOp
+from opq_embed.ops.argmax import ArgMax
+from opq_embed.ops.pick import Pick
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,13 @@ class Head:
     tail: tuple[Node, ...] = ()  # from there to the output, in running order
     is_label: bool = False  # the output is a class, and no score
     is_bounded: bool = False  # it holds probabilities, though they are judged as values
+
+    @property
+    def ranking(self) -> Node | None:
+        """The step of the tail that gives the positions of the best few scores."""
+        return next(
+            (x for x in self.tail if isinstance(x.op, ArgMax) and x.op.count and not x.op.labels), None
+        )
 
 
 def heads_of(graph: Graph) -> list[Head]:
@@ -28,7 +37,10 @@ def _head(graph: Graph, output: str) -> Head:
     for node in (node for node in reversed(graph.nodes) if not wanted.isdisjoint(node.outputs)):
         sources = {name for name in node.inputs if graph.tensors[name].constant is None}
         decides = node.op.meaning in (Meaning.CLASSES, Meaning.DETECTIONS)
-        if isinstance(node.op, WeightedOp) or not (node.op.passes_values or len(sources) == 1):
+        if node.op.gives_labels and len(wanted) > 1 and any(isinstance(x.op, Pick) for x in tail):
+            decides = False  # its positions pick the best scores themselves
+        moves = node.op.passes_values or isinstance(node.op, Pick)
+        if isinstance(node.op, WeightedOp) or not (moves or len(sources) == 1):
             break
         if decides and len(wanted) > 1:
             break

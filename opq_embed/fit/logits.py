@@ -58,14 +58,22 @@ class Logits:
             strictness = allowed / policy.RARE_AIM if self.has_rare_classes else 1
             yield Measure(f"the rare classes of {name}", lost, allowed, strictness=strictness)
         if self.head.tail:
-            errors = rough[self.head.output] - self._finished(rough[self.head.judged])
+            finished = self._finished(rough)
+            errors = rough[self.head.output] - finished[self.head.output]
             lost = errors != 0 if self.head.is_label else np.square(errors) / self._tail_signal
             yield Measure(f"the steps from its logits to {name}", by_sample(lost), self.allowed)
+            if ranking := self.head.ranking:
+                lost = _given_up(finished[ranking.inputs[0]], rough[ranking.outputs[0]])
+                yield Measure(f"the ranks of {name}", by_sample(lost), self.allowed)
 
-    def _finished(self, logits: np.ndarray) -> np.ndarray:
-        """The output that these logits would give in float."""
+    def _finished(self, rough: Values) -> Values:
+        """The tail as these logits would give it in float. It keeps the ranks, which are judged apart."""
+        logits = rough[self.head.judged]
         tensors, values = self.graph.tensors, {self.head.judged: logits}
         for node in self.head.tail:
+            if node is self.head.ranking:
+                values[node.outputs[0]] = rough[node.outputs[0]]
+                continue
             inputs = [
                 values[name]
                 if (x := tensors[name].constant) is None
@@ -73,7 +81,7 @@ class Logits:
                 for name in node.inputs
             ]
             values[node.outputs[0]] = clamped(tensors[node.outputs[0]], node.op.run(*inputs)[0])
-        return values[self.head.output]
+        return values
 
     def _decision_losses(self, wanted: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self.head.meaning is Meaning.DETECTIONS:
@@ -84,6 +92,12 @@ class Logits:
         leaders = np.take_along_axis(given - wanted, wanted.argsort(axis=-1)[..., -2:], axis=-1)
         on_boundary = _on_boundary(np.ptp(leaders, axis=-1))
         return np.fmin(lost, 1).mean(axis=1), on_boundary.mean(axis=1) / lost.shape[1]
+
+
+def _given_up(scores: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """The most by which a place's score is not the one that belongs there. Ties cost nothing."""
+    best = np.sort(scores)[..., ::-1][..., : positions.shape[-1]]
+    return np.abs(best - np.take_along_axis(scores, positions.astype(int), axis=-1)).max(axis=-1)
 
 
 def _on_boundary(errors: np.ndarray) -> np.ndarray:

@@ -31,7 +31,10 @@ def promote_tails(planner: Planner) -> None:
         if np.square(rounded(y, planner.encodings[name]) - y).mean() > allowed * y.var(axis=0).mean()
     }
     # Logits that round to a tie always go the same way, which costs a rare class a point of recall.
-    names.update(x for x in planner.judge.rare_logits if planner.graph.tensors[x].size <= policy.MAP_VALUES)
+    # Behind a winner, int8 would likewise make all the probabilities that are ranked zero.
+    ranked = [head.ranking.inputs[0] for head in planner.judge.heads if head.ranking]
+    tied = (*planner.judge.rare_logits, *ranked)
+    names.update(x for x in tied if planner.graph.tensors[x].size <= policy.MAP_VALUES)
     planner.wide |= {
         each for each in planner.promotable if names.intersection(each.tensors) and not each.given
     }

@@ -11,6 +11,8 @@ from opq_embed.fit.calibration import Calibration
 from opq_embed.fit.simulate import Simulation
 from opq_embed.ir.encoding import Encoding
 from opq_embed.ir.graph import UNLIMITED, Graph, Interval, Meaning
+from opq_embed.ops.argmax import ArgMax
+from opq_embed.ops.pick import Pick
 from opq_embed.progress import Progress
 from opq_embed.quant.ranges import RangeObserver
 
@@ -52,7 +54,9 @@ class SampledRanges:
                     )
 
         is_unsure_of_state = graph.states and not calibration.stream
-        exposed = names & _ancestors(graph, graph.results if is_unsure_of_state else quantities)
+        # The best few of many scores come from the very peaks that a tight range would cut.
+        ranked = [node.inputs[0] for node in graph.nodes if isinstance(node.op, ArgMax) and node.op.count]
+        exposed = names & _ancestors(graph, graph.results if is_unsure_of_state else [*quantities, *ranked])
         self._beyond: dict[str, Interval] = {}
         for part in calibration.unusual.split(graph) if exposed else ():
             (values,) = simulation.trace(part, exposed)
@@ -126,7 +130,7 @@ def _logits_of_detectors(graph: Graph) -> set[str]:
     final, logits = set(graph.outputs), set[str]()
     for node in reversed(graph.nodes):
         result = node.outputs[0]
-        if node.op.passes_values or node.op.gives_labels:
+        if node.op.passes_values or node.op.gives_labels or isinstance(node.op, Pick):
             final.update(node.inputs if result in final else ())
             logits.update(node.inputs if result in logits else ())
         elif node.op.meaning is Meaning.DETECTIONS and result in final:

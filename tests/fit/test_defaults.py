@@ -23,15 +23,20 @@ from opq_embed.backend.lower import lower
 from opq_embed.backend.reference import Reference
 from opq_embed.errors import InputError
 from opq_embed.fit import fit, verdict
+from opq_embed.fit.calibration import Calibration
+from opq_embed.fit.fidelity import Judge
 from opq_embed.fit.ports import with_float_ports
-from opq_embed.fit.simulate import Runs
+from opq_embed.fit.simulate import Runs, Simulation
 from opq_embed.fit.state import closed, evident_pairs, named_pairs
 from opq_embed.ir.builder import Builder
+from opq_embed.ir.encoding import Encoding
 from opq_embed.ir.execute import run_graph
 from opq_embed.ir.window import Window
+from opq_embed.ops.argmax import ArgMax
 from opq_embed.ops.binary import Binary
 from opq_embed.ops.concat import Concat
 from opq_embed.ops.conv import Conv
+from opq_embed.ops.pick import Pick
 from opq_embed.ops.pool import Pool
 from opq_embed.ops.recurrent import Gru
 from opq_embed.ops.reshape import Reshape
@@ -369,6 +374,39 @@ def test_with_no_samples_a_pin_leaves_the_other_layers_protected():
     graph = scaler_first(is_folded=True)
     assert widths(fitted(graph, pins=(Pin("conv_2", bits=6),))) == [32, 6]
     assert "Nothing shows" in fitted(graph, bits=8).summary["shortfall"]
+
+
+def best_three(activation, shift=0):
+    b, (weights, bias) = Builder(), matrix(12, 32)
+    y = b.add(Conv(*matrix(32, 24)), b.input("x", (1, 24)), limits=RELU)
+    scores = b.add(activation, b.add(Conv(8 * weights, bias + shift), y))
+    positions = b.add(ArgMax(count=3), scores)
+    best = b.add(Pick(), b.add(Reshape((1, 12, 1)), scores), positions)
+    return b.finish([b.add(Reshape((1, 3)), best), positions])
+
+
+def test_the_best_few_probabilities_stay_in_fixed_point():
+    graph, fresh = best_three(Softmax()), vectors(500, seed=1)
+    result = fitted(graph, vectors(300))
+    assert result.plan.arithmetic == "fixed"
+    assert np.abs(outputs_of(result, fresh) - run_graph(graph, [fresh])[0][0]).mean() < 0.02
+
+
+def test_the_best_few_detections_can_fire_though_no_sample_did():
+    graph = best_three(Unary("sigmoid"), shift=-40)
+    result = fitted(graph, vectors(300))
+    assert result.plan.encodings[graph.outputs[0]].storable[1] > 0.99
+
+
+def test_ranks_are_judged_by_the_score_that_they_give_up():
+    graph = best_three(Softmax())
+    judge = Judge(graph, calibration := Calibration(graph, read_samples(vectors(100), graph), stream=False))
+    scores = graph.writers[graph.outputs[1]].inputs[0]
+    fine, coarse = (
+        Simulation(graph, encodings={scores: Encoding("int8", step, -128)}) for step in (1 / 255, 1 / 2)
+    )
+    tied, jumbled = judge.measure(calibration.trials, [fine, coarse])
+    assert tied.miss < 1 < jumbled.miss
 
 
 def test_samples_on_which_the_float_model_fails_are_refused():

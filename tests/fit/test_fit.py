@@ -200,10 +200,10 @@ def test_samples_on_another_scale_than_the_source_are_refused(factor, symptom):
 
 @pytest.mark.parametrize("x", [vectors(1), vectors(7), np.zeros((50, 24)), np.tile(vectors(2), (40, 1))])
 def test_too_few_different_samples_are_not_believed(x):
-    result, fresh = fitted(mlp(), x), vectors(100, seed=1)
+    result, fresh = fitted(mlp(Softmax()), x), vectors(100, seed=1)
     assert (result.plan.arithmetic, set(widths(result))) == ("float", {8})
     assert "fewer than 8 of them differ" in result.summary["notes"][0]
-    assert loss(mlp(), result, fresh) < 1e-3
+    assert loss(mlp(Softmax()), result, fresh) < 1e-3
     asked = fitted(mlp(), x, arithmetic="fixed")
     assert asked.plan.arithmetic == "fixed" and "Nothing shows" in asked.summary["shortfall"]
     (exact,), _ = run_graph(mlp(), [x])
