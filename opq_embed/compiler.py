@@ -39,6 +39,7 @@ from opq_embed.passes import optimize
 from opq_embed.progress import Progress, quietly
 from opq_embed.readers import MODEL_SUFFIXES, arrays, read_model
 from opq_embed.readers.files import check_file
+from opq_embed.readers.labels import check_class_count
 from opq_embed.readers.recorded.pixels import Pixels
 from opq_embed.readers.samples import read_samples
 from opq_embed.readers.tensors import TensorSource
@@ -176,6 +177,8 @@ def _compile_model(job: Job, path: Path, name: str, board: Board | None, progres
             )
         )
         source_graph = closed(source_graph, named_pairs(source_graph, options.state))
+        if format.classes:
+            check_class_count(format.classes, source_graph)
         pixels = (
             Pixels.of(source_graph.shapes(source_graph.inputs)[0], format) if format.scales_pixels else None
         )
@@ -193,7 +196,7 @@ def _compile_model(job: Job, path: Path, name: str, board: Board | None, progres
     printer = ModelPrinter(program, name)
     report = render_report(printer, fitted.summary, fitted.graph, fitted.plan, scheduled)
     helpers = camera_helper(name, pixels, program) if pixels else ""
-    helpers += class_names(name, (samples.format if samples else format).classes)
+    helpers += class_names(name, (samples.format if samples else format).classes or source_graph.classes)
     library = printer.files(helpers, _origin(job, board))
     write_files(path, library | render_self_test(printer) | {"report.html": report})
     contract, answers = ModelContract.of(program, printer.arrays), reference_answers(program)

@@ -94,12 +94,15 @@ class Comparison:
 
     def __init__(self, graph: Graph) -> None:
         self._tallies = [_Tally(head, graph) for head in heads_of(graph)]
+        # Beside a label, the greatest score need not be the answer: an SVM's are for pairs of classes.
+        labels = [each for each in self._tallies if each.head.is_label and math.prod(each.shape) == 1]
+        self._answering = labels or self._tallies
 
     def add(
         self, exact: Sequence[np.ndarray], rough: Sequence[np.ndarray], labels: np.ndarray | None = None
     ) -> None:
         for tally, wanted, given in zip(self._tallies, exact, rough, strict=True):
-            tally.add(wanted, given.reshape(wanted.shape), labels)
+            tally.add(wanted, given.reshape(wanted.shape), labels if tally in self._answering else None)
 
     def figures(self) -> list[dict[str, Any]]:
         return [tally.figures() for tally in self._tallies]

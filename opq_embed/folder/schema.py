@@ -44,7 +44,7 @@ RECORDS = {
     ),
     # The float graphs and the plan.
     "Encoding": Record("ir.encoding:Encoding", "type scale zero_point"),
-    "Graph": Record("ir.graph:Graph", "tensors nodes inputs outputs states"),
+    "Graph": Record("ir.graph:Graph", "tensors nodes inputs outputs states", classes=()),
     "LayerWeights": Record("ir.plan:LayerWeights", "matrix bias", means=None),
     "Logarithm": Record("ops.spectrogram:Logarithm", "offset floor gain shift"),
     "Node": Record("ir.graph:Node", "name op inputs outputs"),

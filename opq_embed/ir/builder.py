@@ -35,6 +35,7 @@ class Builder:
         self.tensors: dict[str, Tensor] = {}
         self.nodes: list[Node] = []
         self.inputs: list[str] = []
+        self.classes: tuple[str, ...] = ()
         self.tensor_names = Names()
         self._node_names = Names()
         self._states: dict[str, State] = {}
@@ -89,7 +90,7 @@ class Builder:
     def finish(self, outputs: str | Sequence[str]) -> Graph:
         names = (outputs,) if isinstance(outputs, str) else tuple(outputs)
         states = tuple(self._states.values())
-        return Graph(dict(self.tensors), tuple(self.nodes), tuple(self.inputs), names, states)
+        return Graph(dict(self.tensors), tuple(self.nodes), tuple(self.inputs), names, states, self.classes)
 
     def _tensor(self, wanted: str, tensor: Tensor) -> str:
         name = self.tensor_names.claim(wanted)

@@ -156,6 +156,7 @@ class Graph:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     states: tuple[State, ...] = field(default=())
+    classes: tuple[str, ...] = ()  # their names in order, if the source has them
 
     def shapes(self, names: Sequence[str]) -> list[Shape]:
         return [self.tensors[name].shape for name in names]

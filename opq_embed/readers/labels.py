@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opq_embed.errors import InputError
 from opq_embed.ir.execute import run_graph
-from opq_embed.ir.graph import Graph
+from opq_embed.ir.graph import Graph, Tensor
 from opq_embed.quant.checks import is_real
 
 _MOST_LISTED = 12
@@ -40,10 +41,10 @@ def read_labels(
     if not (is_text or is_real(y.dtype)):
         raise LabelError(f"'y' holds {y.dtype} values. Give numbers or text")
     if is_text:
-        texts = [_text(each) for each in y.ravel().tolist()]
+        texts = [label_text(each) for each in y.ravel().tolist()]
         if "" in texts:
             raise LabelError(f"{place(texts.index(''))} has no label. Give it one, or remove it")
-        return _numbered(texts, _class_counts(graph), classes)
+        return _numbered(texts, _class_counts(graph), classes or _own_classes(graph, texts))
     rows = y.reshape(count, -1)
     if not (sound := np.isfinite(rows).all(axis=1)).all():
         raise LabelError(f"{place(int(sound.argmin()))} has no number for its label. Repair or remove it")
@@ -53,8 +54,10 @@ def read_labels(
     values = rows[:, 0].astype(np.float64)
     if not ((values == np.rint(values)).all() and np.abs(values).max() < 2**31):
         return Labels(None, rows, classes)
+    texts = list(map(str, values.astype(np.int64).tolist()))
+    classes = classes or _own_classes(graph, texts)
     if classes and all(map(str.isdecimal, classes)):  # as where a file counts classes from 1
-        return _numbered(list(map(str, values.astype(np.int64).tolist())), set(), classes)
+        return _numbered(texts, set(), classes)
     sizes = [graph.tensors[name].size for name in graph.outputs]
     low, high = int(values.min()), int(values.max())
     if 1 not in sizes and (low < 0 or high >= max(sizes)):  # a single value might be any number
@@ -84,16 +87,40 @@ def check_borne_out(labels: np.ndarray, take: Callable[[np.ndarray], list[np.nda
         )
 
 
-def _text(label: object) -> str:
+def label_text(label: object) -> str:
     """macOS names folders with accents apart from their letters."""
     text = label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)
     return unicodedata.normalize("NFC", text).strip()
 
 
+def check_class_count(classes: Sequence[str], graph: Graph) -> None:
+    """Only a vector of scores shows the count. A detector's rows hold its boxes too."""
+    counts, scores = _class_counts(graph), _scores(graph)
+    if all(each.size == max(each.shape, default=1) for each in scores) and max(len(classes), 2) not in counts:
+        raise InputError(
+            f"--classes names {len(classes):,} ({_listed(classes)}), and the model has {max(counts):,}. "
+            "List all of the model's, in its order"
+        )
+
+
+def _own_classes(graph: Graph, labels: list[str]) -> tuple[str, ...] | None:
+    """The source's names, if the labels are among them."""
+    return graph.classes if set(labels) <= set(graph.classes) else None
+
+
+def _scores(graph: Graph) -> list[Tensor]:
+    """What each label is chosen by, and the outputs that are no labels."""
+    labels: set[str] = set()
+    for node in graph.nodes:
+        if node.op.gives_labels or (node.op.passes_values and labels.intersection(node.inputs)):
+            labels.update(node.outputs)
+    choices = [node.inputs[0] for node in graph.nodes if node.op.gives_labels]
+    return [graph.tensors[name] for name in (*graph.outputs, *choices) if name not in labels]
+
+
 def _class_counts(graph: Graph) -> set[int]:
     """How many classes the model may have: a single score tells two apart."""
-    scores = [*graph.outputs, *(node.inputs[0] for node in graph.nodes if node.op.gives_labels)]
-    return {max(graph.tensors[name].size, 2) for name in scores}
+    return {max(each.size, 2) for each in _scores(graph)}
 
 
 def _numbered(labels: list[str], counts: set[int], classes: tuple[str, ...] | None) -> Labels:

@@ -250,5 +250,7 @@ class Translation:
         if odd := [name for name, x in outputs.items() if not isinstance(x, Value)]:
             raise InputError(f"output {odd[0]!r} is not a tensor of numbers. Export the model again.")
         if not self.network.builder.inputs or not any(isinstance(x, Activation) for x in outputs.values()):
-            raise InputError("no output of the model depends on an input. Export it again.")
+            raise InputError(
+                "no output of the model depends on an input. Export it again, or give --cut-at one that does."
+            )
         return self.network.builder.finish([self.copy(x, name, name) for name, x in outputs.items()])

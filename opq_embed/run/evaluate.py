@@ -97,7 +97,7 @@ def _compare(
             saturated[position] += (
                 np.count_nonzero((x < low - step) | (x > high + step)) / x[0].size / len(samples)
             )
-    outputs, names = comparison.figures(), dict(enumerate(samples.format.classes or ()))
+    outputs, names = comparison.figures(), dict(enumerate(samples.format.classes or graph.classes))
     for output, recalls in zip(outputs, comparison.recalls(), strict=True):
         output["classes"] = [row | {"name": names.get(row["class"], str(row["class"]))} for row in recalls]
         output["targets"] = regression.figures(output["name"]) if regression and not recalls else []

@@ -1,5 +1,6 @@
 """ONNX operators that have no cases in the onnx package, against onnxruntime."""
 
+import re
 from functools import partial
 
 import numpy as np
@@ -8,6 +9,7 @@ from source_models import OnnxModel, run_onnxruntime
 from test_readers_formulas import assert_matches
 
 import opq_embed
+from opq_embed.run.evaluate import evaluate
 
 random = np.random.default_rng(0)
 MS, ML = {"domain": "com.microsoft"}, {"domain": "ai.onnx.ml"}
@@ -154,3 +156,29 @@ def test_trees_keep_their_thresholds_at_the_defaults(tmp_path):
     near = [[x] for x in np.float32(random.choice([-0.5, 0, 0.5, 1], (40, 1, 3)) + values(40, 1, 3) / 1e5)]
     model = opq_embed.compile(path, tmp_path / "out", calibration=samples, check=False)
     np.testing.assert_allclose([model.run(x) for x in near], run_onnxruntime(path, near), atol=1e-6)
+
+
+def named_classifier(folder, names):
+    m = OnnxModel()
+    options = {"coefficients": np.eye(3, dtype=np.float32).ravel(), "classlabels_strings": names, **ML}
+    label, scores = m.LinearClassifier(m.input([1, 3]), outputs=2, intercepts=[0.0] * 3, **options)
+    return m.save(folder, label, m.Neg(scores))
+
+
+@pytest.mark.parametrize("names", [["run", "idle", "fault"], ["1", "10", "2"]])
+def test_a_models_own_names_label_the_samples_and_reach_the_header(names, tmp_path):
+    x = values(40, 3) + np.float32([0, 0, -9])  # no sample of the last class
+    y = np.array(names, int if names[0].isdecimal() else str)[x.argmax(1)]
+    model = opq_embed.compile(
+        named_classifier(tmp_path, names), tmp_path / "out", name="net", calibration=x, check=False
+    )
+    header = (tmp_path / "out" / "net.h").read_text()
+    assert re.findall(r'^ +"(.*)",$', header, re.MULTILINE) == names
+    figures = evaluate(model.folder.path, {"x": x, "y": y})["outputs"]
+    assert [each["source_top1"] for each in figures] == [100, None]
+
+
+@pytest.mark.parametrize("names", ["a,b", "a,b,c,d"])
+def test_names_for_too_few_or_too_many_classes_are_refused(names, tmp_path):
+    with pytest.raises(opq_embed.InputError, match="and the model has 3"):
+        opq_embed.compile(named_classifier(tmp_path, [*"xyz"]), tmp_path / "out", classes=names.split(","))

@@ -17,6 +17,7 @@ from opq_embed.ir.encoding import Encoding
 from opq_embed.ops.argmax import ArgMax
 from opq_embed.readers import formulas, layers, moves
 from opq_embed.readers.constants import Constant, activation_encoding, dequantized, integers, real
+from opq_embed.readers.labels import label_text
 from opq_embed.readers.onnx.file import element_type, is_float
 from opq_embed.readers.translation import Function, Operators, SourceNode
 from opq_embed.readers.values import Activation, Value, apply, axis_of, reshape
@@ -251,7 +252,9 @@ def array_feature_extractor(x: Value, indices: Value, /) -> Value:
     scores = indices.network.activation(node.inputs[0])
     if len(x) != scores.shape[-1]:
         raise InputError(f"it has {len(x)} labels for {scores.shape[-1]} classes")
-    if x.dtype.kind not in "OSU" and not np.array_equal(x, np.arange(len(x))):
+    if x.dtype.kind in "OSU":
+        indices.network.builder.classes = tuple(map(label_text, x.tolist()))
+    elif not np.array_equal(x, np.arange(len(x))):
         if not np.array_equal(x, x.astype(np.int16)):
             raise InputError(
                 "its labels are not whole numbers that fit in 16 bits. Number the classes from 0"
