@@ -182,3 +182,13 @@ def test_a_models_own_names_label_the_samples_and_reach_the_header(names, tmp_pa
 def test_names_for_too_few_or_too_many_classes_are_refused(names, tmp_path):
     with pytest.raises(opq_embed.InputError, match="and the model has 3"):
         opq_embed.compile(named_classifier(tmp_path, [*"xyz"]), tmp_path / "out", classes=names.split(","))
+
+
+@pytest.mark.parametrize("spread", [1, 1000])
+def test_a_radial_kernel_holds_no_gaps_unless_it_is_too_narrow_to_be_exact_without(spread, tmp_path):
+    m, supports = OnnxModel(), 500 + spread * values(30, 8)
+    options = {"kernel_type": "RBF", "kernel_params": [0.2, 0, 0], "n_supports": 30, "rho": [0.1], **ML}
+    y = m.SVMRegressor(m.input([1, 8]), coefficients=values(30), support_vectors=supports.ravel(), **options)
+    graph = assert_matches(m.save(tmp_path, y), [supports[:1] + values(1, 8) / 2], run_onnxruntime)
+    largest = max(each.size for each in graph.tensors.values() if each.constant is None)
+    assert largest == (30 if spread == 1 else supports.size)

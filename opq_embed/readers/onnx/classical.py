@@ -18,6 +18,8 @@ NAMES = ["Binarizer", "Imputer", "Normalizer", "OneHotEncoder"]
 NAMES += ["LinearClassifier", "LinearRegressor", "SVMClassifier", "SVMRegressor"]
 NAMES += ["TreeEnsembleClassifier", "TreeEnsembleRegressor"]
 
+_MOST_CANCELLED = 100  # in a kernel's exponent, which float32 then keeps to about 1e-5
+
 Floats = list[float] | None
 Kernel = Literal["LINEAR", "POLY", "RBF", "SIGMOID"]
 
@@ -43,6 +45,19 @@ def linear_regressor(
     return y
 
 
+def _squared_distances(x: Value, supports: np.ndarray, gamma: float) -> Value:
+    """Multiplied out, as every gap at once would fill the RAM, unless too much would then cancel."""
+    centre = supports.mean(axis=0)
+    lengths = np.square(supports - centre).sum(axis=1)
+    if gamma * lengths.max() > _MOST_CANCELLED:
+        return formulas.sum_of_squares(
+            layers.binary("subtract", moves.unsqueeze(x, -2), supports), [-1], False
+        )
+    x = layers.binary("subtract", x, centre)
+    y = layers.binary("add", layers.product(x, 2 * (centre - supports).T), lengths)
+    return layers.binary("add", y, formulas.sum_of_squares(x, [-1], True))
+
+
 def _machines(
     x: Value, kernel: Kernel, parameters: Floats, vectors: list[float], weights: np.ndarray, rho: list[float]
 ) -> Value:
@@ -53,8 +68,7 @@ def _machines(
         return layers.dense(x, weights @ supports, np.array(rho))
     # A sum of kernels cancels nearly to nothing, so no quantizer may touch its terms.
     if kernel == "RBF":
-        gaps = layers.binary("subtract", moves.unsqueeze(x, -2), supports)
-        y = layers.unary(layers.binary("multiply", formulas.sum_of_squares(gaps, [-1], False), -gamma), "exp")
+        y = layers.unary(layers.binary("multiply", _squared_distances(x, supports, gamma), -gamma), "exp")
     else:
         y = layers.affine(layers.product(x, supports.T), gamma, offset)
         y = formulas.power(y, np.array(degree)) if kernel == "POLY" else layers.unary(y, "tanh")
