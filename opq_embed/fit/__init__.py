@@ -19,12 +19,12 @@ from opq_embed.fit.ranges import SampledRanges
 from opq_embed.fit.simulate import one_thread
 from opq_embed.fit.state import Pairs, closed, evident_pairs
 from opq_embed.fit.summary import summarise
+from opq_embed.fit.thresholds import hangs_on_thresholds
 from opq_embed.fit.widths import LinkedBytes
 from opq_embed.ir.core import DEFAULT_CORE
 from opq_embed.ir.encoding import FLOAT
 from opq_embed.ir.graph import Graph
 from opq_embed.ir.plan import Plan
-from opq_embed.ops.pick import walks_trees
 from opq_embed.options import UNQUANTIZED, WIDTHS, Options
 from opq_embed.passes import remove_dead_channels
 from opq_embed.progress import Progress, quietly
@@ -129,7 +129,10 @@ def _is_fixed(graph: Graph, calibration: Calibration | None, options: Options) -
             "give samples with --calibration, or use --arithmetic float"
         )
     return options.arithmetic == "fixed" or (
-        not options.arithmetic and has_ranges and options.bits != UNQUANTIZED and not walks_trees(graph)
+        not options.arithmetic
+        and has_ranges
+        and options.bits != UNQUANTIZED
+        and not hangs_on_thresholds(graph)
     )
 
 

@@ -12,8 +12,8 @@ from opq_embed.fit.choose import Choice
 from opq_embed.fit.mixes import Mixes
 from opq_embed.fit.planner import Attempt, Planner
 from opq_embed.fit.rounding import relative_error
+from opq_embed.fit.thresholds import hangs_on_thresholds
 from opq_embed.ir.encoding import FLOAT
-from opq_embed.ops.pick import walks_trees
 from opq_embed.options import UNQUANTIZED, WIDTHS
 
 _CURVE_POINTS = 48
@@ -110,14 +110,20 @@ def _notes(choice: Choice) -> list[str]:
         )
     if planner.trials and not planner.encoder and not (planner.options.arithmetic or planner.options.bits):
         notes.append(
-            "The arithmetic is float: rounding would send some inputs down a tree's wrong branch."
-            if walks_trees(planner.graph)
+            "The arithmetic is float: rounding would put some inputs on the wrong side of a threshold."
+            if hangs_on_thresholds(planner.graph)
             else "The arithmetic is float: no fixed-point program was faithful. --arithmetic fixed says why."
         )
-    if planner.judge and planner.judge.unproved and not planner.options.shapes_weights:
+    has_bits_to_save = planner.rounder.weight_count and not planner.options.shapes_weights
+    if planner.calibration and planner.judge and planner.judge.unproved and has_bits_to_save:
+        samples = planner.calibration.samples
         notes.append(
-            f"Output {planner.judge.unproved[0]!r} is judged strictly, as values whose own error is unknown. "
-            "Targets or class labels, as y beside the samples, may allow fewer bits."
+            f"Output {planner.judge.unproved[0]!r} is judged strictly, as values whose own error is unknown"
+            + (
+                ". Targets or class labels, as y beside the samples, may allow fewer bits."
+                if samples.labels is None and samples.targets is None
+                else ": the samples' labels or targets do not show it."
+            )
         )
     return notes
 

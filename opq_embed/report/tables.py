@@ -70,6 +70,8 @@ def headline(summary: dict[str, Any]) -> str:
     activations = "float32" if summary["arithmetic"] == "float" else "int8"
     if wide := len(summary["int16_tensors"]):
         activations += f", and int16 for {wide} tensor{'s' * (wide > 1)}"
+    if not summary["weights"]:
+        return f"The model has no weights to quantize. Activations are {activations}."
     return (
         f"{summary['weights']:,} weights at {summary['mean_bits']:.2f} bits on average: "
         f"{summary['weight_bytes']:,} bytes of codes. Activations are {activations}."
@@ -78,10 +80,10 @@ def headline(summary: dict[str, Any]) -> str:
 
 def sample_line(summary: dict[str, Any]) -> str:
     samples = summary["samples"]
-    return (
-        f"Fidelity {summary['fidelity']:.4f} on {samples['kept_back']:,} samples kept back "
-        f"from the {samples['fitted']:,} that the weights were fitted to:"
-    )
+    line = f"Fidelity {summary['fidelity']:.4f} on {samples['kept_back']:,} samples"
+    if summary["weights"]:
+        line += f" kept back from the {samples['fitted']:,} that the weights were fitted to"
+    return line + ":"
 
 
 def print_summary(summary: dict[str, Any]) -> None:

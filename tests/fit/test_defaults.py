@@ -34,6 +34,7 @@ from opq_embed.ir.execute import run_graph
 from opq_embed.ir.window import Window
 from opq_embed.ops.argmax import ArgMax
 from opq_embed.ops.binary import Binary
+from opq_embed.ops.compare import Compare
 from opq_embed.ops.concat import Concat
 from opq_embed.ops.conv import Conv
 from opq_embed.ops.pick import Pick
@@ -45,6 +46,7 @@ from opq_embed.ops.unary import Unary
 from opq_embed.ops.view import View
 from opq_embed.options import Options, Pin
 from opq_embed.readers.samples import read_samples
+from opq_embed.report.tables import headline, sample_line
 
 pytestmark = pytest.mark.usefixtures("as_if_large")
 
@@ -407,6 +409,28 @@ def test_ranks_are_judged_by_the_score_that_they_give_up():
     )
     tied, jumbled = judge.measure(calibration.trials, [fine, coarse])
     assert tied.miss < 1 < jumbled.miss
+
+
+def test_a_threshold_that_no_sample_lies_near_is_kept_sharp():
+    b = Builder()
+    y = b.add(Binary("subtract"), b.add(Unary("tanh"), b.input("x", (1, 4))), b.constant(0.3))
+    graph = b.finish(b.add(Compare("greater"), y, b.constant(0)))
+    x = np.random.default_rng(0).normal(size=(100, 4))
+    result = fitted(graph, np.float32(x + np.sign(x)))
+    near = np.arctanh(np.float32([[0.299, 0.299999, 0.300001, 0.301]]))
+    assert outputs_of(result, near).ravel().tolist() == [0, 0, 1, 1]
+    assert "wrong side" in result.summary["notes"][0]
+
+
+def test_notes_ask_for_no_labels_that_were_given_and_no_bits_of_no_weights():
+    x = vectors(200)
+    notes = fitted(mlp(outputs=1), {"x": x, "y": np.arange(200) % 2}).summary["notes"]
+    assert any("do not show it" in note for note in notes) and "beside the samples" not in str(notes)
+    b = Builder()
+    summary = fitted(b.finish(b.add(Unary("tanh"), b.input("x", (1, 24)))), x).summary
+    assert (
+        not summary["notes"] and "no weights" in headline(summary) and "weights" not in sample_line(summary)
+    )
 
 
 def test_samples_on_which_the_float_model_fails_are_refused():
