@@ -369,6 +369,9 @@ FORMULAS = {
         x, np.moveaxis(np.mgrid[:2, 1:3], 0, -1), m.Tanh(m.Slice(x, [0], [2], [1]))
     ),
     "scatter": lambda m, x: m.ScatterND(x, [[1, 2], [0, -1], [1, 0]], weights(3, 4)),
+    "scatter_constants": lambda m, x: m.Mul(
+        x, m.ScatterND(weights(4), [[1], [1]], weights(2), reduction="mul")
+    ),
     "elements": lambda m, x: m.GatherElements(x, np.arange(12).reshape(2, 2, 3) % 3 - 1, axis=1),
     "top": lambda m, x: m.TopK(x, [1], axis=1, largest=0, outputs=2),
     "triangle": lambda m, x: m.Trilu(x, 1, upper=0),

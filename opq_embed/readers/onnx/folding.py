@@ -17,8 +17,8 @@ from opq_embed.readers.onnx.file import ONNX_FAULTS
 # Their work is proportional to their results, whose size is known beforehand.
 _NAMES = """Abs Add And Atan Cast CastLike Ceil Clip ConstantOfShape Cos CumSum Div Equal Exp EyeLike Floor
     GatherElements GatherND Greater GreaterOrEqual IsInf Less LessOrEqual Log Max Min Mod Mul Neg NonZero Not
-    Or Pow Range Reciprocal ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Round Sign Sin Sqrt
-    Sub Sum Trilu Where Xor BlackmanWindow HammingWindow HannWindow MelWeightMatrix"""
+    Or Pow Range Reciprocal ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Round ScatterElements
+    ScatterND Sign Sin Sqrt Sub Sum Trilu Where Xor BlackmanWindow HammingWindow HannWindow MelWeightMatrix"""
 FOLDED = frozenset(_NAMES.split())
 
 
