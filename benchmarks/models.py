@@ -16,7 +16,7 @@ import opq_embed
 from opq_embed.errors import InputError
 from opq_embed.readers import MODEL_SUFFIXES, read_model
 
-SAMPLES = 8
+SAMPLES = 64  # with fewer, a model that gives values takes int16 for headroom
 
 
 def options_for(source: Path, scratch: Path) -> list[object]:
