@@ -182,7 +182,7 @@ class Assembly:
             if (buffers[output].first, buffers[source].last) == (loop.steps[0], loop.steps[-1])
         }
         for index, step in enumerate(self.steps):
-            allowed = [{each[:2]: each[2] for each in call.overlaps} for call in step.calls]
+            allowed = [call.leads for call in step.calls]
             for output, source in allowed[0]:
                 lead = strictest_lead([each.get((output, source)) for each in allowed])
                 lasts = index in (*self._lasting.get(output, ()), *self._lasting.get(source, ()))

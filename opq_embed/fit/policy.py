@@ -56,9 +56,8 @@ SENSITIVITY_PRIOR = 0.25  # of the median weight's, which every weight is taken 
 
 # With no samples.
 MADE_UP_MISS = 4.0  # times what is allowed: made-up inputs move the outputs less than real ones do
-MADE_UP_AIM = (
-    0.25  # of a regressor's aim: its own error may be tiny, and real inputs may meet twice the noise
-)
+# A regressor's own error may be tiny, and real inputs may meet twice the noise.
+MADE_UP_AIM = 0.25  # of a regressor's aim
 MADE_UP_QUIETER = 4.0  # made-up inputs are also tried this many times smaller than the first layers suggest
 LARGEST_BIAS = 8.0  # of a layer whose results are about 1. A larger one cancels an offset in its inputs
 COLUMN_ERROR = 0.05  # relative, for a layer that meets the raw inputs

@@ -88,6 +88,11 @@ class Call:
     def buffers(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(place.buffer for place in self.find(Place)))
 
+    @property
+    def leads(self) -> dict[tuple[str, str], int]:
+        """`overlaps`, by output and input."""
+        return {(output, source): lead for output, source, lead in self.overlaps}
+
     def find(self, kind: type) -> Iterator[Any]:
         """Every field value of a type, however deeply nested."""
         pending: list[Any] = [self.fields]

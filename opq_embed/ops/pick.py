@@ -8,13 +8,12 @@ from opq_embed.errors import InputError
 from opq_embed.ir import arith
 from opq_embed.ir.bounds import Bounds, hull
 from opq_embed.ir.encoding import Encoding
-from opq_embed.ir.graph import Graph, Node, Op, Shape
+from opq_embed.ir.graph import Node, Op, Shape
 from opq_embed.ir.lowering import Lowering
 from opq_embed.ir.program import Function
 from opq_embed.ir.twins import ELEMENT_TYPES, Memory, Step, twin
 from opq_embed.ops.copying import call_in_input_encoding
 from opq_embed.ops.embedding import MOST_FIXED_TOKENS, token_encoding, token_rows
-from opq_embed.ops.select import Select
 
 
 @dataclass(frozen=True)
@@ -43,15 +42,6 @@ class Pick(Op):
         fields |= {"groups": groups, "rows": rows, "picks": lowering.shape(indices)[1], "width": width}
         kernel = Function("opq_pick", "ops/pick.h", (lowering.element_bytes(x), encoding.dtype.itemsize))
         call_in_input_encoding(replace(node, inputs=(x,)), lowering, kernel, lambda y: fields | {"y": y})
-
-
-def walks_trees(graph: Graph) -> bool:
-    """Whether a test chooses the rows to pick. Samples seldom lie so near a threshold as to show its loss."""
-    chosen: set[str] = set()
-    for node in graph.nodes:
-        if isinstance(node.op, Select) or (node.op.passes_values and chosen.intersection(node.inputs)):
-            chosen.update(node.outputs)
-    return any(isinstance(node.op, Pick) and node.inputs[1] in chosen for node in graph.nodes)
 
 
 @twin("opq_pick")

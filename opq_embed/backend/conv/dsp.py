@@ -74,13 +74,9 @@ def _three_rows_order(decoder: Decoder) -> tuple[int, ...]:
     return (0, 1, 4, 5, 2, 3, 6, 7) if decoder.bits < 5 else tuple(range(8))
 
 
-def decoder_variant(
-    decoder: Decoder, weights: SmallLevels, gain_up: int, step_is_one: bool
-) -> tuple[int, ...]:
-    """With whether it must multiply heights by a step. See `SmallLevels.fields`."""
-    if decoder.mode == Mode.LINEAR:
-        return *decoder.variant, int(gain_up * (weights.levels[1] - weights.levels[0]) != 1)
-    return *decoder.variant, int(decoder.mode == Mode.TABLE and not step_is_one and gain_up != 1)
+def decoder_variant(decoder: Decoder, weights: SmallLevels, step_is_one: bool) -> tuple[int, ...]:
+    """With whether it must multiply heights by a step."""
+    return *decoder.variant, int(decoder.mode != Mode.ANY and weights.step(step_is_one) != 1)
 
 
 def offer_dsp_conv(layer: Layer) -> Offer | None:
@@ -126,7 +122,7 @@ def _fast_conv(layer: Layer, weights: SmallLevels, in_bytes: bool) -> FastConv:
     )
     is_packed = kind != Kind.WIDE_ROWS
     shift = shift if shift and is_packed else 0
-    variant = decoder_variant(decoder, weights, weights.gain_up >> shift, step_is_one=is_packed)
+    variant = decoder_variant(decoder, replace(weights, gain_up=weights.gain_up >> shift), is_packed)
     return FastConv(
         blocks=Blocks(layer, tiling),
         multiply=Function(

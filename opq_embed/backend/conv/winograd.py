@@ -110,7 +110,7 @@ def offer_winograd_conv(layer: Layer) -> Offer | None:
         decode=Function(
             "opq_winograd_decode",
             HEADER,
-            decoder_variant(decoder, weights, weights.gain_up, step_is_one=True),
+            decoder_variant(decoder, weights, step_is_one=True),
         ),
         weights=weights,
         decoder=decoder,

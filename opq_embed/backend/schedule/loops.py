@@ -122,9 +122,7 @@ class LoopWriter:
         first, *others = self._steps_of[stage]
         if any(source in call.buffers for step in others for call in step.calls):
             return None
-        lead = strictest_lead(
-            [{each[:2]: each[2] for each in call.overlaps}.get((output, source)) for call in first.calls]
-        )
+        lead = strictest_lead([call.leads.get((output, source)) for call in first.calls])
         return None if lead == SAME_START else lead
 
 

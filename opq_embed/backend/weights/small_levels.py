@@ -52,6 +52,12 @@ class SmallLevels:
     def integers(self) -> np.ndarray:
         return self.levels[self.codes] * self.gain_up
 
+    def step(self, step_is_one: bool) -> int:
+        """What a kernel multiplies each height by. Only a table can hold the product instead."""
+        if is_linear(self.levels):
+            return self.gain_up * int(self.levels[1] - self.levels[0])
+        return 1 if step_is_one else self.gain_up
+
     def fields(
         self, codes: np.ndarray, layout: Layout | None, *, tile_rows: int, step_is_one: bool
     ) -> Fields:
@@ -59,13 +65,8 @@ class SmallLevels:
 
         Table decoders of convolutions ignore the step, and want `step_is_one`.
         """
-        heights, step = self.levels - self.levels[0], self.gain_up
-        if is_linear(self.levels):
-            table, step = None, step * int(heights[1])
-        elif step_is_one:
-            table, step = Constant("heights", (heights * step).astype(np.uint8)), 1
-        else:
-            table = Constant("heights", heights.astype(np.uint8))
+        heights = (self.levels - self.levels[0]) * (self.gain_up if step_is_one else 1)
+        table = None if is_linear(self.levels) else Constant("heights", heights.astype(np.uint8))
         spare = 0, -len(self.codes) % tile_rows
         is_short = bool(np.abs(self.biases).max() < 2**15)
         return {
@@ -80,7 +81,7 @@ class SmallLevels:
             "gains": Constant("gains", np.pad(self.gains, spare).astype(np.int16)),
             "tile_blocks": -(-codes.shape[1] // layout.block_columns) if layout else 0,
             "lowest": int(self.levels[0]) * self.gain_up,
-            "step": step,
+            "step": self.step(step_is_one),
             "bits": self.bits,
             "has_short_biases": int(is_short),
         }
